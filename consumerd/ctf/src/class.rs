@@ -1,0 +1,134 @@
+//! Event classes: a name and one exact layout.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use serde::{Deserialize, Serialize};
+
+/// A value of fixed width.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Scalar {
+    U8,
+    U16,
+    U32,
+    U64,
+    I8,
+    I16,
+    I32,
+    I64,
+    F32,
+    F64,
+    Bool,
+    Pointer,
+    /// Nanoseconds.
+    Duration,
+}
+
+impl Scalar {
+    /// Bytes on disk.
+    pub const fn width(self) -> usize {
+        match self {
+            Self::U8 | Self::I8 | Self::Bool => 1,
+            Self::U16 | Self::I16 => 2,
+            Self::U32 | Self::I32 | Self::F32 => 4,
+            Self::U64 | Self::I64 | Self::F64 | Self::Pointer | Self::Duration => 8,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Type {
+    Scalar(Scalar),
+    Text,
+    List(Scalar),
+    /// A signed 64-bit number, and the labels of its values.
+    Enum(Vec<(String, i64)>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Field {
+    pub name: String,
+    #[serde(rename = "type")]
+    pub ty: Type,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    #[default]
+    Instant,
+    Begin,
+    End,
+}
+
+/// What a set of events has in common. An optional part makes a class of its own, so the events
+/// that lack it pay nothing for it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Class {
+    /// `channel/event`.
+    pub name: String,
+    pub role: Role,
+    pub fields: Vec<Field>,
+    /// A printf format with a conversion for each field.
+    pub format: Option<String>,
+    pub file: String,
+    pub line: u32,
+    /// `error`, `warn`, `info`, `debug` or `trace`, for events that come from `tracing`.
+    pub level: Option<String>,
+    /// The events name the span that encloses them.
+    pub has_parent: bool,
+    /// The events carry a mask of the fields that were cut.
+    pub truncated: bool,
+    /// Names of the 64-bit context values that the events carry.
+    pub context: Vec<String>,
+}
+
+impl Class {
+    /// How many 64-bit words stand between an event's thread id and its fields.
+    pub(crate) fn extra_words(&self) -> usize {
+        usize::from(self.role != Role::Instant)
+            + usize::from(self.has_parent)
+            + usize::from(self.truncated)
+            + self.context.len()
+    }
+}
+
+/// The CTF event id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ClassId(pub u32);
+
+/// The classes of one recording, numbered in order of first use and shared between threads.
+#[derive(Debug, Default)]
+pub struct Classes(Mutex<Registry>);
+
+#[derive(Debug, Default)]
+struct Registry {
+    by_id: Vec<Arc<Class>>,
+    ids: HashMap<Arc<Class>, ClassId>,
+}
+
+impl Classes {
+    pub fn intern(&self, class: Class) -> ClassId {
+        let mut registry = self.lock();
+        if let Some(&id) = registry.ids.get(&class) {
+            return id;
+        }
+        let id = ClassId(registry.by_id.len() as u32);
+        let class = Arc::new(class);
+        registry.by_id.push(Arc::clone(&class));
+        registry.ids.insert(class, id);
+        id
+    }
+
+    /// The classes numbered `first` and up.
+    pub fn since(&self, first: usize) -> Vec<Arc<Class>> {
+        self.lock().by_id.get(first..).unwrap_or_default().to_vec()
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Registry> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

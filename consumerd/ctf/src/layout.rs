@@ -1,0 +1,93 @@
+//! The names of the files in a trace directory.
+
+use std::collections::BTreeMap;
+use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use zerocopy::{FromZeros, IntoBytes};
+
+use crate::error::{Doing, Error};
+use crate::packet::Head;
+
+pub(crate) const METADATA: &str = "metadata";
+/// CTF readers take any plain file beside the metadata for a stream, so ours live in here.
+pub(crate) const SIDE: &str = "ust";
+pub(crate) const JOURNAL: &str = "ust/journal.jsonl";
+/// Holds disk space for the closing counts of a trace whose disk has filled up.
+pub(crate) const RESERVE: &str = "ust/.reserve";
+
+pub fn is_trace(dir: &Path) -> bool {
+    dir.join(JOURNAL).is_file()
+}
+
+/// One file of a stream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct ChunkName {
+    pub stream: u64,
+    pub chunk: u64,
+}
+
+impl ChunkName {
+    pub fn visible(self, dir: &Path) -> PathBuf {
+        dir.join(format!("stream_{}_{}", self.stream, self.chunk))
+    }
+
+    /// Where the chunk is written. Readers pass over dot files.
+    pub fn draft(self, dir: &Path) -> PathBuf {
+        dir.join(format!(".stream_{}_{}", self.stream, self.chunk))
+    }
+
+    /// The chunks in `dir` whose file names begin with `prefix`, in order.
+    pub fn list(dir: &Path, prefix: &str) -> Result<BTreeMap<Self, PathBuf>, Error> {
+        let parse = |name: &str| {
+            let numbers = name.strip_prefix(prefix)?.strip_prefix("stream_")?;
+            let (stream, chunk) = numbers.split_once('_')?;
+            Some(Self { stream: stream.parse().ok()?, chunk: chunk.parse().ok()? })
+        };
+        let mut chunks = BTreeMap::new();
+        for entry in fs::read_dir(dir).doing("list", dir)? {
+            let entry = entry.doing("list", dir)?;
+            if let Some(name) = entry.file_name().to_str().and_then(parse) {
+                chunks.insert(name, entry.path());
+            }
+        }
+        Ok(chunks)
+    }
+}
+
+/// The heads of the whole packets at the front of `file`, each with its place.
+pub(crate) fn heads(file: &File) -> impl Iterator<Item = (std::ops::Range<u64>, Head)> {
+    let file_len = file.metadata().map_or(0, |metadata| metadata.len());
+    let mut offset = 0;
+    std::iter::from_fn(move || {
+        let mut head = Head::new_zeroed();
+        file.read_exact_at(head.as_mut_bytes(), offset).ok()?;
+        let place = offset..offset + head.checked_len().ok()?;
+        offset = place.end;
+        (place.end <= file_len).then_some((place, head))
+    })
+}
+
+pub(crate) fn create_private_dir(dir: &Path) -> Result<(), Error> {
+    DirBuilder::new().recursive(true).mode(0o700).create(dir).doing("create", dir)
+}
+
+/// Opens files that only their owner may read, and never through a planted link.
+pub(crate) fn private_file() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.read(true).write(true).mode(0o600).custom_flags(nix::libc::O_NOFOLLOW);
+    options
+}
+
+/// Gives `path` new contents in one step.
+pub(crate) fn replace(path: &Path, contents: &[u8]) -> Result<(), Error> {
+    let name = path.file_name().unwrap_or_default().display();
+    let draft = path.with_file_name(format!(".{name}"));
+    let write = || -> io::Result<()> {
+        private_file().create(true).truncate(true).open(&draft)?.write_all(contents)?;
+        fs::rename(&draft, path)
+    };
+    write().inspect_err(|_| drop(fs::remove_file(&draft))).doing("write", path)
+}

@@ -1,0 +1,24 @@
+//! Writes and reads trace directories. `docs/trace-format.md` describes the bytes.
+//!
+//! Internal to the ust tools: the files are stable, this API is not.
+
+#![forbid(unsafe_code)]
+
+mod class;
+mod error;
+mod event;
+pub mod journal;
+mod layout;
+mod packet;
+mod read;
+mod text;
+mod write;
+
+pub use class::{Class, ClassId, Classes, Field, Role, Scalar, Type};
+pub use error::Error;
+pub use event::{Decoder, Event, List, Value, Values};
+pub use layout::is_trace;
+pub use packet::{Origin, Packet, Source};
+pub use read::{Damage, Reader, Totals, Trace, find_traces};
+pub use text::Text;
+pub use write::{Progress, Writer, WriterOptions};

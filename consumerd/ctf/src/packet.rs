@@ -1,0 +1,199 @@
+//! A packet: its head, and the encoding of its events.
+
+use serde::{Deserialize, Serialize};
+use zerocopy::little_endian::{U32, U64};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, Unaligned};
+
+use crate::class::ClassId;
+use crate::text;
+
+pub(crate) const MAGIC: u32 = 0xC1FC_1FC1;
+pub(crate) const HEAD_LEN: usize = size_of::<Head>();
+/// No packet is larger, which bounds what a damaged size can make a reader allocate.
+pub(crate) const MAX_LEN: u64 = 64 << 20;
+/// An event that begins with this byte has a 32-bit id and a 64-bit time. With any other byte,
+/// that byte is the id, and the low 32 bits of the time follow.
+pub(crate) const EXTENDED: u8 = 255;
+const NO_CPU: u32 = u32::MAX;
+
+/// The CTF packet header and packet context.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub(crate) struct Head {
+    pub magic: U32,
+    pub uuid: [u8; 16],
+    pub stream_instance_id: U64,
+    // Bookkeeping sits in the header, which other readers do not print with each event.
+    pub source: U64,
+    pub source_begin: U64,
+    pub source_end: U64,
+    pub source_discarded: U64,
+    pub event_count: U32,
+    // The context.
+    pub timestamp_begin: U64,
+    pub timestamp_end: U64,
+    pub content_size: U64,
+    pub packet_size: U64,
+    pub packet_seq_num: U64,
+    pub events_discarded: U64,
+    pub cpu_id: U32,
+    pub vpid: U32,
+}
+
+impl Head {
+    /// The packet's length in bytes, or what is wrong with the head.
+    pub fn checked_len(&self) -> Result<u64, &'static str> {
+        let bits = self.packet_size.get();
+        if self.magic != MAGIC {
+            Err("no packet begins here")
+        } else if bits != self.content_size.get()
+            || !bits.is_multiple_of(8)
+            || !(HEAD_LEN as u64..=MAX_LEN).contains(&(bits / 8))
+        {
+            Err("the packet's size is impossible")
+        } else {
+            Ok(bits / 8)
+        }
+    }
+
+    pub fn cpu(&self) -> Option<u32> {
+        Some(self.cpu_id.get()).filter(|&cpu| cpu != NO_CPU)
+    }
+}
+
+/// Names one ordered supply of events, such as a ring, for as long as a trace is recorded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Source(pub u64);
+
+/// Where a packet's events come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Origin {
+    pub source: Source,
+    pub pid: u32,
+    pub cpu: Option<u32>,
+}
+
+/// Events of one origin, in time order.
+///
+/// After [`Packet::event`], the caller adds what the class declares, in this order: span id, parent
+/// id, truncation mask and context values (each a [`Packet::word`]), then the fields.
+#[derive(Clone, Debug)]
+pub struct Packet {
+    bytes: Vec<u8>,
+    origin: Origin,
+    events: u32,
+    first_ts: u64,
+    last_ts: u64,
+    /// The part of the source that the packet covers, in the source's own units.
+    pub covers: std::ops::Range<u64>,
+    /// How many events the source has dropped since it began.
+    pub discarded: u64,
+}
+
+impl Packet {
+    pub fn new(origin: Origin) -> Self {
+        let bytes = vec![0; HEAD_LEN];
+        Self { bytes, origin, events: 0, first_ts: 0, last_ts: 0, covers: 0..0, discarded: 0 }
+    }
+
+    /// Empties the packet and keeps its memory. No later event gets a time before `not_before`.
+    pub fn reset(&mut self, origin: Origin, not_before: u64) {
+        self.bytes.truncate(HEAD_LEN);
+        (self.origin, self.events) = (origin, 0);
+        (self.first_ts, self.last_ts) = (not_before, not_before);
+    }
+
+    /// Begins an event. A time before the last event's is raised to it.
+    #[inline]
+    pub fn event(&mut self, class: ClassId, ts: u64, tid: u32) {
+        let ts = ts.max(self.last_ts);
+        if self.events == 0 {
+            (self.first_ts, self.last_ts) = (ts, ts);
+        }
+        if class.0 < u32::from(EXTENDED) && ts - self.last_ts <= u64::from(u32::MAX) {
+            let mut compact = [class.0 as u8; 9];
+            compact[1..5].copy_from_slice(&(ts as u32).to_le_bytes());
+            compact[5..].copy_from_slice(&tid.to_le_bytes());
+            self.bytes.extend_from_slice(&compact);
+        } else {
+            self.bytes.push(EXTENDED);
+            self.bytes.extend_from_slice(&class.0.to_le_bytes());
+            self.bytes.extend_from_slice(&ts.to_le_bytes());
+            self.bytes.extend_from_slice(&tid.to_le_bytes());
+        }
+        self.events += 1;
+        self.last_ts = ts;
+    }
+
+    #[inline]
+    pub fn word(&mut self, word: u64) {
+        self.bytes.extend_from_slice(&word.to_le_bytes());
+    }
+
+    /// Adds the low `width` bytes of `bits`.
+    #[inline]
+    pub fn scalar(&mut self, bits: u64, width: usize) {
+        self.word(bits);
+        self.bytes.truncate(self.bytes.len() - (8 - width));
+    }
+
+    pub fn text(&mut self, bytes: &[u8]) {
+        text::encode(bytes, &mut self.bytes);
+    }
+
+    /// Adds a list whose little-endian elements, `width` bytes each, make up `bytes`.
+    pub fn list(&mut self, bytes: &[u8], width: usize) {
+        let count = bytes.len() / width;
+        self.bytes.extend_from_slice(&(count as u32).to_le_bytes());
+        self.bytes.extend_from_slice(&bytes[..count * width]);
+    }
+
+    pub fn origin(&self) -> Origin {
+        self.origin
+    }
+
+    pub fn events(&self) -> u32 {
+        self.events
+    }
+
+    /// Bytes on disk.
+    pub fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
+    pub fn first_ts(&self) -> u64 {
+        self.first_ts
+    }
+
+    pub fn last_ts(&self) -> u64 {
+        self.last_ts
+    }
+
+    pub(crate) fn body(&self) -> &[u8] {
+        &self.bytes[HEAD_LEN..]
+    }
+
+    /// The head, less what only the stream knows.
+    pub(crate) fn head(&self) -> Head {
+        let bits = U64::new(self.bytes.len() as u64 * 8);
+        Head {
+            magic: MAGIC.into(),
+            source: self.origin.source.0.into(),
+            source_begin: self.covers.start.into(),
+            source_end: self.covers.end.into(),
+            event_count: self.events.into(),
+            timestamp_begin: self.first_ts.into(),
+            timestamp_end: self.last_ts.into(),
+            content_size: bits,
+            packet_size: bits,
+            cpu_id: self.origin.cpu.unwrap_or(NO_CPU).into(),
+            vpid: self.origin.pid.into(),
+            ..Head::new_zeroed()
+        }
+    }
+
+    pub(crate) fn sealed(&mut self, head: &Head) -> &[u8] {
+        self.bytes[..HEAD_LEN].copy_from_slice(head.as_bytes());
+        &self.bytes
+    }
+}

@@ -1,0 +1,62 @@
+//! How our names are spelt in CTF metadata.
+
+use std::fmt::{self, Display, Write};
+
+use crate::class::{Class, Role};
+
+/// `channel:event`, as LTTng spells it.
+pub fn event(class: &Class) -> String {
+    class.name.replacen('/', ":", 1)
+}
+
+/// LTTng's number for the class's level.
+pub fn log_level(class: &Class) -> Option<u8> {
+    match class.level.as_deref()? {
+        "error" => Some(3),
+        "warn" => Some(4),
+        "info" => Some(6),
+        "debug" => Some(13),
+        _ => Some(14),
+    }
+}
+
+/// The members of an event's own context. The name of the span id tells a begin from an end.
+pub fn extra_words(class: &Class) -> impl Iterator<Item = &str> {
+    let span = match class.role {
+        Role::Instant => None,
+        Role::Begin => Some("span_begin"),
+        Role::End => Some("span_end"),
+    };
+    let optional =
+        [span, class.has_parent.then_some("parent_id"), class.truncated.then_some("truncated")];
+    optional.into_iter().flatten().chain(class.context.iter().map(String::as_str))
+}
+
+/// A field's name in ASCII letters, digits and underscores.
+///
+/// Any other character becomes `__uXX_`, with its code point in hexadecimal. So does an underscore
+/// that follows another, which leaves `__` to mean an escape and nothing else.
+#[derive(Clone, Copy)]
+pub struct Identifier<'a>(pub &'a str);
+
+impl Identifier<'_> {
+    /// The name of the field that counts this list's elements.
+    pub fn length(self) -> String {
+        format!("{self}__length")
+    }
+}
+
+impl Display for Identifier<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut after_underscore = false;
+        for c in self.0.chars() {
+            if c.is_ascii_alphanumeric() || (c == '_' && !after_underscore) {
+                f.write_char(c)?;
+            } else {
+                write!(f, "__u{:x}_", u32::from(c))?;
+            }
+            after_underscore = !c.is_ascii_alphanumeric();
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,169 @@
+//! CTF 1.8 metadata.
+
+use std::fmt::{self, Display, Write};
+use std::sync::Arc;
+
+use super::names::{self, Identifier};
+use crate::class::{Class, Scalar, Type};
+use crate::journal::Header;
+
+pub fn metadata(header: &Header, classes: &[Arc<Class>]) -> String {
+    let mut out = String::new();
+    let written = preamble(&mut out, header).and_then(|()| {
+        classes.iter().enumerate().try_for_each(|(id, class)| event(&mut out, id, class))
+    });
+    written.expect("writing to a string cannot fail");
+    out
+}
+
+fn preamble(out: &mut String, header: &Header) -> fmt::Result {
+    out.push_str("/* CTF 1.8 */\n\n");
+    for bits in [8, 16, 32, 64] {
+        for (prefix, signed) in [("u", false), ("", true)] {
+            let integer =
+                format_args!("integer {{ size = {bits}; align = 8; signed = {signed}; }}");
+            writeln!(out, "typealias {integer} := {prefix}int{bits}_t;")?;
+        }
+    }
+    write!(
+        out,
+        r#"typealias integer {{ size = 64; align = 8; signed = false; base = 16; }} := pointer_t;
+typealias floating_point {{ exp_dig = 8; mant_dig = 24; align = 8; }} := float32_t;
+typealias floating_point {{ exp_dig = 11; mant_dig = 53; align = 8; }} := float64_t;
+
+trace {{
+	major = 1;
+	minor = 8;
+	uuid = "{uuid}";
+	byte_order = le;
+	packet.header := struct {{
+		uint32_t magic;
+		uint8_t uuid[16];
+		uint64_t stream_instance_id;
+		uint64_t source;
+		uint64_t source_begin;
+		uint64_t source_end;
+		uint64_t source_discarded;
+		uint32_t event_count;
+	}};
+}};
+
+env {{
+	domain = "ust";
+	tracer_name = "ust";
+	trace_name = {name};
+	hostname = {host};
+}};
+
+clock {{
+	name = "monotonic";
+	freq = 1000000000;
+	offset_s = {seconds};
+	offset = {nanos};
+	absolute = true;
+}};
+
+typealias integer {{ size = 32; align = 8; signed = false; map = clock.monotonic.value; }} := time32_t;
+typealias integer {{ size = 64; align = 8; signed = false; map = clock.monotonic.value; }} := time64_t;
+
+stream {{
+	packet.context := struct {{
+		time64_t timestamp_begin;
+		time64_t timestamp_end;
+		uint64_t content_size;
+		uint64_t packet_size;
+		uint64_t packet_seq_num;
+		uint64_t events_discarded;
+		uint32_t cpu_id;
+		int32_t _vpid;
+	}};
+	event.header := struct {{
+		enum : uint8_t {{ compact = 0 ... 254, extended = 255 }} id;
+		variant <id> {{
+			struct {{ time32_t timestamp; }} compact;
+			struct {{ uint32_t id; time64_t timestamp; }} extended;
+		}} v;
+	}};
+	event.context := struct {{
+		int32_t _vtid;
+	}};
+}};
+"#,
+        uuid = header.uuid,
+        name = Quoted(&header.name),
+        host = Quoted(&header.host),
+        seconds = header.epoch_offset_ns.div_euclid(1_000_000_000),
+        nanos = header.epoch_offset_ns.rem_euclid(1_000_000_000),
+    )
+}
+
+fn event(out: &mut String, id: usize, class: &Class) -> fmt::Result {
+    writeln!(out, "\nevent {{\n\tname = {};\n\tid = {id};", Quoted(&names::event(class)))?;
+    if let Some(level) = names::log_level(class) {
+        writeln!(out, "\tloglevel = {level};")?;
+    }
+    if class.extra_words() > 0 {
+        out.push_str("\tcontext := struct {\n");
+        for name in names::extra_words(class) {
+            let ty = if name == "truncated" || name == "ip" { "pointer_t" } else { "uint64_t" };
+            writeln!(out, "\t\t{ty} _{};", Identifier(name))?;
+        }
+        out.push_str("\t};\n");
+    }
+    out.push_str("\tfields := struct {\n");
+    for field in &class.fields {
+        let name = Identifier(&field.name);
+        match &field.ty {
+            Type::Scalar(scalar) => writeln!(out, "\t\t{} _{name};", alias(*scalar))?,
+            Type::Text => writeln!(out, "\t\tstring _{name};")?,
+            Type::List(element) => {
+                let length = name.length();
+                writeln!(out, "\t\tuint32_t _{length};")?;
+                writeln!(out, "\t\t{} _{name}[_{length}];", alias(*element))?;
+            }
+            Type::Enum(labels) if labels.is_empty() => writeln!(out, "\t\tint64_t _{name};")?,
+            Type::Enum(labels) => {
+                out.push_str("\t\tenum : int64_t {");
+                for (label, value) in labels {
+                    write!(out, " {} = {value},", Quoted(label))?;
+                }
+                writeln!(out, " }} _{name};")?;
+            }
+        }
+    }
+    out.push_str("\t};\n};\n");
+    Ok(())
+}
+
+fn alias(scalar: Scalar) -> &'static str {
+    match scalar {
+        Scalar::U8 | Scalar::Bool => "uint8_t",
+        Scalar::U16 => "uint16_t",
+        Scalar::U32 => "uint32_t",
+        Scalar::U64 | Scalar::Duration => "uint64_t",
+        Scalar::I8 => "int8_t",
+        Scalar::I16 => "int16_t",
+        Scalar::I32 => "int32_t",
+        Scalar::I64 => "int64_t",
+        Scalar::F32 => "float32_t",
+        Scalar::F64 => "float64_t",
+        Scalar::Pointer => "pointer_t",
+    }
+}
+
+/// A string literal. Readers print names as they find them, so control characters are replaced.
+struct Quoted<'a>(&'a str);
+
+impl Display for Quoted<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_char('"')?;
+        for c in self.0.chars() {
+            match c {
+                '"' | '\\' => write!(f, "\\{c}")?,
+                _ if c.is_control() => f.write_char(char::REPLACEMENT_CHARACTER)?,
+                _ => f.write_char(c)?,
+            }
+        }
+        f.write_char('"')
+    }
+}

@@ -1,0 +1,173 @@
+//! What the writer writes, our reader and babeltrace2 read.
+
+use std::path::Path;
+use std::process::Command;
+use std::sync::Arc;
+
+use ust_ctf::journal::{FORMAT, Header};
+use ust_ctf::*;
+use uuid::Uuid;
+
+fn header(recording: Uuid, snapshot: bool) -> Header {
+    Header {
+        format: FORMAT,
+        ctf: Default::default(),
+        uuid: Uuid::new_v4(),
+        recording,
+        snapshot,
+        name: "a \"name\"".into(),
+        host: "host".into(),
+        epoch_offset_ns: 1_700_000_000_000_000_123,
+        start_ts: 0,
+    }
+}
+
+fn create(dir: &Path, options: WriterOptions) -> Writer {
+    Writer::create(dir, header(Uuid::new_v4(), false), Arc::default(), options).unwrap()
+}
+
+fn origin(source: u64) -> Origin {
+    Origin { source: Source(source), pid: source as u32, cpu: Some(0) }
+}
+
+/// Writes one packet of events whose field and time are both the number.
+fn write(writer: &Writer, source: u64, numbers: std::ops::Range<u64>, discarded: u64) {
+    let fields = vec![Field { name: "n".into(), ty: Type::Scalar(Scalar::U64) }];
+    let class = writer.classes().intern(Class { name: "t/n".into(), fields, ..Class::default() });
+    let mut packet = Packet::new(origin(source));
+    for n in numbers.clone() {
+        packet.event(class, n, 1);
+        packet.word(n);
+    }
+    (packet.covers, packet.discarded) = (numbers, discarded);
+    writer.append(&mut packet).unwrap();
+}
+
+fn numbers(dir: &Path) -> (Vec<u64>, Reader) {
+    let (mut reader, mut numbers) = (Reader::open(&[dir]).unwrap(), Vec::new());
+    while let Some(event) = reader.next_event() {
+        assert_eq!(event.value("n"), Some(Value::Unsigned(event.ts)));
+        numbers.push(event.ts);
+    }
+    (numbers, reader)
+}
+
+/// The number of events that babeltrace2 prints, and of drops that it warns of.
+fn babeltrace(dir: &Path) -> (usize, u64) {
+    let output = Command::new("babeltrace2").arg(dir).output().expect("babeltrace2 is installed");
+    let warnings = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success(), "{warnings}");
+    let counts = warnings.split("Tracer discarded ").skip(1);
+    let drops = counts.map(|rest| rest.split(' ').next().unwrap().parse::<u64>().unwrap());
+    (output.stdout.iter().filter(|&&byte| byte == b'\n').count(), drops.sum())
+}
+
+fn stream_files(dir: &Path) -> usize {
+    let names = std::fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().file_name());
+    names.filter(|name| name.to_string_lossy().contains("stream_")).count()
+}
+
+#[test]
+fn a_slow_stream_is_readable_after_each_publication_and_stays_one_file() {
+    let dir = tempfile::tempdir().unwrap();
+    let writer = create(dir.path(), WriterOptions::default());
+    for round in 0..5 {
+        write(&writer, 1, round * 10..round * 10 + 10, 0);
+        writer.publish().unwrap();
+        assert!(numbers(dir.path()).0.into_iter().eq(0..round * 10 + 10));
+        assert_eq!(babeltrace(dir.path()).0 as u64, round * 10 + 10);
+    }
+    writer.finish().unwrap();
+    assert_eq!(stream_files(dir.path()), 1);
+}
+
+#[test]
+fn babeltrace_counts_drops_before_between_after_and_without_events() {
+    let dir = tempfile::tempdir().unwrap();
+    let writer = create(dir.path(), WriterOptions::default());
+    writer.close(origin(3), 1000, 5).unwrap();
+    write(&writer, 1, 10..20, 3);
+    write(&writer, 1, 1 << 40..(1 << 40) + 1, 5);
+    writer.close(origin(1), 9, 1 << 41).unwrap();
+    write(&writer, 2, 1 << 42..(1 << 42) + 1, 100);
+    writer.close(origin(2), 100, 1 << 43).unwrap();
+    writer.finish().unwrap();
+    assert_eq!(babeltrace(dir.path()), (12, 1109));
+}
+
+#[test]
+fn sources_that_follow_each_other_share_a_stream() {
+    let dir = tempfile::tempdir().unwrap();
+    let writer = create(dir.path(), WriterOptions::default());
+    for source in 0..100 {
+        write(&writer, source, source..source + 1, 0);
+        writer.close(origin(source), 0, source).unwrap();
+    }
+    writer.finish().unwrap();
+    assert_eq!((stream_files(dir.path()), babeltrace(dir.path()).0), (1, 100));
+}
+
+#[test]
+fn a_resumed_trace_keeps_unpublished_packets_and_knows_where_it_was() {
+    let dir = tempfile::tempdir().unwrap();
+    let writer = create(dir.path(), WriterOptions::default());
+    write(&writer, 1, 0..10, 0);
+    writer.publish().unwrap();
+    write(&writer, 1, 10..20, 4);
+    drop(writer);
+
+    let writer = Writer::resume(dir.path(), WriterOptions::default()).unwrap();
+    assert_eq!(writer.progress(Source(1)), Progress { position: 20, discarded: 4 });
+    write(&writer, 1, 20..30, 6);
+    writer.close(origin(1), 6, 30).unwrap();
+    writer.finish().unwrap();
+    assert!(numbers(dir.path()).0.into_iter().eq(0..30));
+    assert_eq!(babeltrace(dir.path()), (30, 6));
+}
+
+#[test]
+fn damage_costs_one_packet_and_is_named() {
+    let dir = tempfile::tempdir().unwrap();
+    let writer = create(dir.path(), WriterOptions::default());
+    (0..3).for_each(|n| write(&writer, 1, n * 10..n * 10 + 10, 0));
+    writer.finish().unwrap();
+    let path = dir.path().join("stream_0_0");
+    let mut bytes = std::fs::read(&path).unwrap();
+    let second = bytes.len() / 3;
+    bytes[second] ^= 0xFF;
+    std::fs::write(&path, bytes).unwrap();
+
+    let (numbers, reader) = numbers(dir.path());
+    assert!(numbers.into_iter().eq((0..10).chain(20..30)));
+    let [damage] = reader.damage() else { panic!("{:?}", reader.damage()) };
+    assert_eq!((&damage.path, damage.offset), (&path, second as u64));
+}
+
+#[test]
+fn overlapping_snapshots_give_each_event_once() {
+    let (dir, recording) = (tempfile::tempdir().unwrap(), Uuid::new_v4());
+    for (name, packets) in [("a", [0..10, 10..15]), ("b", [10..20, 20..22])] {
+        let (path, header) = (dir.path().join(name), header(recording, true));
+        let writer = Writer::create(&path, header, Arc::default(), Default::default()).unwrap();
+        packets.into_iter().for_each(|numbers| write(&writer, 1, numbers, 0));
+        writer.finish().unwrap();
+    }
+    assert!(numbers(dir.path()).0.into_iter().eq(0..22));
+}
+
+#[test]
+fn a_bounded_trace_keeps_the_newest_events_and_counts_the_rest() {
+    let dir = tempfile::tempdir().unwrap();
+    let writer = create(dir.path(), WriterOptions { max_size: Some(1 << 20) });
+    for n in 0..300 {
+        write(&writer, 1, n * 1000..n * 1000 + 1000, 0);
+        writer.publish().unwrap();
+        let sizes = std::fs::read_dir(dir.path()).unwrap().map(|e| e.unwrap().metadata().unwrap());
+        assert!(sizes.map(|metadata| metadata.len()).sum::<u64>() <= 1 << 20);
+    }
+    writer.finish().unwrap();
+    let (numbers, reader) = numbers(dir.path());
+    assert!(numbers.len() > 30_000);
+    assert_eq!(babeltrace(dir.path()).0, numbers.len());
+    assert!(numbers.into_iter().eq(reader.totals().overwritten..300_000));
+}

@@ -1,0 +1,49 @@
+//! Sizes, times and marker names as users type them.
+
+use std::time::Duration;
+
+fn split_unit(text: &str) -> (&str, &str) {
+    text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()))
+}
+
+/// `4096`, `256k`, `4M` or `4MiB`, in powers of 1024.
+pub fn size(text: &str) -> Result<u64, String> {
+    let (number, unit) = split_unit(text);
+    let shift = match unit.to_ascii_lowercase().as_str() {
+        "" | "b" => Some(0),
+        "k" | "kb" | "kib" => Some(10),
+        "m" | "mb" | "mib" => Some(20),
+        "g" | "gb" | "gib" => Some(30),
+        "t" | "tb" | "tib" => Some(40),
+        _ => None,
+    };
+    let bytes = shift.and_then(|shift| number.parse::<u64>().ok()?.checked_mul(1 << shift));
+    bytes.ok_or_else(|| "a size is a whole number of bytes, such as 4096, 256k or 4MiB".to_owned())
+}
+
+/// `80ns`, `500us`, `1.5ms`, `2s`, `5m` or `1h`.
+pub fn time(text: &str) -> Result<Duration, String> {
+    let (number, unit) = split_unit(text);
+    let unit_ns = match unit {
+        "ns" => Some(1.0),
+        "us" | "µs" => Some(1e3),
+        "ms" => Some(1e6),
+        "s" => Some(1e9),
+        "m" => Some(60e9),
+        "h" => Some(3600e9),
+        _ => None,
+    };
+    let ns = unit_ns.and_then(|unit_ns| Some(number.parse::<f64>().ok()? * unit_ns));
+    let time = ns.filter(|&ns| ns < 9e18).map(|ns| Duration::from_nanos(ns.round() as u64));
+    time.ok_or_else(|| "a time needs a unit: ns, us, ms, s, m or h, as in 1.5ms".to_owned())
+}
+
+/// `channel/event` or `channel:event`, with `*` wildcards.
+pub fn marker(text: &str) -> Result<String, String> {
+    let pattern = ust_abi::pattern::normalize(text);
+    if pattern.contains(['/', '*']) {
+        Ok(pattern)
+    } else {
+        Err(format!("a marker is CHANNEL/EVENT; for a whole channel, write '{text}/*'"))
+    }
+}

@@ -1,0 +1,52 @@
+//! Marker names with `*` wildcards.
+
+/// Whether `text` fits `pattern`, where `*` stands for any bytes. Takes at most the product of the
+/// two lengths in steps, and no memory.
+pub fn glob(pattern: &[u8], text: &[u8]) -> bool {
+    glob_by(pattern.len(), |at| pattern[at], text)
+}
+
+pub(crate) fn glob_by(len: usize, pattern: impl Fn(usize) -> u8, text: &[u8]) -> bool {
+    let (mut p, mut t) = (0, 0);
+    // Where to try again if the last `*` has to take one more byte.
+    let mut retry = None;
+    while t < text.len() {
+        match (p < len).then(|| pattern(p)) {
+            Some(b'*') => {
+                p += 1;
+                retry = Some((p, t + 1));
+            }
+            Some(byte) if byte == text[t] => (p, t) = (p + 1, t + 1),
+            _ => {
+                let Some(again) = retry else { return false };
+                (p, t) = again;
+                retry = Some((p, t + 1));
+            }
+        }
+    }
+    (p..len).all(|at| pattern(at) == b'*')
+}
+
+/// What a user typed for a marker, as `channel/event`. The separator may be typed as `:`.
+pub fn normalize(marker: &str) -> String {
+    let marker = marker.replace("::", ".");
+    if marker.contains('/') { marker } else { marker.replacen(':', "/", 1) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stars_take_any_bytes_and_nothing_else_does() {
+        let fits = |pattern: &str, text: &str| glob(pattern.as_bytes(), text.as_bytes());
+        assert!(fits("*", "") && fits("db/*", "db/query") && fits("*a*b", "aabab"));
+        assert!(!fits("db/q", "db/query") && !fits("*a*b", "aaba") && !fits("", "a"));
+    }
+
+    #[test]
+    fn a_colon_separates_as_a_slash_does() {
+        assert_eq!(normalize("db:query"), "db/query");
+        assert_eq!(normalize("hyper::proto:*"), "hyper.proto/*");
+    }
+}
