@@ -4,6 +4,7 @@ mod cli;
 mod home;
 mod plain;
 mod read;
+mod render;
 mod words;
 
 use std::ffi::OsString;

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 pub use self::cursor::Damage;
 use self::cursor::{Cursor, Log};
-use self::trace::Plan;
+use self::trace::{Extent, Plan};
 pub use self::trace::{Trace, find_traces};
 use crate::class::Class;
 use crate::error::Error;
@@ -30,12 +30,15 @@ pub struct Totals {
 #[derive(Debug)]
 pub struct Reader {
     traces: Vec<Trace>,
+    runs: Vec<Vec<Extent>>,
     cursors: Vec<Cursor>,
     /// The cursor whose event was given last.
     current: Option<usize>,
     /// The others, by the rank of their next event.
     waiting: BinaryHeap<Reverse<(i64, usize)>>,
     log: Log,
+    /// How much of the log's damage was found on opening, and so is not found again on a rewind.
+    journal_damage: usize,
     bytes: u64,
     overwritten: u64,
 }
@@ -72,10 +75,29 @@ impl Reader {
 
         let Plan { runs, overwritten } = Plan::new(&traces);
         let bytes = runs.iter().flatten().map(|extent| extent.bytes.end - extent.bytes.start).sum();
-        let cursors: Vec<_> = runs.into_iter().map(Cursor::new).collect();
-        let ranks = cursors.iter().map(|cursor| cursor.first_rank(&traces));
-        let waiting = ranks.zip(0..).map(Reverse).collect();
-        Ok(Self { traces, cursors, current: None, waiting, log, bytes, overwritten })
+        let mut reader = Self {
+            traces,
+            runs,
+            cursors: Vec::new(),
+            current: None,
+            waiting: BinaryHeap::new(),
+            journal_damage: log.damage.len(),
+            log,
+            bytes,
+            overwritten,
+        };
+        reader.rewind();
+        Ok(reader)
+    }
+
+    /// Goes back to the first event. What has been written since the opening stays unseen.
+    pub fn rewind(&mut self) {
+        self.cursors = self.runs.iter().cloned().map(Cursor::new).collect();
+        let ranks = self.cursors.iter().map(|cursor| cursor.first_rank(&self.traces));
+        self.waiting = ranks.zip(0..).map(Reverse).collect();
+        self.current = None;
+        self.log.damage.truncate(self.journal_damage);
+        self.log.bytes_read = 0;
     }
 
     pub fn traces(&self) -> &[Trace] {

@@ -1,0 +1,181 @@
+//! What the traces of a scan say of their markers, processes and threads.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use ust_ctf::journal::{Header, Journal};
+use ust_ctf::{Class, Event, Reader, Role};
+
+/// A marker's name, as a small number. It spans all the sites and traces that use the name.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct MarkerId(u32);
+
+impl MarkerId {
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// A process id means something only within its recording, which all its snapshots share.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Process {
+    pub recording: u32,
+    pub pid: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Thread {
+    pub process: Process,
+    pub tid: u32,
+}
+
+/// What an event means.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Kind {
+    #[default]
+    Instant,
+    Begin,
+    End,
+    Sample,
+    SwitchOut,
+    SwitchIn,
+}
+
+impl Kind {
+    fn of(class: &Class) -> Self {
+        let has = |name| class.fields.iter().any(|field| field.name == name);
+        match (class.role, &*class.name) {
+            (Role::Begin, _) => Self::Begin,
+            (Role::End, _) => Self::End,
+            (_, "sched/switch_out") if has("preempted") => Self::SwitchOut,
+            (_, "sched/switch_in") => Self::SwitchIn,
+            (_, name) if name.starts_with("perf/") && has("stack") => Self::Sample,
+            _ => Self::Instant,
+        }
+    }
+
+    /// Whether the program emitted the event, as opposed to the kernel.
+    pub fn is_from_program(self) -> bool {
+        matches!(self, Self::Instant | Self::Begin | Self::End)
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Catalog {
+    names: Vec<String>,
+    ids: HashMap<String, MarkerId>,
+    /// By [`Event::class_index`].
+    meanings: Vec<(MarkerId, Kind)>,
+    classes: Vec<Arc<Class>>,
+    /// By [`Event::trace`], as is the next.
+    journals: Vec<Journal>,
+    /// The first trace of the same recording.
+    recordings: Vec<u32>,
+}
+
+impl Catalog {
+    pub(crate) fn new(reader: &Reader) -> Self {
+        let mut catalog = Self::default();
+        for (index, class) in reader.classes() {
+            let marker = catalog.intern(&class.name);
+            catalog.meanings.resize(index, Default::default());
+            catalog.meanings.push((marker, Kind::of(class)));
+            catalog.classes.push(Arc::clone(class));
+        }
+        // A marker that lost every hit has no class.
+        for name in reader.totals().by_marker.keys() {
+            catalog.intern(name);
+        }
+        let mut firsts = HashMap::default();
+        for (trace, index) in reader.traces().iter().zip(0..) {
+            let first = firsts.entry(trace.journal.header.recording).or_insert(index);
+            catalog.recordings.push(*first);
+            catalog.journals.push(trace.journal.clone());
+        }
+        catalog
+    }
+
+    fn intern(&mut self, name: &str) -> MarkerId {
+        *self.ids.entry(name.to_owned()).or_insert_with(|| {
+            self.names.push(name.to_owned());
+            MarkerId(self.names.len() as u32 - 1)
+        })
+    }
+
+    #[inline]
+    pub fn meaning(&self, event: &Event) -> (MarkerId, Kind) {
+        self.meanings[event.class_index]
+    }
+
+    #[inline]
+    pub fn thread(&self, event: &Event) -> Thread {
+        let process = Process { recording: self.recordings[event.trace], pid: event.pid };
+        Thread { process, tid: event.tid }
+    }
+
+    pub fn name(&self, marker: MarkerId) -> &str {
+        &self.names[marker.index()]
+    }
+
+    /// Every marker, in the order of its [`MarkerId::index`].
+    pub fn markers(&self) -> impl ExactSizeIterator<Item = (MarkerId, &str)> {
+        self.names.iter().enumerate().map(|(index, name)| (MarkerId(index as u32), &**name))
+    }
+
+    /// The layouts that a marker's events have.
+    pub fn classes_of(&self, marker: MarkerId) -> impl Iterator<Item = &Arc<Class>> {
+        self.classes.iter().filter(move |class| class.name == self.name(marker))
+    }
+
+    /// Whether the traces know events of this kind.
+    pub fn has(&self, kind: Kind) -> bool {
+        self.meanings.iter().any(|meaning| meaning.1 == kind)
+    }
+
+    /// By [`Event::trace`].
+    pub fn journals(&self) -> &[Journal] {
+        &self.journals
+    }
+
+    /// The number that [`Process::recording`] has in a trace.
+    pub fn recording(&self, trace: usize) -> u32 {
+        self.recordings[trace]
+    }
+
+    pub fn header(&self, process: Process) -> &Header {
+        &self.journals[process.recording as usize].header
+    }
+
+    #[inline]
+    pub fn wall_ns(&self, event: &Event) -> i64 {
+        self.journals[event.trace].header.wall_ns(event.ts)
+    }
+
+    /// When the first of the recordings began, on the wall clock.
+    pub fn start_wall_ns(&self) -> i64 {
+        let starts = self.journals.iter().map(|it| it.header.wall_ns(it.header.start_ts));
+        starts.min().unwrap_or_default()
+    }
+
+    pub fn has_many_hosts(&self) -> bool {
+        self.journals.windows(2).any(|pair| pair[0].header.host != pair[1].header.host)
+    }
+
+    pub fn process_name(&self, process: Process) -> Option<&str> {
+        self.latest(process, |journal| journal.processes.get(&process.pid))
+    }
+
+    pub fn thread_name(&self, Thread { process, tid }: Thread) -> Option<&str> {
+        self.latest(process, |journal| journal.threads.get(&(process.pid, tid)))
+    }
+
+    fn latest<'a>(
+        &'a self,
+        process: Process,
+        name: impl Fn(&'a Journal) -> Option<&'a String>,
+    ) -> Option<&'a str> {
+        let traces = self.journals.iter().zip(&self.recordings).rev();
+        let mut own = traces.filter(|(_, recording)| **recording == process.recording);
+        own.find_map(|(journal, _)| name(journal)).map(String::as_str)
+    }
+}

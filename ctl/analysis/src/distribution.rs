@@ -1,0 +1,161 @@
+//! Percentiles of any number of values, in bounded memory.
+
+use hdrhistogram::Histogram;
+
+/// Up to this many values are kept as they are. They take less room than a histogram does.
+const EXACT: usize = 1024;
+
+#[derive(Clone, Debug)]
+enum Values {
+    Exact(Vec<u64>),
+    /// Two significant digits: the middle of a bucket is within 0.4% of all that it holds.
+    Bucketed(Histogram<u64>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Distribution {
+    values: Values,
+    count: u64,
+    min: u64,
+    max: u64,
+    sum: u128,
+    /// Squares are taken about the first value, so a small spread about a large mean survives.
+    pivot: u64,
+    squares: f64,
+}
+
+impl Default for Distribution {
+    fn default() -> Self {
+        let values = Values::Exact(Vec::new());
+        Self { values, count: 0, min: u64::MAX, max: 0, sum: 0, pivot: 0, squares: 0.0 }
+    }
+}
+
+impl Distribution {
+    #[inline]
+    pub fn record(&mut self, value: u64) {
+        // Only a damaged time is larger, and the histogram's own sums need the room.
+        let value = value.min(u64::MAX / 4);
+        match &mut self.values {
+            Values::Bucketed(histogram) => add(histogram, value),
+            Values::Exact(_) => self.record_early(value),
+        }
+        self.count += 1;
+        (self.min, self.max) = (self.min.min(value), self.max.max(value));
+        self.sum += u128::from(value);
+        self.squares += ((value as i64 - self.pivot as i64) as f64).powi(2);
+    }
+
+    #[cold]
+    fn record_early(&mut self, value: u64) {
+        let Values::Exact(values) = &mut self.values else { return };
+        values.push(value);
+        self.pivot = values[0];
+        if values.len() > EXACT {
+            let mut histogram = Histogram::new(2).expect("two digits are a valid precision");
+            values.iter().for_each(|&value| add(&mut histogram, value));
+            self.values = Values::Bucketed(histogram);
+        }
+    }
+
+    pub fn count(&self) -> u64 {
+        self.count
+    }
+
+    pub fn min(&self) -> u64 {
+        self.min.min(self.max)
+    }
+
+    pub fn max(&self) -> u64 {
+        self.max
+    }
+
+    pub fn sum(&self) -> u64 {
+        self.sum.try_into().unwrap_or(u64::MAX)
+    }
+
+    pub fn mean(&self) -> f64 {
+        self.sum as f64 / self.count.max(1) as f64
+    }
+
+    pub fn standard_deviation(&self) -> f64 {
+        let drift = self.mean() - self.pivot as f64;
+        (self.squares / self.count.max(1) as f64 - drift.powi(2)).max(0.0).sqrt()
+    }
+
+    /// The least value that `quantile` of the values do not exceed, or 0 if there are none.
+    pub fn quantile(&self, quantile: f64) -> u64 {
+        // A product that should be whole may come out a hair above, and would gain a rank.
+        self.at_rank((quantile * self.count as f64 * (1.0 - 1e-12)).ceil() as u64)
+    }
+
+    /// The value that would stand at `rank`, counted from 1, if all were sorted.
+    pub fn at_rank(&self, rank: u64) -> u64 {
+        if rank >= self.count {
+            return self.max;
+        }
+        let mut seen = 0;
+        let reaches = |&(_, count): &(u64, u64)| {
+            seen += count;
+            seen >= rank
+        };
+        self.counts().into_iter().find(reaches).map_or(self.max, |(value, _)| value)
+    }
+
+    /// Values in rising order, each with how often it was seen.
+    pub fn counts(&self) -> Vec<(u64, u64)> {
+        match &self.values {
+            Values::Exact(values) => {
+                let mut counts: Vec<_> = values.iter().map(|&value| (value, 1)).collect();
+                counts.sort_unstable();
+                counts
+            }
+            Values::Bucketed(histogram) => {
+                let middle = |value| histogram.median_equivalent(value).clamp(self.min, self.max);
+                let buckets = histogram.iter_recorded();
+                buckets.map(|it| (middle(it.value_iterated_to()), it.count_at_value())).collect()
+            }
+        }
+    }
+}
+
+#[inline]
+fn add(histogram: &mut Histogram<u64>, value: u64) {
+    histogram.record(value).expect("the histogram grows to hold any value");
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn quantiles_are_within_half_a_percent_of_an_exact_sort() {
+        for count in [1, 7, 1000, 100_000] {
+            let scatter = |n: u64| n.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> (24 + n % 37);
+            let mut values: Vec<u64> = (1..=count).map(scatter).collect();
+            let mut distribution = Distribution::default();
+            values.iter().for_each(|&value| distribution.record(value));
+            values.sort_unstable();
+            for permille in [1, 500, 900, 990, 999, 1000] {
+                let exact = values[(count * permille).div_ceil(1000) as usize - 1];
+                let found = distribution.quantile(permille as f64 / 1000.0);
+                assert!(found.abs_diff(exact) <= exact / 200, "{count} {permille}: {found}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_small_spread_about_a_large_mean_is_exact() {
+        let mut distribution = Distribution::default();
+        (0..10_000).for_each(|n| distribution.record(3_600_000_000_000 + n % 2 * 10));
+        assert!((distribution.standard_deviation() - 5.0).abs() < 0.01);
+    }
+
+    #[test]
+    fn the_largest_values_do_not_overflow() {
+        let mut distribution = Distribution::default();
+        (0..2000).for_each(|n| distribution.record(if n % 2 == 0 { u64::MAX } else { 0 }));
+        assert_eq!((distribution.quantile(0.5), distribution.sum()), (0, u64::MAX));
+        assert!(distribution.quantile(0.9) > 1 << 61);
+    }
+}

@@ -1,0 +1,16 @@
+//! Answers questions about traces, in passes whose memory does not grow with the events.
+//!
+//! Internal to the ust tools. It gives numbers and names; `ustctl` words and draws them.
+
+#![forbid(unsafe_code)]
+
+mod catalog;
+mod distribution;
+mod scan;
+mod spans;
+pub mod stats;
+
+pub use catalog::{Catalog, Kind, MarkerId, Process, Thread};
+pub use distribution::Distribution;
+pub use scan::Scan;
+pub use spans::{Open, SpanKey, Spans};

@@ -1,0 +1,145 @@
+//! Pairs the begins and ends of spans, and says which span an event is in.
+
+use foldhash::{HashMap, HashSet};
+use ust_ctf::{Event, Role};
+
+use crate::catalog::{Process, Thread};
+
+/// A trace that drops ends would fill memory with open spans. Past this many, the older half is
+/// given up as unfinished.
+const MAX_OPEN: usize = 1 << 17;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct SpanKey {
+    pub process: Process,
+    pub id: u64,
+}
+
+impl SpanKey {
+    /// The span that an event begins or ends.
+    pub fn of(thread: Thread, event: &Event) -> Self {
+        Self { process: thread.process, id: event.span_id().unwrap_or_default() }
+    }
+}
+
+/// A span that has begun, with what an analysis keeps for it.
+#[derive(Clone, Debug)]
+pub struct Open<T> {
+    pub key: SpanKey,
+    /// Where it began.
+    pub thread: Thread,
+    pub ts: u64,
+    pub parent: Option<SpanKey>,
+    pub data: T,
+}
+
+impl<T> Open<T> {
+    pub fn duration_until(&self, ts: u64) -> u64 {
+        ts.saturating_sub(self.ts)
+    }
+}
+
+/// The spans that began on a thread, innermost last. The last is always open; those that ended out
+/// of turn linger below it, since removing each at once would take quadratic time.
+#[derive(Debug, Default)]
+struct Stack {
+    ids: Vec<u64>,
+    open: usize,
+}
+
+#[derive(Debug)]
+pub struct Spans<T> {
+    open: HashMap<SpanKey, Open<T>>,
+    stacks: HashMap<Thread, Stack>,
+    /// Processes that run spans in futures, where a thread's stack says nothing.
+    with_futures: HashSet<Process>,
+}
+
+impl<T> Default for Spans<T> {
+    fn default() -> Self {
+        Self {
+            open: HashMap::default(),
+            stacks: HashMap::default(),
+            with_futures: HashSet::default(),
+        }
+    }
+}
+
+impl<T> Spans<T> {
+    /// Opens the span that `event` begins. Returns any spans whose ends are no longer awaited.
+    pub fn begin(&mut self, thread: Thread, event: &Event, data: T) -> Vec<Open<T>> {
+        let key = SpanKey::of(thread, event);
+        // An id comes twice if its process id does, after an exec for one.
+        let mut given_up = Vec::from_iter(self.remove(key));
+        if self.open.len() >= MAX_OPEN {
+            let older = self.oldest_first().into_iter().take(MAX_OPEN / 2);
+            given_up.extend(older.filter_map(|key| self.remove(key)));
+        }
+        if self.stacks.len() >= 2 * MAX_OPEN {
+            self.stacks.retain(|_, stack| stack.open > 0);
+        }
+        let parent = self.enclosing(thread, event);
+        let stack = self.stacks.entry(thread).or_default();
+        stack.ids.push(key.id);
+        stack.open += 1;
+        self.open.insert(key, Open { key, thread, ts: event.ts, parent, data });
+        given_up
+    }
+
+    /// Closes the span that `event` ends, unless it began before the trace did.
+    pub fn end(&mut self, thread: Thread, event: &Event) -> Option<Open<T>> {
+        self.remove(SpanKey::of(thread, event))
+    }
+
+    /// The open span that an instant, or a begin, lies directly within.
+    pub fn enclosing(&mut self, thread: Thread, event: &Event) -> Option<SpanKey> {
+        let (process, is_instant) = (thread.process, event.class.role == Role::Instant);
+        match event.parent_id() {
+            Some(id) => {
+                if is_instant {
+                    self.with_futures.insert(process);
+                }
+                Some(SpanKey { process, id }).filter(|key| self.open.contains_key(key))
+            }
+            None if is_instant && !self.with_futures.contains(&process) => self.innermost(thread),
+            None => None,
+        }
+    }
+
+    /// The open span that began last on `thread`.
+    pub fn innermost(&self, thread: Thread) -> Option<SpanKey> {
+        Some(SpanKey { process: thread.process, id: *self.stacks.get(&thread)?.ids.last()? })
+    }
+
+    pub fn get(&self, key: SpanKey) -> Option<&Open<T>> {
+        self.open.get(&key)
+    }
+
+    pub fn data_mut(&mut self, key: SpanKey) -> Option<&mut T> {
+        self.open.get_mut(&key).map(|span| &mut span.data)
+    }
+
+    /// The spans that never ended, oldest first.
+    pub fn unfinished(mut self) -> impl Iterator<Item = Open<T>> {
+        self.oldest_first().into_iter().filter_map(move |key| self.open.remove(&key))
+    }
+
+    fn oldest_first(&self) -> Vec<SpanKey> {
+        let mut spans: Vec<_> = self.open.values().map(|span| (span.ts, span.key)).collect();
+        spans.sort_unstable();
+        spans.into_iter().map(|(_, key)| key).collect()
+    }
+
+    fn remove(&mut self, key: SpanKey) -> Option<Open<T>> {
+        let span = self.open.remove(&key)?;
+        let is_open = |&id: &u64| self.open.contains_key(&SpanKey { id, ..key });
+        if let Some(stack) = self.stacks.get_mut(&span.thread) {
+            stack.open -= 1;
+            while stack.ids.pop_if(|id| *id == key.id || !is_open(id)).is_some() {}
+            if stack.ids.len() > 2 * stack.open + 32 {
+                stack.ids.retain(is_open);
+            }
+        }
+        Some(span)
+    }
+}

@@ -1,0 +1,161 @@
+//! Counts, rates, span durations and intervals, for each marker.
+
+use foldhash::HashMap;
+use ust_ctf::journal::Tally;
+use ust_ctf::{Event, Totals};
+
+use crate::catalog::{Catalog, Kind, MarkerId, Thread};
+use crate::distribution::Distribution;
+use crate::scan::Scan;
+use crate::spans::Spans;
+
+#[derive(Debug)]
+pub struct Stats {
+    /// In order of name.
+    pub markers: Vec<Marker>,
+    pub totals: Totals,
+    /// From the first event to the last.
+    pub duration_ns: u64,
+}
+
+#[derive(Debug, Default)]
+pub struct Marker {
+    pub name: String,
+    /// Events. A span is two.
+    pub count: u64,
+    pub bytes: u64,
+    pub tally: Tally,
+    /// Whether the program emitted it, as opposed to the kernel.
+    pub is_from_program: bool,
+    /// Of the spans that both began and ended within the trace.
+    pub durations: Distribution,
+    /// Spans with a begin and no end.
+    pub unfinished: u64,
+    /// Spans with an end and no begin.
+    pub begun_before: u64,
+    /// From each instant or begin to the next on the same thread.
+    pub intervals: Distribution,
+}
+
+impl Marker {
+    pub fn is_span(&self) -> bool {
+        self.durations.count() + self.unfinished + self.begun_before > 0
+    }
+
+    /// Whether the middle half of the intervals lies within a quarter of their median. A loop
+    /// that runs flat out is as regular, so a period must be long enough to have been meant.
+    pub fn is_periodic(&self) -> bool {
+        const SHORTEST_PERIOD_NS: u64 = 50_000;
+        let [low, median, high] = [0.25, 0.5, 0.75].map(|at| self.intervals.quantile(at));
+        self.intervals.count() >= 8
+            && median >= SHORTEST_PERIOD_NS
+            && (median - low).max(high - median) <= median / 4
+    }
+}
+
+impl Stats {
+    pub fn of(scan: &mut Scan) -> Self {
+        let catalog = scan.catalog();
+        let mut counter = Counter::new(&catalog);
+        scan.pass(|event| counter.add(event));
+        counter.finish(scan.reader().totals())
+    }
+
+    pub fn events(&self) -> u64 {
+        self.markers.iter().map(|marker| marker.count).sum()
+    }
+
+    /// `count` as a rate, unless the trace has no length.
+    pub fn per_second(&self, count: u64) -> Option<f64> {
+        (self.duration_ns > 0).then(|| count as f64 * 1e9 / self.duration_ns as f64)
+    }
+}
+
+/// When each thread last hit one marker.
+#[derive(Debug, Default)]
+struct LastHits {
+    /// Hits come in runs from one thread, which then never touch the map.
+    latest: Option<(Thread, u64)>,
+    others: HashMap<Thread, u64>,
+}
+
+impl LastHits {
+    /// Threads come and go without notice. Past this many, each loses one interval.
+    const MAX_THREADS: usize = 1 << 16;
+
+    /// Notes a hit, and returns the time of the thread's hit before.
+    #[inline]
+    fn replace(&mut self, thread: Thread, ts: u64) -> Option<u64> {
+        let (other, last) = self.latest.replace((thread, ts))?;
+        if other == thread {
+            return Some(last);
+        }
+        if self.others.len() >= Self::MAX_THREADS {
+            self.others.clear();
+        }
+        self.others.insert(other, last);
+        self.others.get(&thread).copied()
+    }
+}
+
+/// Builds [`Stats`] an event at a time.
+pub(crate) struct Counter<'a> {
+    catalog: &'a Catalog,
+    markers: Vec<(Marker, LastHits)>,
+    spans: Spans<MarkerId>,
+    first_ns: i64,
+    last_ns: i64,
+}
+
+impl<'a> Counter<'a> {
+    pub fn new(catalog: &'a Catalog) -> Self {
+        let marker = |(_, name): (_, &str)| Marker { name: name.to_owned(), ..Marker::default() };
+        let markers = catalog.markers().map(|it| (marker(it), LastHits::default())).collect();
+        Self { catalog, markers, spans: Spans::default(), first_ns: i64::MAX, last_ns: i64::MIN }
+    }
+
+    #[inline]
+    pub fn add(&mut self, event: &Event) {
+        let ((id, kind), thread) = (self.catalog.meaning(event), self.catalog.thread(event));
+        let wall_ns = self.catalog.wall_ns(event);
+        (self.first_ns, self.last_ns) = (self.first_ns.min(wall_ns), self.last_ns.max(wall_ns));
+        let (marker, hits) = &mut self.markers[id.index()];
+        marker.count += 1;
+        marker.bytes += event.size as u64;
+        marker.is_from_program = kind.is_from_program();
+        if matches!(kind, Kind::Instant | Kind::Begin)
+            && let Some(last) = hits.replace(thread, event.ts)
+        {
+            marker.intervals.record(event.ts.saturating_sub(last));
+        }
+        if matches!(kind, Kind::Begin | Kind::End) {
+            self.add_span_edge(id, kind, thread, event);
+        }
+    }
+
+    fn add_span_edge(&mut self, id: MarkerId, kind: Kind, thread: Thread, event: &Event) {
+        if kind == Kind::Begin {
+            for span in self.spans.begin(thread, event, id) {
+                self.markers[span.data.index()].0.unfinished += 1;
+            }
+        } else if let Some(span) = self.spans.end(thread, event) {
+            self.markers[span.data.index()].0.durations.record(span.duration_until(event.ts));
+        } else {
+            self.markers[id.index()].0.begun_before += 1;
+        }
+    }
+
+    pub fn finish(self, totals: Totals) -> Stats {
+        let mut markers: Vec<_> = self.markers.into_iter().map(|(marker, _)| marker).collect();
+        for span in self.spans.unfinished() {
+            markers[span.data.index()].unfinished += 1;
+        }
+        for marker in &mut markers {
+            marker.tally = totals.by_marker.get(&marker.name).copied().unwrap_or_default();
+        }
+        markers.retain(|marker| marker.count > 0 || marker.tally != Tally::default());
+        markers.sort_by(|a, b| a.name.cmp(&b.name));
+        let duration_ns = self.last_ns.saturating_sub(self.first_ns).max(0) as u64;
+        Stats { markers, totals, duration_ns }
+    }
+}

@@ -1,0 +1,129 @@
+//! Opens the traces that a command reads, and tells what is missing from them.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::bail;
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
+use ust_abi::pattern::glob;
+use ust_analysis::{Catalog, Scan};
+
+use crate::home;
+use crate::plain::Plain;
+use crate::render::Backdrop;
+use crate::render::units::Count;
+
+/// Work that ends sooner than this shows no progress.
+const PATIENCE: Duration = Duration::from_millis(400);
+/// How many markers, or damaged places, are named.
+const NAMED: usize = 10;
+
+/// A message on standard error. If nobody reads that, the command goes on.
+pub fn note(message: impl Display) {
+    _ = writeln!(io::stderr(), "ustctl: {}", Plain(&message.to_string()));
+}
+
+pub struct Input {
+    pub scan: Scan,
+    bar: ProgressBar,
+}
+
+impl Input {
+    /// Opens the traces in and below `dirs`, or else the latest trace.
+    pub fn open(dirs: &[PathBuf]) -> anyhow::Result<Self> {
+        let scan = if dirs.is_empty() {
+            let latest = home::latest_trace()?;
+            note(format_args!("reading {}", latest.display()));
+            Scan::open(&[latest])?
+        } else {
+            Scan::open(dirs)?
+        };
+        Ok(Self { scan, bar: ProgressBar::hidden().with_finish(ProgressFinish::AndClear) })
+    }
+
+    /// Runs `work`, with a bar on standard error if that is a terminal and the work is long.
+    pub fn with_progress<T>(&mut self, work: impl FnOnce(&mut Scan) -> T) -> T {
+        let style = ProgressStyle::with_template("{msg} {wide_bar} {percent}%, {eta} left");
+        self.bar.set_style(style.expect("the template is valid"));
+        let (bar, began, mut shown) = (self.bar.clone(), Instant::now(), None);
+        self.scan.watch(move |pass, read, total| {
+            if began.elapsed() < PATIENCE {
+                return;
+            }
+            if shown.replace(pass) != Some(pass) {
+                bar.reset();
+                bar.set_length(total);
+                bar.set_message(if pass == 1 { "reading" } else { "reading again" });
+                bar.set_draw_target(ProgressDrawTarget::stderr());
+            }
+            bar.set_position(read);
+        });
+        let result = work(&mut self.scan);
+        self.bar.finish_and_clear();
+        result
+    }
+
+    /// Notes the events that the traces lack.
+    pub fn note_losses(&self) {
+        let totals = self.scan.reader().totals();
+        let mut losers: Vec<_> = totals.by_marker.iter().filter(|it| it.1.dropped > 0).collect();
+        losers.sort_by_key(|(_, tally)| std::cmp::Reverse(tally.dropped));
+        if !losers.is_empty() {
+            let named = losers.iter().take(NAMED);
+            let named: Vec<_> =
+                named.map(|(name, tally)| format!("{name} {}", Count(tally.dropped))).collect();
+            let more = if losers.len() > NAMED { ", ..." } else { "" };
+            let (dropped, named) = (Count(totals.all.dropped).of("event"), named.join(", "));
+            note(format_args!("{dropped} dropped, so the picture is incomplete: {named}{more}"));
+        }
+        if totals.overwritten > 0 {
+            note(format_args!("{} overwritten", Count(totals.overwritten).of("older event")));
+        }
+    }
+
+    /// Passes on the recorder's warnings, and fails if part of a trace could not be read.
+    pub fn close(self) -> anyhow::Result<()> {
+        let reader = self.scan.reader();
+        let mut said = std::collections::HashSet::new();
+        let warnings = reader.traces().iter().flat_map(|trace| &trace.journal.warnings);
+        for warning in warnings.filter(|warning| said.insert(*warning)) {
+            note(format_args!("warning: {warning}"));
+        }
+        reader.damage().iter().take(NAMED).for_each(note);
+        match reader.damage().len() as u64 {
+            0 => Ok(()),
+            places => bail!("damage in {}; all the rest was read", Count(places).of("place")),
+        }
+    }
+}
+
+/// Whether any of `patterns` names the marker. No pattern at all names every marker.
+pub fn selects(patterns: &[String], marker: &str) -> bool {
+    patterns.is_empty() || patterns.iter().any(|it| glob(it.as_bytes(), marker.as_bytes()))
+}
+
+/// What to say of a pattern that names none of the traces' markers.
+pub fn misspelling(catalog: &Catalog, pattern: &str) -> Option<String> {
+    let names = || catalog.markers().map(|(_, name)| name);
+    if names().any(|name| glob(pattern.as_bytes(), name.as_bytes())) {
+        return None;
+    }
+    let nearest = names().map(|name| (strsim::damerau_levenshtein(name, pattern), name)).min();
+    let nearest = nearest.filter(|(distance, _)| *distance <= pattern.len() / 3);
+    let advice = nearest.map(|(_, name)| format!("; did you mean {name:?}?")).unwrap_or_default();
+    Some(format!("the trace has no marker {pattern:?}{advice}"))
+}
+
+/// A backdrop for each trace, with times counted from the start of the first.
+pub fn backdrops(catalog: &Catalog) -> Vec<Backdrop> {
+    let (zero_wall_ns, names_host) = (catalog.start_wall_ns(), catalog.has_many_hosts());
+    let backdrop = |(trace, journal): (_, &ust_ctf::journal::Journal)| {
+        let mut backdrop = Backdrop::of(&journal.header);
+        (backdrop.zero_wall_ns, backdrop.names_host) = (zero_wall_ns, names_host);
+        backdrop.recording = catalog.recording(trace);
+        backdrop
+    };
+    catalog.journals().iter().enumerate().map(backdrop).collect()
+}

@@ -1,0 +1,83 @@
+//! `ustctl view`: a line for each event.
+
+use std::io::{self, IsTerminal, Write};
+use std::os::fd::AsFd;
+use std::os::unix::fs::FileTypeExt;
+use std::path::PathBuf;
+
+use anyhow::Context;
+use ust_analysis::Scan;
+
+use super::input::{self, Input};
+use super::when::{self, When};
+use crate::render::Renderer;
+use crate::words;
+
+/// As much as a pipe holds.
+const BATCH: usize = 64 << 10;
+
+#[derive(Debug, Default, clap::Args)]
+pub struct View {
+    /// Traces, or folders of traces, to merge [default: the latest trace]
+    #[arg(value_name = "DIR")]
+    pub dirs: Vec<PathBuf>,
+    /// Show only these markers; `*` stands for any text
+    #[arg(short = 'e', long = "event", value_name = "MARKER", value_parser = words::marker)]
+    pub markers: Vec<String>,
+    /// Begin at a time from the trace's start (1.5s), a ts (@123) or an RFC 3339 time
+    #[arg(long, value_name = "WHEN")]
+    pub since: Option<When>,
+    /// End at such a time
+    #[arg(long, value_name = "WHEN")]
+    pub until: Option<When>,
+    /// Print a JSON object for each event
+    #[arg(long)]
+    pub json: bool,
+}
+
+impl View {
+    pub fn run(self) -> anyhow::Result<()> {
+        let mut input = Input::open(&self.dirs)?;
+        let catalog = input.scan.catalog();
+        self.markers.iter().filter_map(|it| input::misspelling(&catalog, it)).for_each(input::note);
+        let printed = if stdout_may_be_on_screen() {
+            self.print(&mut input.scan)
+        } else {
+            input.with_progress(|scan| self.print(scan))
+        };
+        printed.context("cannot write the events")?;
+        input.note_losses();
+        input.close()
+    }
+
+    fn print(&self, scan: &mut Scan) -> io::Result<()> {
+        let catalog = scan.catalog();
+        let wanted: Vec<_> =
+            catalog.markers().map(|(_, name)| input::selects(&self.markers, name)).collect();
+        let windows = when::windows(&catalog, self.since, self.until);
+        let backdrops = input::backdrops(&catalog);
+        let mut renderer = Renderer::for_stdout(self.json);
+        let (mut stdout, mut lines) = (io::stdout().lock(), Vec::with_capacity(2 * BATCH));
+        scan.try_pass(|event| {
+            if wanted[catalog.meaning(event).0.index()]
+                && windows[event.trace].contains(&event.ts.into())
+            {
+                renderer.line(event, &backdrops[event.trace], &mut lines);
+                if lines.len() >= BATCH {
+                    stdout.write_all(&lines)?;
+                    lines.clear();
+                }
+            }
+            io::Result::Ok(())
+        })?;
+        stdout.write_all(&lines)
+    }
+}
+
+/// A bar would be drawn through the events, or through a pager that shows them.
+fn stdout_may_be_on_screen() -> bool {
+    let stdout = io::stdout();
+    let metadata =
+        stdout.as_fd().try_clone_to_owned().and_then(|fd| std::fs::File::from(fd).metadata());
+    stdout.is_terminal() || metadata.is_ok_and(|metadata| metadata.file_type().is_fifo())
+}

@@ -1,0 +1,149 @@
+//! An event as a line of text.
+
+use ust_abi::format::{self, Piece};
+use ust_analysis::{Process, Spans, Thread};
+use ust_ctf::{Class, Event, Role};
+
+use super::printf::Spec;
+use super::style::{Ink, Palette};
+use super::units::Nanos;
+use super::value::{self, push_plain};
+use super::{Backdrop, PerClass, push_display, push_integer};
+use crate::plain::Plain;
+
+#[derive(Debug)]
+pub struct Lines {
+    palette: Palette,
+    templates: PerClass<Template>,
+    /// So that an end can say how long its span took.
+    spans: Spans<()>,
+}
+
+/// The parts that all events of a class share, ready to copy.
+#[derive(Debug)]
+struct Template {
+    name: Vec<u8>,
+    /// For each field, what precedes it and how it is shown.
+    fields: Vec<(Vec<u8>, Option<Spec>)>,
+    tail: Vec<u8>,
+}
+
+impl Template {
+    fn new(class: &Class, palette: Palette) -> Self {
+        let mut name = palette.paint(Ink::of_marker(&class.name), Plain(&class.name));
+        if let Some(level) = &class.level {
+            name += &format!(" {}", Plain(&level.to_uppercase()));
+        }
+        let (fields, tail) = Self::from_format(class).unwrap_or_else(|| {
+            let label = |name| palette.paint(Ink::Faint, format_args!("{}=", Plain(name)));
+            let labels = class.fields.iter().map(|field| format!(" {}", label(&field.name)));
+            (labels.map(|label| (label.into_bytes(), None)).collect(), Vec::new())
+        });
+        Self { name: name.into_bytes(), fields, tail }
+    }
+
+    /// None unless the class has a format with one conversion for each field.
+    #[expect(clippy::type_complexity, reason = "these are the template's own two parts")]
+    fn from_format(class: &Class) -> Option<(Vec<(Vec<u8>, Option<Spec>)>, Vec<u8>)> {
+        let format = class.format.as_deref().map(str::trim_end).filter(|it| !it.is_empty())?;
+        let (mut fields, mut literal) = (Vec::new(), b" ".to_vec());
+        for piece in format::parse(format).ok()? {
+            match piece {
+                Piece::Literal(text) => push_plain(&mut literal, text),
+                Piece::Conversion(conversion) => {
+                    let spec = Spec::new(&conversion, &class.fields.get(fields.len())?.ty);
+                    fields.push((std::mem::take(&mut literal), Some(spec)));
+                }
+            }
+        }
+        (fields.len() == class.fields.len()).then_some((fields, literal))
+    }
+
+    #[inline]
+    fn push_fields(&self, event: &Event, out: &mut Vec<u8>) {
+        for ((before, spec), (_, value)) in self.fields.iter().zip(event.values()) {
+            out.extend_from_slice(before);
+            match spec {
+                Some(spec) => spec.push(out, value),
+                None => value::push(out, value),
+            }
+        }
+        out.extend_from_slice(&self.tail);
+        if event.class.truncated {
+            for field in event.truncated() {
+                push_display(out, format_args!(" ({} was cut)", Plain(&field.name)));
+            }
+        }
+    }
+}
+
+impl Lines {
+    pub fn new(palette: Palette) -> Self {
+        Self { palette, templates: PerClass::default(), spans: Spans::default() }
+    }
+
+    #[inline]
+    pub(super) fn push(&mut self, event: &Event, backdrop: &Backdrop, out: &mut Vec<u8>) {
+        let palette = self.palette;
+        out.extend_from_slice(palette.start(Ink::Faint).as_bytes());
+        push_place(event, backdrop, out);
+        out.extend_from_slice(palette.stop().as_bytes());
+
+        let template = self.templates.get(event, |class| Template::new(class, palette));
+        out.extend_from_slice(&template.name);
+        let process = Process { recording: backdrop.recording, pid: event.pid };
+        let thread = Thread { process, tid: event.tid };
+        match event.class.role {
+            Role::Instant => {}
+            Role::Begin => {
+                self.spans.begin(thread, event, ());
+                out.extend_from_slice(b" begin");
+            }
+            Role::End => {
+                out.extend_from_slice(b" end");
+                if let Some(span) = self.spans.end(thread, event) {
+                    push_display(out, format_args!(" {}", Nanos(span.duration_until(event.ts))));
+                }
+            }
+        }
+        template.push_fields(event, out);
+        if !event.class.context.is_empty() {
+            out.extend_from_slice(palette.start(Ink::Faint).as_bytes());
+            for (name, word) in event.context() {
+                push_display(out, format_args!(" {}:", Plain(name)));
+                value::push(out, value::of_context(name, word));
+            }
+            out.extend_from_slice(palette.stop().as_bytes());
+        }
+    }
+}
+
+/// When and where: seconds from the start, the host, `pid/tid` and the CPU.
+#[inline]
+fn push_place(event: &Event, backdrop: &Backdrop, out: &mut Vec<u8>) {
+    const SECOND: u64 = 1_000_000_000;
+    let elapsed = backdrop.wall_ns(event).wrapping_sub(backdrop.zero_wall_ns);
+    let (seconds, nanos) = (elapsed.unsigned_abs() / SECOND, elapsed.unsigned_abs() % SECOND);
+    if elapsed < 0 {
+        out.push(b'-');
+    }
+    push_integer(out, seconds);
+    // The added digit keeps the leading zeros, and then makes way for the point.
+    let point = out.len();
+    push_integer(out, (SECOND + nanos) as u32);
+    out[point] = b'.';
+    out.push(b' ');
+    if backdrop.names_host {
+        out.extend_from_slice(&backdrop.host);
+        out.push(b' ');
+    }
+    push_integer(out, event.pid);
+    out.push(b'/');
+    push_integer(out, event.tid);
+    out.extend_from_slice(b" cpu");
+    match event.cpu {
+        Some(cpu) => push_integer(out, cpu),
+        None => out.push(b'?'),
+    }
+    out.push(b' ');
+}
