@@ -87,6 +87,34 @@ pub struct SourceFrame {
     pub line: Option<u32>,
 }
 
+/// Executable memory of a process, from the time `ts` on, or from before the trace if that is 0.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mapping {
+    pub pid: u32,
+    pub ts: u64,
+    pub start: u64,
+    pub end: u64,
+    /// Of `start`, in the file.
+    pub offset: u64,
+    pub path: String,
+    /// In hexadecimal.
+    pub build_id: Option<String>,
+}
+
+/// How samples were taken, and what kept them from being taken evenly.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Sampling {
+    pub event: String,
+    pub period: u64,
+    /// How often the kernel paused sampling because it took too much time.
+    pub throttled: u64,
+    /// How long the sampled threads ran.
+    pub enabled_ns: u64,
+    /// For how much of that time the hardware counter was lent to other events.
+    pub multiplexed_ns: u64,
+}
+
 /// One line. A later line about the same thing replaces an earlier one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -124,6 +152,15 @@ pub enum Entry {
         id: u32,
         location: Location,
     },
+    Mapping(Mapping),
+    /// From the time `since` on, `address` in an event of process `pid` means this location.
+    Address {
+        pid: u32,
+        address: u64,
+        since: u64,
+        location: u32,
+    },
+    Sampling(Sampling),
     /// Something that makes the trace less than complete, for its readers to pass on.
     Warning(String),
 }
@@ -140,6 +177,10 @@ pub struct Journal {
     pub overwritten: BTreeMap<Source, u64>,
     pub evicted: u64,
     pub locations: BTreeMap<u32, Location>,
+    pub mappings: Vec<Mapping>,
+    /// By process, address and time. See [`Journal::location_at`].
+    addresses: BTreeMap<(u32, u64, u64), u32>,
+    pub sampling: Option<Sampling>,
     pub warnings: Vec<String>,
     /// The offsets of lines that make no sense.
     pub(crate) damaged: Vec<u64>,
@@ -167,6 +208,12 @@ impl Journal {
         }
     }
 
+    /// The id of the location that `address` meant to process `pid` at the time `ts`.
+    pub fn location_at(&self, pid: u32, address: u64, ts: u64) -> Option<u32> {
+        let latest = self.addresses.range((pid, address, 0)..=(pid, address, ts)).next_back();
+        latest.map(|(_, &location)| location)
+    }
+
     fn new(header: Header) -> Self {
         Self {
             header,
@@ -177,6 +224,9 @@ impl Journal {
             overwritten: BTreeMap::new(),
             evicted: 0,
             locations: BTreeMap::new(),
+            mappings: Vec::new(),
+            addresses: BTreeMap::new(),
+            sampling: None,
             warnings: Vec::new(),
             damaged: Vec::new(),
         }
@@ -194,6 +244,11 @@ impl Journal {
             Entry::Overwritten { source, events } => _ = self.overwritten.insert(source, events),
             Entry::Evicted { events } => self.evicted = events,
             Entry::Location { id, location } => _ = self.locations.insert(id, location),
+            Entry::Mapping(mapping) => self.mappings.push(mapping),
+            Entry::Address { pid, address, since, location } => {
+                self.addresses.insert((pid, address, since), location);
+            }
+            Entry::Sampling(sampling) => self.sampling = Some(sampling),
             Entry::Warning(text) => self.warnings.push(text),
         }
     }
@@ -215,6 +270,11 @@ impl Journal {
         all.extend(
             self.locations.into_iter().map(|(id, location)| Entry::Location { id, location }),
         );
+        all.extend(self.mappings.into_iter().map(Entry::Mapping));
+        for ((pid, address, since), location) in self.addresses {
+            all.push(Entry::Address { pid, address, since, location });
+        }
+        all.extend(self.sampling.map(Entry::Sampling));
         all.extend(self.warnings.into_iter().map(Entry::Warning));
         all
     }
