@@ -1,0 +1,105 @@
+//! Puts the chosen processes under watch, without stopping, signalling or tracing them.
+
+use std::collections::HashSet;
+
+use crate::error::Error;
+use crate::kernel::{Scope, Subject};
+use crate::procfs;
+use crate::sampler::Target;
+use crate::timeline::Timeline;
+
+/// Watches `target`. Returns a search if later processes will not come under watch by themselves.
+pub fn attach(
+    timeline: &mut Timeline,
+    subjects: &[Subject],
+    target: &Target,
+) -> Result<Option<Search>, Error> {
+    let open = |timeline: &mut Timeline, subjects: &[Subject], scope| {
+        let opened = subjects.iter().try_for_each(|&subject| timeline.watch.open(subject, scope));
+        opened.map_err(|cause| Error::opening(cause, None, false))
+    };
+    match target {
+        Target::Launched => open(timeline, subjects, Scope::Launched)?,
+        Target::Processes(pids) => attach_families(timeline, subjects, pids)?,
+        Target::All if open(timeline, &subjects[..1], Scope::Everyone).is_ok() => {
+            procfs::pids().into_iter().for_each(|pid| timeline.processes.adopt(pid, 0));
+            open(timeline, &subjects[1..], Scope::Everyone)?;
+        }
+        Target::All => {
+            let mut search = Search { subjects: subjects.to_vec(), tried: HashSet::new() };
+            search.run(timeline)?;
+            return Ok(Some(search));
+        }
+    }
+    Ok(None)
+}
+
+/// The order leaves no gap: changes are reported before `/proc` is read, and samples after.
+fn attach_process(timeline: &mut Timeline, subjects: &[Subject], pid: u32) -> Result<(), Error> {
+    for &subject in subjects {
+        timeline.watch.open_process(subject, pid)?;
+        if subject == Subject::Tasks {
+            timeline.processes.adopt(pid, 0);
+        }
+    }
+    // With many processes to attach to, the first would fill the rings meanwhile.
+    timeline.advance();
+    Ok(())
+}
+
+/// Attaches to processes and to the descendants that they already have, except ourselves.
+fn attach_families(
+    timeline: &mut Timeline,
+    subjects: &[Subject],
+    pids: &[u32],
+) -> Result<(), Error> {
+    let mut seen = HashSet::from([std::process::id()]);
+    let mut generation = Vec::new();
+    for &pid in pids {
+        let pid = procfs::process_of(pid).ok_or(Error::NoProcess(pid))?;
+        if seen.insert(pid) {
+            attach_process(timeline, subjects, pid)?;
+            generation.push(pid);
+        }
+    }
+    while !generation.is_empty() {
+        // Listed after their parents are watched, so a child is either here or an heir.
+        let mut children = procfs::children();
+        generation = generation.iter().filter_map(|pid| children.remove(pid)).flatten().collect();
+        generation.retain(|&pid| seen.insert(pid));
+        for &pid in &generation {
+            match attach_process(timeline, subjects, pid) {
+                Ok(()) | Err(Error::NoProcess(_)) => {}
+                Err(error @ Error::NotYours(_)) => {
+                    timeline.warn(format!("a child is not sampled: {error}"))
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Finds the processes of a user who may not watch whole CPUs.
+pub struct Search {
+    subjects: Vec<Subject>,
+    tried: HashSet<u32>,
+}
+
+impl Search {
+    pub fn run(&mut self, timeline: &mut Timeline) -> Result<(), Error> {
+        let pids = procfs::pids();
+        // The heirs among them are known once their records are in.
+        timeline.advance();
+        let tried = std::mem::replace(&mut self.tried, pids.iter().copied().collect());
+        for pid in pids {
+            if !tried.contains(&pid) && !timeline.processes.is_live(pid) {
+                match attach_process(timeline, &self.subjects, pid) {
+                    Ok(()) | Err(Error::NoProcess(_) | Error::NotYours(_)) => {}
+                    Err(error) => return Err(error),
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,33 @@
+//! Samples and context switches from `perf_event_open`, as events of a trace.
+//!
+//! ```text
+//!  watch            kernel::ring       timeline              output
+//!  opens events --> three per CPU ---> merges by time -----> packets -------> Sink
+//!                                      process: mappings                       ^
+//!                                      unwind: stacks        namer             |
+//!                                      places: ids --------> symbols, on its own thread
+//! ```
+//!
+//! Internal to the ust tools: this API is not stable.
+
+#![deny(unsafe_code)]
+
+mod attach;
+mod error;
+mod event;
+mod image;
+mod kernel;
+mod namer;
+mod output;
+mod places;
+mod process;
+mod procfs;
+mod sampler;
+mod timeline;
+mod unwind;
+mod watch;
+
+pub use error::Error;
+pub use event::{Event, Sampling};
+pub use output::{Counts, Sink};
+pub use sampler::{Addresses, Options, Sampler, Summary, Target};

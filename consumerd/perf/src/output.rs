@@ -1,0 +1,196 @@
+//! Encodes samples and switches as packets, and accounts for those that are lost.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use ust_ctf::journal::{Entry, Tally};
+use ust_ctf::{Class, ClassId, Classes, Field, Origin, Packet, Scalar, Source, Type, Writer};
+
+use crate::event::Sampling;
+use crate::kernel::record::Stamp;
+
+const PACKET_LEN: usize = 64 << 10;
+/// Our sources are numbered from here, clear of those of the tracer's rings.
+const FIRST_SOURCE: u64 = u64::from_be_bytes(*b"perf\0\0\0\0");
+/// The kernel does not say which way a lost switch went.
+const SWITCHES: &str = "sched/switch";
+
+/// Where a sampler's events and notes go. The methods are those of [`Writer`].
+pub trait Sink: Send + Sync {
+    fn classes(&self) -> &Classes;
+    fn note(&self, entry: &Entry);
+    fn append(&self, packet: &mut Packet) -> Result<(), ust_ctf::Error>;
+    fn close(&self, origin: Origin, discarded: u64, ts: u64) -> Result<(), ust_ctf::Error>;
+}
+
+impl Sink for Writer {
+    fn classes(&self) -> &Classes {
+        self.classes()
+    }
+
+    fn note(&self, entry: &Entry) {
+        self.note(entry);
+    }
+
+    fn append(&self, packet: &mut Packet) -> Result<(), ust_ctf::Error> {
+        self.append(packet)
+    }
+
+    fn close(&self, origin: Origin, discarded: u64, ts: u64) -> Result<(), ust_ctf::Error> {
+        self.close(origin, discarded, ts)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counts {
+    pub samples: u64,
+    pub switches: u64,
+}
+
+impl std::ops::AddAssign for Counts {
+    fn add_assign(&mut self, other: Self) {
+        self.samples += other.samples;
+        self.switches += other.switches;
+    }
+}
+
+/// The events of one process on one CPU.
+struct Stream {
+    packet: Packet,
+    pending: Counts,
+}
+
+/// What has become of the events so far.
+#[derive(Default)]
+pub struct Account {
+    pub written: Counts,
+    pub lost: Counts,
+    /// The first failure to write.
+    pub failure: Option<ust_ctf::Error>,
+}
+
+impl Stream {
+    fn flush(&mut self, sink: &dyn Sink, account: &mut Account) {
+        if self.packet.events() == 0 {
+            return;
+        }
+        let (pending, events) =
+            (std::mem::take(&mut self.pending), u64::from(self.packet.events()));
+        self.packet.covers = self.packet.covers.end..self.packet.covers.end + events;
+        match sink.append(&mut self.packet) {
+            Ok(()) => account.written += pending,
+            Err(error) => {
+                account.lost += pending;
+                account.failure.get_or_insert(error);
+                self.packet.discarded += events;
+            }
+        }
+        self.packet.reset(self.packet.origin(), self.packet.last_ts());
+    }
+}
+
+pub struct Output {
+    sink: Arc<dyn Sink>,
+    sampling: Option<(Sampling, ClassId)>,
+    /// In and out.
+    switches: Option<(ClassId, ClassId)>,
+    streams: HashMap<(u32, u32), Stream>,
+    next_source: u64,
+    noted: Counts,
+    pub account: Account,
+}
+
+fn class(sink: &dyn Sink, name: String, fields: &[(&str, Type)]) -> ClassId {
+    let field = |(name, ty): &(&str, Type)| Field { name: (*name).to_owned(), ty: ty.clone() };
+    sink.classes().intern(Class {
+        name,
+        fields: fields.iter().map(field).collect(),
+        ..Class::default()
+    })
+}
+
+impl Output {
+    pub fn new(sink: Arc<dyn Sink>, sampling: Option<Sampling>, sched: bool) -> Self {
+        let sampling = sampling.map(|sampling| {
+            let fields = [
+                ("period", Type::Scalar(Scalar::U64)),
+                ("ip", Type::Scalar(Scalar::Pointer)),
+                ("stack", Type::List(Scalar::U32)),
+            ];
+            (sampling, class(&*sink, sampling.marker(), &fields))
+        });
+        let switches = sched.then(|| {
+            let preempted = [("preempted", Type::Scalar(Scalar::Bool))];
+            let switch_in = class(&*sink, format!("{SWITCHES}_in"), &[]);
+            (switch_in, class(&*sink, format!("{SWITCHES}_out"), &preempted))
+        });
+        let (streams, noted, account) = Default::default();
+        Self { sink, sampling, switches, streams, next_source: FIRST_SOURCE, noted, account }
+    }
+
+    fn stream(&mut self, pid: u32, cpu: u32) -> &mut Stream {
+        let stream = self.streams.entry((pid, cpu)).or_insert_with(|| {
+            self.next_source += 1;
+            let origin = Origin { source: Source(self.next_source), pid, cpu: Some(cpu) };
+            Stream { packet: Packet::new(origin), pending: Counts::default() }
+        });
+        if stream.packet.size() >= PACKET_LEN {
+            stream.flush(&*self.sink, &mut self.account);
+        }
+        stream
+    }
+
+    pub fn sample(&mut self, stamp: Stamp, cpu: u32, ip: u64, stack: &[[u8; 4]]) {
+        let Some((sampling, class)) = self.sampling else { return };
+        let Stream { packet, pending } = self.stream(stamp.pid, cpu);
+        packet.event(class, stamp.ts, stamp.tid);
+        packet.word(sampling.period());
+        packet.word(ip);
+        packet.list(stack.as_flattened(), 4);
+        pending.samples += 1;
+    }
+
+    /// The thread has left its CPU, `preempted` or not, or with `None` has regained it.
+    pub fn switch(&mut self, stamp: Stamp, cpu: u32, preempted: Option<bool>) {
+        let Some((switch_in, switch_out)) = self.switches else { return };
+        let Stream { packet, pending } = self.stream(stamp.pid, cpu);
+        packet.event(if preempted.is_some() { switch_out } else { switch_in }, stamp.ts, stamp.tid);
+        if let Some(preempted) = preempted {
+            packet.scalar(preempted.into(), 1);
+        }
+        pending.switches += 1;
+    }
+
+    /// The kernel does not say whose records it lost, so `pid` is a neighbour's.
+    pub fn lose(&mut self, pid: u32, cpu: u32, lost: Counts) {
+        self.stream(pid, cpu).packet.discarded += lost.samples + lost.switches;
+        self.account.lost += lost;
+    }
+
+    /// Hands over all that is pending, and ends the streams of the processes that are not live.
+    pub fn flush(&mut self, now: u64, is_live: impl Fn(u32) -> bool) {
+        self.streams.retain(|&(pid, _), stream| {
+            stream.flush(&*self.sink, &mut self.account);
+            let live = is_live(pid);
+            if !live
+                && let Err(error) =
+                    self.sink.close(stream.packet.origin(), stream.packet.discarded, now)
+            {
+                self.account.failure.get_or_insert(error);
+            }
+            live
+        });
+        let (lost, noted) =
+            (self.account.lost, std::mem::replace(&mut self.noted, self.account.lost));
+        let note = |marker, dropped| {
+            let tally = Tally { dropped, ..Tally::default() };
+            self.sink.note(&Entry::Tally { source: Source(FIRST_SOURCE), marker, tally });
+        };
+        if let Some((sampling, _)) = self.sampling.filter(|_| lost.samples != noted.samples) {
+            note(sampling.marker(), lost.samples);
+        }
+        if lost.switches != noted.switches {
+            note(SWITCHES.to_owned(), lost.switches);
+        }
+    }
+}

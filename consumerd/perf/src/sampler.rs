@@ -1,0 +1,167 @@
+//! The sampler: what it is asked for, and the thread that keeps its rings drained.
+
+use std::os::fd::AsFd;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
+use nix::sys::eventfd::{EfdFlags, EventFd};
+use ust_ctf::journal;
+
+use crate::attach::{Search, attach};
+use crate::error::Error;
+use crate::event::Sampling;
+use crate::image::Image;
+use crate::kernel::Subject;
+use crate::output::{Counts, Sink};
+use crate::timeline::Timeline;
+use crate::watch;
+
+const FLUSH_MS: u16 = 200;
+const TRIM_INTERVAL: Duration = Duration::from_secs(1);
+
+/// With no sampling and no `sched`, a sampler only follows mappings, to name addresses.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    pub sampling: Option<Sampling>,
+    /// Sample the kernel's code too.
+    pub kernel: bool,
+    /// Record context switches.
+    pub sched: bool,
+}
+
+impl Options {
+    /// Fails, with the reason, unless this user can sample in this way on this machine.
+    pub fn check(&self) -> Result<(), Error> {
+        self.sampling.map_or(Ok(()), |sampling| watch::probe(sampling, self.kernel))
+    }
+
+    /// Tasks come first.
+    pub(crate) fn subjects(&self) -> Vec<Subject> {
+        let samples =
+            self.sampling.map(|sampling| Subject::Samples { sampling, kernel: self.kernel });
+        let switches = self.sched.then_some(Subject::Switches);
+        [Some(Subject::Tasks), samples, switches].into_iter().flatten().collect()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Target {
+    /// Each command that the calling thread spawns from now on, from its first instruction.
+    Launched,
+    /// Running processes, with their present and future threads and descendants.
+    Processes(Vec<u32>),
+    /// Every process that the user may watch, now or later.
+    All,
+}
+
+#[derive(Debug, Default)]
+pub struct Summary {
+    pub written: Counts,
+    pub lost: Counts,
+    pub sampling: Option<journal::Sampling>,
+    /// The first failure to write. The events that it cost are among the lost.
+    pub failure: Option<ust_ctf::Error>,
+}
+
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Empty once the sampler has finished.
+type Shared = Arc<Mutex<Option<Timeline>>>;
+
+/// Feeds a sink until it is finished or dropped.
+pub struct Sampler {
+    timeline: Shared,
+    wake: EventFd,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Sampler {
+    /// Returns once the target is watched.
+    pub fn start(options: Options, target: &Target, sink: Arc<dyn Sink>) -> Result<Self, Error> {
+        options.check()?;
+        let mut timeline = Timeline::new(options, sink)?;
+        if options.kernel && !Image::kernel_has_names() {
+            timeline.warn("kernel functions have no names: kernel.kptr_restrict hides them".into());
+        }
+        let (epoll, wake) = doorbells(&timeline).map_err(Error::io("wait for samples"))?;
+        let search = attach(&mut timeline, &options.subjects(), target)?;
+        let timeline = Arc::new(Mutex::new(Some(timeline)));
+        let shared = Arc::clone(&timeline);
+        let thread = thread::Builder::new().name("ust-sampler".to_owned());
+        let thread = thread.spawn(move || drain(&shared, &epoll, search));
+        Ok(Self { timeline, wake, thread: Some(thread.map_err(Error::io("start a thread"))?) })
+    }
+
+    pub fn addresses(&self) -> Addresses {
+        Addresses(Arc::clone(&self.timeline))
+    }
+
+    /// Stops, and returns once the sink has every event and every name.
+    pub fn finish(mut self) -> Summary {
+        self.stop()
+    }
+
+    fn stop(&mut self) -> Summary {
+        let timeline = lock(&self.timeline).take();
+        let summary = timeline.map(Timeline::finish).unwrap_or_default();
+        // If this fails, the thread wakes at its next flush.
+        _ = self.wake.write(1);
+        // A panic has been printed, and what it cost is counted as lost.
+        _ = self.thread.take().map(JoinHandle::join);
+        summary
+    }
+}
+
+impl Drop for Sampler {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+/// Stores in the journal the names of addresses that other events hold, for
+/// [`Journal::location_at`](ust_ctf::journal::Journal::location_at) to find.
+#[derive(Clone)]
+pub struct Addresses(Shared);
+
+impl Addresses {
+    /// Names the code that `pid` had at each address, at its time. The process may have ended.
+    pub fn name(&self, pid: u32, addresses: impl IntoIterator<Item = (u64, u64)>) {
+        if let Some(timeline) = &mut *lock(&self.0) {
+            addresses.into_iter().for_each(|(address, ts)| timeline.name_address(pid, address, ts));
+        }
+    }
+}
+
+fn doorbells(timeline: &Timeline) -> nix::Result<(Epoll, EventFd)> {
+    let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
+    let wake = EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?;
+    for fd in timeline.watch.feeds.iter().map(|feed| feed.ring.as_fd()).chain([wake.as_fd()]) {
+        epoll.add(fd, EpollEvent::new(EpollFlags::EPOLLIN, 0))?;
+    }
+    Ok((epoll, wake))
+}
+
+fn drain(shared: &Shared, epoll: &Epoll, mut search: Option<Search>) {
+    let (mut flushed, mut trimmed) = (Instant::now(), Instant::now());
+    loop {
+        // A signal only makes the round early.
+        _ = epoll.wait(&mut [EpollEvent::empty(); 64], FLUSH_MS);
+        let Some(timeline) = &mut *lock(shared) else { return };
+        timeline.advance();
+        if flushed.elapsed() >= Duration::from_millis(FLUSH_MS.into()) {
+            flushed = Instant::now();
+            timeline.flush();
+        }
+        if trimmed.elapsed() >= TRIM_INTERVAL {
+            trimmed = Instant::now();
+            timeline.trim();
+            if let Some(Err(error)) = search.as_mut().map(|search| search.run(timeline)) {
+                timeline.warn(format!("some new processes are not sampled: {error}"));
+            }
+        }
+    }
+}
