@@ -3,6 +3,7 @@
 mod cli;
 mod home;
 mod plain;
+mod profile;
 mod read;
 mod render;
 mod words;

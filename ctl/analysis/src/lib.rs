@@ -6,6 +6,7 @@
 
 mod catalog;
 mod distribution;
+pub mod profile;
 mod scan;
 mod spans;
 pub mod stats;

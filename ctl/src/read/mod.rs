@@ -1,6 +1,6 @@
 //! The commands that read stored traces.
 
-mod input;
+pub mod input;
 mod stats;
 mod view;
 mod when;

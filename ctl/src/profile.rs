@@ -1,0 +1,204 @@
+//! `ustctl profile`: functions by their samples, and by their calls.
+
+use std::collections::HashMap;
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use serde_json::{Value, json};
+use ust_analysis::profile::{Function, FunctionId, Functions, Profile as Figures, Weights};
+use ust_ctf::journal::Sampling;
+
+use crate::plain::Plain;
+use crate::read::input::{Input, note};
+use crate::render::json;
+use crate::render::style::{Ink, Palette};
+use crate::render::table::Table;
+use crate::render::units::{Count, Nanos};
+
+/// A smaller share of time without the counter is only the time that it took to open it.
+const NOTABLE_MULTIPLEXING: f64 = 0.01;
+
+#[derive(Debug, clap::Args)]
+pub struct Profile {
+    /// A trace, or a folder of traces [default: the latest trace]
+    dir: Option<PathBuf>,
+    /// Print one JSON object, with every function
+    #[arg(long)]
+    json: bool,
+    /// Rows in each table
+    #[arg(short = 'n', value_name = "N", default_value_t = 30)]
+    rows: usize,
+    /// Order by the samples in and below each function
+    #[arg(long)]
+    by_total: bool,
+    /// Count a sample as an inlined function's own, and not its host's
+    #[arg(long)]
+    inlined: bool,
+}
+
+impl Profile {
+    pub fn run(self) -> anyhow::Result<()> {
+        let mut input = Input::open(self.dir.as_slice())?;
+        let figures = input.with_progress(|scan| Figures::of(scan, self.inlined));
+        let is_empty = figures.samplings.is_empty()
+            && figures.weights.samples == 0
+            && figures.calls.is_empty();
+        if self.json {
+            json::print(&self.document(&figures))?;
+        } else if !is_empty {
+            self.print(&figures, &mut io::stdout().lock(), Palette::stdout())?;
+        }
+        if is_empty {
+            note(
+                "the trace has no samples or calls; record with --sample cpu-clock, or --functions",
+            );
+        }
+        if figures
+            .samplings
+            .windows(2)
+            .any(|it| (&it[0].event, it[0].period) != (&it[1].event, it[1].period))
+        {
+            note(
+                "the traces were sampled in different ways, so their samples do not weigh the same",
+            );
+        }
+        input.note_losses();
+        input.close()
+    }
+
+    fn document(&self, figures: &Figures) -> Value {
+        let Figures { functions, weights, samplings, .. } = figures;
+        let calls: HashMap<_, _> = figures.calls.iter().copied().collect();
+        let only_called =
+            figures.calls.iter().map(|it| it.0).filter(|&id| weights.of(id) == (0, 0));
+        let entry = |id: FunctionId| {
+            let (function, (own, total)) = (&functions[id], weights.of(id));
+            let caller = |(id, samples): (FunctionId, u64)| json!({ "name": functions[id].name(), "image": functions[id].image_name(), "samples": samples });
+            let mut entry = json!({
+                "name": function.name(),
+                "image": function.image_name(),
+                "self": own,
+                "total": total,
+                "inlined": function.inlined,
+                "file": function.file,
+                "line": function.line,
+                "callers": weights.callers(id).into_iter().map(caller).collect::<Value>(),
+            });
+            if let Some(calls) = calls.get(&id) {
+                entry["calls"] = json!(calls.count);
+                entry["self_ns"] = json!(calls.self_ns);
+                entry["total_ns"] = json!(calls.total_ns);
+            }
+            entry
+        };
+        let ranking = weights.ranking(functions, self.by_total).into_iter().chain(only_called);
+        json!({
+            "samples": weights.samples,
+            "lost": figures.lost,
+            "unresolved": weights.unresolved,
+            "throttled": samplings.iter().map(|it| it.throttled).sum::<u64>(),
+            "multiplexed_ns": samplings.iter().map(|it| it.multiplexed_ns).sum::<u64>(),
+            "event": samplings.first().map(|it| &it.event),
+            "period": samplings.first().map(|it| it.period),
+            "functions": ranking.map(entry).collect::<Value>(),
+        })
+    }
+
+    fn print(&self, figures: &Figures, out: &mut impl Write, palette: Palette) -> io::Result<()> {
+        let Figures { functions, weights, samplings, .. } = figures;
+        if weights.samples > 0 || !samplings.is_empty() {
+            writeln!(out, "{}", headline(weights, figures.lost, samplings))?;
+            let ranking = weights.ranking(functions, self.by_total);
+            print_functions(
+                out,
+                palette,
+                functions,
+                weights,
+                &ranking[..ranking.len().min(self.rows)],
+            )?;
+        }
+        let mut table = Table::new(&["instrumented", "calls", "self", "total", "per call"]);
+        for &(id, calls) in figures.calls.iter().take(self.rows) {
+            let times = [calls.self_ns, calls.total_ns, calls.total_ns / calls.count.max(1)];
+            let times = times.map(|ns| Nanos(ns).to_string());
+            table.row(
+                functions[id].name(),
+                [Count(calls.count).to_string()].into_iter().chain(times),
+            );
+        }
+        table.print(out, palette)
+    }
+}
+
+/// `cpu-clock/1.00ms`, as `--sample` takes it.
+pub fn spelling(event: &str, period: u64) -> String {
+    match event.parse::<ust_perf::Event>() {
+        Ok(event) if event.is_clock() => format!("{event}/{}", Nanos(period)),
+        _ => format!("{}/{period}", Plain(event)),
+    }
+}
+
+/// How many samples there are, and all that makes them less than the whole picture.
+pub fn headline(weights: &Weights, lost: u64, samplings: &[Sampling]) -> String {
+    let event = samplings.first().map(|it| format!(" of {}", spelling(&it.event, it.period)));
+    let (samples, unresolved) = (Count(weights.samples).of("sample"), Count(weights.unresolved));
+    let event = event.unwrap_or_default();
+    format!(
+        "{samples}{event}, {} lost, {unresolved} unresolved{}",
+        Count(lost),
+        unevenness(samplings)
+    )
+}
+
+/// Nothing, or clauses on throttling and multiplexing that each begin with a comma.
+pub fn unevenness(samplings: &[Sampling]) -> String {
+    let sum = |count: fn(&Sampling) -> u64| samplings.iter().map(count).sum::<u64>();
+    let (throttled, enabled) = (sum(|it| it.throttled), sum(|it| it.enabled_ns));
+    let multiplexed = sum(|it| it.multiplexed_ns);
+    let mut clauses = String::new();
+    if throttled > 0 {
+        clauses += &format!(", throttled {}", Count(throttled).of("time"));
+    }
+    if multiplexed as f64 > enabled as f64 * NOTABLE_MULTIPLEXING {
+        clauses += &format!(", multiplexed out {} of the time", share(multiplexed, enabled));
+    }
+    clauses
+}
+
+pub fn share(part: u64, whole: u64) -> String {
+    format!("{:.1}%", 100.0 * part as f64 / whole.max(1) as f64)
+}
+
+pub fn label(function: &Function) -> String {
+    format!("{}{}", Plain(function.name()), if function.inlined { " (inlined)" } else { "" })
+}
+
+/// Names come last, since one from C++ or Rust can be longer than a line.
+pub fn print_functions(
+    out: &mut impl Write,
+    palette: Palette,
+    functions: &Functions,
+    weights: &Weights,
+    ids: &[FunctionId],
+) -> io::Result<()> {
+    let image = |id: FunctionId| Plain(functions[id].image_name()).to_string();
+    let Some(width) = ids.iter().map(|&id| image(id).chars().count().max(5)).max() else {
+        return Ok(());
+    };
+    let titles = format!("  self   total  {:width$}  function <- main caller", "image");
+    writeln!(out, "\n{}", palette.paint(Ink::Bold, titles))?;
+    for &id in ids {
+        let (own, total) = weights.of(id);
+        let (own, total) = (share(own, weights.samples), share(total, weights.samples));
+        write!(out, "{own:>6}  {total:>6}  {:width$}  {}", image(id), label(&functions[id]))?;
+        if let Some(&(caller, _)) = weights.callers(id).iter().find(|caller| caller.0 != id) {
+            write!(
+                out,
+                "{}",
+                palette.paint(Ink::Faint, format_args!(" <- {}", Plain(functions[caller].name())))
+            )?;
+        }
+        writeln!(out)?;
+    }
+    Ok(())
+}
