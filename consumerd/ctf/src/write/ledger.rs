@@ -4,10 +4,10 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use super::tsdl;
+use super::{ctf2, tsdl};
 use crate::class::Classes;
 use crate::error::{Doing, Error};
-use crate::journal::{Entry, Header, Journal};
+use crate::journal::{CtfVersion, Entry, Header, Journal};
 use crate::layout::{self, JOURNAL, METADATA};
 
 /// A journal below this size is not worth compacting.
@@ -69,7 +69,11 @@ impl Ledger {
     /// Makes the metadata describe every class in the journal.
     pub fn describe(&mut self, header: &Header, classes: &Classes) -> Result<(), Error> {
         if self.classes_described != Some(self.classes_noted) {
-            let metadata = tsdl::metadata(header, &classes.since(0)[..self.classes_noted]);
+            let classes = &classes.since(0)[..self.classes_noted];
+            let metadata = match header.ctf {
+                CtfVersion::V1_8 => tsdl::metadata(header, classes),
+                CtfVersion::V2 => ctf2::metadata(header, classes),
+            };
             layout::replace(&self.dir.join(METADATA), metadata.as_bytes())?;
             self.classes_described = Some(self.classes_noted);
             self.metadata_len = metadata.len() as u64;

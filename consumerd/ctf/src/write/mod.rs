@@ -1,5 +1,6 @@
 //! Writes a trace directory that can be read at every moment.
 
+mod ctf2;
 mod ledger;
 mod names;
 mod resume;

@@ -2,26 +2,31 @@
 
 use std::fmt::{self, Display, Write};
 
-use crate::class::{Class, Role};
+use crate::class::{Class, Role, Scalar};
 
 /// `channel:event`, as LTTng spells it.
 pub fn event(class: &Class) -> String {
     class.name.replacen('/', ":", 1)
 }
 
-/// LTTng's number for the class's level.
-pub fn log_level(class: &Class) -> Option<u8> {
+/// Readers print names as they find them, so control characters are replaced.
+pub fn printable(name: &str) -> String {
+    name.replace(char::is_control, "\u{FFFD}")
+}
+
+/// The class's level, as LTTng numbers it and as babeltrace2 names it.
+pub fn log_level(class: &Class) -> Option<(u8, &'static str)> {
     match class.level.as_deref()? {
-        "error" => Some(3),
-        "warn" => Some(4),
-        "info" => Some(6),
-        "debug" => Some(13),
-        _ => Some(14),
+        "error" => Some((3, "error")),
+        "warn" => Some((4, "warning")),
+        "info" => Some((6, "info")),
+        "debug" => Some((13, "debug:line")),
+        _ => Some((14, "debug")),
     }
 }
 
 /// The members of an event's own context. The name of the span id tells a begin from an end.
-pub fn extra_words(class: &Class) -> impl Iterator<Item = &str> {
+pub fn extra_words(class: &Class) -> impl Iterator<Item = (&str, Scalar)> {
     let span = match class.role {
         Role::Instant => None,
         Role::Begin => Some("span_begin"),
@@ -29,7 +34,11 @@ pub fn extra_words(class: &Class) -> impl Iterator<Item = &str> {
     };
     let optional =
         [span, class.has_parent.then_some("parent_id"), class.truncated.then_some("truncated")];
-    optional.into_iter().flatten().chain(class.context.iter().map(String::as_str))
+    let names = optional.into_iter().flatten().chain(class.context.iter().map(String::as_str));
+    // A pointer is shown in hexadecimal, which suits a mask too.
+    names.map(|name| {
+        (name, if matches!(name, "truncated" | "ip") { Scalar::Pointer } else { Scalar::U64 })
+    })
 }
 
 /// A field's name in ASCII letters, digits and underscores.

@@ -99,14 +99,13 @@ stream {{
 
 fn event(out: &mut String, id: usize, class: &Class) -> fmt::Result {
     writeln!(out, "\nevent {{\n\tname = {};\n\tid = {id};", Quoted(&names::event(class)))?;
-    if let Some(level) = names::log_level(class) {
+    if let Some((level, _)) = names::log_level(class) {
         writeln!(out, "\tloglevel = {level};")?;
     }
     if class.extra_words() > 0 {
         out.push_str("\tcontext := struct {\n");
-        for name in names::extra_words(class) {
-            let ty = if name == "truncated" || name == "ip" { "pointer_t" } else { "uint64_t" };
-            writeln!(out, "\t\t{ty} _{};", Identifier(name))?;
+        for (name, ty) in names::extra_words(class) {
+            writeln!(out, "\t\t{} _{};", alias(ty), Identifier(name))?;
         }
         out.push_str("\t};\n");
     }
@@ -151,16 +150,15 @@ fn alias(scalar: Scalar) -> &'static str {
     }
 }
 
-/// A string literal. Readers print names as they find them, so control characters are replaced.
+/// A string literal.
 struct Quoted<'a>(&'a str);
 
 impl Display for Quoted<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_char('"')?;
-        for c in self.0.chars() {
+        for c in names::printable(self.0).chars() {
             match c {
                 '"' | '\\' => write!(f, "\\{c}")?,
-                _ if c.is_control() => f.write_char(char::REPLACEMENT_CHARACTER)?,
                 _ => f.write_char(c)?,
             }
         }
