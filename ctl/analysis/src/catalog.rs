@@ -66,6 +66,7 @@ pub struct Catalog {
     ids: HashMap<String, MarkerId>,
     /// By [`Event::class_index`].
     meanings: Vec<(MarkerId, Kind)>,
+    /// Likewise. A class that damage took leaves a blank.
     classes: Vec<Arc<Class>>,
     /// By [`Event::trace`], as is the next.
     journals: Vec<Journal>,
@@ -80,6 +81,7 @@ impl Catalog {
             let marker = catalog.intern(&class.name);
             catalog.meanings.resize(index, Default::default());
             catalog.meanings.push((marker, Kind::of(class)));
+            catalog.classes.resize(index, Arc::default());
             catalog.classes.push(Arc::clone(class));
         }
         // A marker that lost every hit has no class.
@@ -107,6 +109,11 @@ impl Catalog {
         self.meanings[event.class_index]
     }
 
+    /// The event's class, for longer than the event lives.
+    pub fn class(&self, event: &Event) -> &Class {
+        &self.classes[event.class_index]
+    }
+
     #[inline]
     pub fn thread(&self, event: &Event) -> Thread {
         let process = Process { recording: self.recordings[event.trace], pid: event.pid };
@@ -130,6 +137,10 @@ impl Catalog {
     /// Whether the traces know events of this kind.
     pub fn has(&self, kind: Kind) -> bool {
         self.meanings.iter().any(|meaning| meaning.1 == kind)
+    }
+
+    pub fn has_switches(&self) -> bool {
+        self.has(Kind::SwitchOut) || self.has(Kind::SwitchIn)
     }
 
     /// By [`Event::trace`].

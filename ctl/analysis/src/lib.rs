@@ -5,13 +5,21 @@
 #![forbid(unsafe_code)]
 
 mod catalog;
+pub mod diff;
 mod distribution;
+pub mod folded;
+mod kept;
+pub mod nesting;
 pub mod profile;
+pub mod samples;
 mod scan;
+pub mod sched;
+pub mod slow;
 mod spans;
 pub mod stats;
 
 pub use catalog::{Catalog, Kind, MarkerId, Process, Thread};
 pub use distribution::Distribution;
+pub use kept::Kept;
 pub use scan::Scan;
 pub use spans::{Open, SpanKey, Spans};

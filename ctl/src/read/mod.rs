@@ -1,7 +1,11 @@
 //! The commands that read stored traces.
 
+mod diff;
+mod export;
 pub mod input;
+mod slow;
 mod stats;
+mod story;
 mod view;
 mod when;
 
@@ -13,6 +17,12 @@ pub enum Command {
     View(view::View),
     /// Count events and drops, and give span percentiles and periods
     Stats(stats::Stats),
+    /// Show the slowest spans, and what sets each apart
+    Slow(slow::Slow),
+    /// Say what changed between two traces
+    Diff(diff::Diff),
+    /// Convert traces for Perfetto, DuckDB, Spark or a flame graph
+    Export(export::Export),
 }
 
 impl Command {
@@ -20,6 +30,9 @@ impl Command {
         match self {
             Self::View(command) => command.run(),
             Self::Stats(command) => command.run(),
+            Self::Slow(command) => command.run(),
+            Self::Diff(command) => command.run(),
+            Self::Export(command) => command.run(),
         }
     }
 }

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use serde::Serialize;
 use serde_json::Serializer;
 use serde_json::ser::Formatter;
+use serde_json::value::RawValue;
 use ust_ctf::Value;
 
 use super::value::is_simple;
@@ -39,12 +40,19 @@ pub fn print(document: &impl Serialize) -> io::Result<()> {
     io::stdout().write_all(&line)
 }
 
+/// What `fill` appends, as a part of a document.
+pub fn raw(fill: impl FnOnce(&mut Vec<u8>)) -> serde_json::Result<Box<RawValue>> {
+    let mut bytes = Vec::new();
+    fill(&mut bytes);
+    serde_json::from_slice(&bytes)
+}
+
 pub(super) fn push_string(out: &mut Vec<u8>, text: &str) {
     push(out, text);
 }
 
 #[inline]
-pub(super) fn push_value(out: &mut Vec<u8>, value: Value) {
+pub fn push_value(out: &mut Vec<u8>, value: Value) {
     match value {
         Value::Unsigned(number) | Value::Duration(number) => push_integer(out, number),
         Value::Signed(number) | Value::Enum { value: number, label: None } => {

@@ -82,6 +82,14 @@ impl Lines {
         Self { palette, templates: PerClass::default(), spans: Spans::default() }
     }
 
+    /// Only the marker's name and its fields.
+    pub fn message(&mut self, event: &Event) -> String {
+        let template = self.templates.get(event, |class| Template::new(class, self.palette));
+        let mut message = template.name.clone();
+        template.push_fields(event, &mut message);
+        String::from_utf8_lossy(&message).into_owned()
+    }
+
     #[inline]
     pub(super) fn push(&mut self, event: &Event, backdrop: &Backdrop, out: &mut Vec<u8>) {
         let palette = self.palette;

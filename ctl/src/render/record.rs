@@ -62,6 +62,11 @@ impl Records {
         push_optional_parts(event, out);
         out.push(b'}');
     }
+
+    /// Appends only the object that holds the fields.
+    pub fn push_fields(&mut self, event: &Event, out: &mut Vec<u8>) {
+        self.templates.get(event, Template::new).push_fields(event, out);
+    }
 }
 
 impl Template {

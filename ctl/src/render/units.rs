@@ -47,6 +47,25 @@ impl Display for PerSecond {
     }
 }
 
+#[derive(Clone, Copy, Debug)]
+pub struct Ratio(pub f64);
+
+impl Display for Ratio {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:.*}x", usize::from(self.0 < 9.95), self.0)
+    }
+}
+
+/// A share from 0 to 1.
+#[derive(Clone, Copy, Debug)]
+pub struct Percent(pub f64);
+
+impl Display for Percent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:.0}%", self.0 * 100.0)
+    }
+}
+
 /// An exact count, with commas between its thousands.
 #[derive(Clone, Copy, Debug)]
 pub struct Count(pub u64);

@@ -31,6 +31,12 @@ fn push_quoted(out: &mut Vec<u8>, text: Text) {
     out.push(b'"');
 }
 
+pub fn text(value: Value) -> String {
+    let mut text = Vec::new();
+    push(&mut text, value);
+    String::from_utf8_lossy(&text).into_owned()
+}
+
 #[inline]
 pub fn push(out: &mut Vec<u8>, value: Value) {
     match value {

@@ -1,6 +1,6 @@
 //! Runs `ustctl` and the readers that we did not write.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
 use serde_json::Value;
@@ -41,4 +41,24 @@ pub fn json(arguments: &[&str], dirs: &[&Path]) -> Value {
 pub fn named<'a>(entries: &'a Value, name: &str) -> &'a Value {
     let found = entries.as_array().unwrap().iter().find(|entry| entry["name"] == name);
     found.unwrap_or_else(|| panic!("no {name} in {entries}"))
+}
+
+/// Exports `dirs` to `output`.
+pub fn export(format: &str, dirs: &[&Path], output: &Path) {
+    text(&["export", "--format", format, "-o", output.to_str().unwrap()], dirs);
+}
+
+/// A program that `tests/tools/readers.sh` installs.
+pub fn tool(path: &str) -> Command {
+    let default = || std::env::home_dir().unwrap().join(".cache/ust-tools");
+    let path = std::env::var_os("UST_TOOLS").map_or_else(default, PathBuf::from).join(path);
+    assert!(path.exists(), "{path:?} is missing; run tests/tools/readers.sh");
+    Command::new(path)
+}
+
+/// Runs a Python program in `dir`, and takes what it prints for JSON.
+pub fn python(program: &str, argument: &str, dir: &Path) -> Value {
+    let mut command = tool("venv/bin/python");
+    command.args(["-c", program, argument]).current_dir(dir);
+    serde_json::from_str(&stdout(command)).unwrap()
 }

@@ -1,6 +1,12 @@
 //! The commands that read traces, run on traces whose every event the tests choose.
 
 mod command;
+mod ctf;
+mod diff;
+mod flame;
+mod parquet;
+mod perfetto;
 mod script;
+mod slow;
 mod stats;
 mod view;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tempfile::TempDir;
-use ust_ctf::journal::{Entry, FORMAT, Header, Tally};
+use ust_ctf::journal::{Entry, FORMAT, Header, Location, SourceFrame, Tally};
 use ust_ctf::{Class, Field, Origin, Packet, Role, Scalar, Source, Type, Writer};
 use uuid::Uuid;
 
@@ -143,6 +143,36 @@ impl Script {
 
     pub fn end(&mut self, name: &str, id: u64) -> &mut Self {
         self.event(Class { role: Role::End, ..class(name) }, &[id], &[])
+    }
+
+    /// The thread is off the CPU for `ns`.
+    pub fn switch(&mut self, preempted: bool, ns: u64) -> &mut Self {
+        self.mark("sched/switch_out", &[("preempted", flag(preempted))]);
+        self.after(ns).mark("sched/switch_in", &[])
+    }
+
+    /// Names the locations 0, 1, ... Each has its functions, innermost inlined one first.
+    pub fn locations(&mut self, locations: &[&[&str]]) -> &mut Self {
+        for (id, functions) in (0..).zip(locations) {
+            let frame = |&name: &&str| SourceFrame { function: name.into(), ..Default::default() };
+            let frames = functions.iter().map(frame).collect();
+            let location = Location { image: "/bin/app".into(), offset: id.into(), frames };
+            self.note(Entry::Location { id, location });
+        }
+        self
+    }
+
+    /// `stack` is locations, leaf first.
+    pub fn sample(&mut self, stack: &[u32]) -> &mut Self {
+        let bytes: Vec<_> = stack.iter().flat_map(|id| id.to_le_bytes()).collect();
+        let (ip, stack) = (Arg::Bits(Scalar::Pointer, 1), Arg::List(Scalar::U32, &bytes));
+        self.mark("perf/cpu-clock", &[("period", number(MS)), ("ip", ip), ("stack", stack)])
+    }
+
+    /// Names the process and the present thread.
+    pub fn names(&mut self, process: &str, thread: &str) -> &mut Self {
+        self.note(Entry::Process { pid: PID, name: process.into() });
+        self.note(Entry::Thread { pid: PID, tid: self.tid, name: thread.into() })
     }
 
     pub fn note(&mut self, entry: Entry) -> &mut Self {

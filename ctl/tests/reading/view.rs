@@ -135,14 +135,16 @@ fn what_a_program_wrote_cannot_drive_a_terminal() {
     let evil = "\x1b[2J\u{9b}1m\u{202e}\x07\r";
     let mut script = Script::with(|header| header.host = evil.into());
     let (name, fields) = (format!("t/{evil}"), [(evil, Arg::Text(evil.as_bytes()))]);
-    for id in 0..2 {
+    for id in 0..200 {
         script.begin(&name, &[id], &fields).event(formatted(&format!("{evil}%s")), &[], &fields);
         script.after(MS).end(&name, id);
     }
-    script.dropped(&name, 1).note(Entry::Warning(evil.into()));
-    let (dir, other) = (script.finish(), numbered(Script::new(), 1));
+    script.names(evil, evil).dropped(&name, 1).note(Entry::Warning(evil.into()));
+    let (dir, other) = (script.finish(), numbered(Script::new(), 200));
     let both = [dir.path(), other.path()];
-    for (command, dirs) in [("view", &both[..]), ("stats", &both)] {
+    for (command, dirs) in
+        [("view", &both[..]), ("stats", &both), ("slow", &both[..1]), ("diff", &both)]
+    {
         for arguments in [&[command][..], &[command, "--json"]] {
             let output = ustctl(arguments, dirs).output().unwrap();
             assert!(output.status.success());

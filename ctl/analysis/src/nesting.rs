@@ -1,0 +1,77 @@
+//! Finds out which spans nest like calls, and so can be drawn on their thread's own line.
+
+use foldhash::HashSet;
+
+use crate::catalog::{Kind, MarkerId, Process};
+use crate::scan::Scan;
+use crate::spans::{Open, SpanKey, Spans};
+
+/// Past this many unfinished spans, they are remembered by name.
+const MAX_UNFINISHED: usize = 1 << 16;
+
+/// Judges a process's spans by name, which bounds the memory and keeps like spans together.
+#[derive(Debug, Default)]
+pub struct Nesting {
+    /// Some span of the name left its thread, or overlapped another without being within it.
+    roaming: HashSet<(Process, MarkerId)>,
+    /// Some span of the name outlived its parent.
+    lingering: HashSet<(Process, MarkerId)>,
+    unfinished: HashSet<SpanKey>,
+}
+
+/// Where a span may be drawn.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fit {
+    pub on_thread: bool,
+    pub under_parent: bool,
+}
+
+impl Nesting {
+    pub fn of(scan: &mut Scan) -> Self {
+        let (catalog, mut nesting) = (scan.catalog(), Self::default());
+        let mut spans = Spans::default();
+        scan.pass(|event| {
+            let ((marker, kind), thread) = (catalog.meaning(event), catalog.thread(event));
+            let name = (thread.process, marker);
+            if kind == Kind::Begin {
+                if spans.enclosing(thread, event) != spans.innermost(thread) {
+                    nesting.roaming.insert(name);
+                }
+                spans.begin(thread, event, marker).into_iter().for_each(|it| nesting.give_up(it));
+            } else if kind == Kind::End {
+                let innermost = spans.innermost(thread);
+                let Some(span) = spans.end(thread, event) else { return };
+                if innermost != Some(span.key) {
+                    nesting.roaming.insert(name);
+                }
+                if span.parent.is_some_and(|parent| spans.get(parent).is_none()) {
+                    nesting.lingering.insert(name);
+                }
+            }
+        });
+        spans.unfinished().for_each(|span| nesting.give_up(span));
+        nesting
+    }
+
+    fn give_up(&mut self, span: Open<MarkerId>) {
+        if self.unfinished.len() < MAX_UNFINISHED {
+            self.unfinished.insert(span.key);
+        } else {
+            self.roaming.insert((span.key.process, span.data));
+            self.lingering.insert((span.key.process, span.data));
+        }
+    }
+
+    pub fn is_unfinished(&self, key: SpanKey) -> bool {
+        self.unfinished.contains(&key)
+    }
+
+    pub fn fit(&self, key: SpanKey, marker: MarkerId) -> Fit {
+        // Whatever came after a span with no end would seem to be within it.
+        let (name, ends) = ((key.process, marker), !self.is_unfinished(key));
+        Fit {
+            on_thread: ends && !self.roaming.contains(&name),
+            under_parent: ends && !self.lingering.contains(&name),
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! The first pass: which spans are the slowest.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use foldhash::HashMap;
+use ust_ctf::Event;
+
+use super::norms::{Norms, Survey};
+use crate::catalog::{Catalog, Kind, MarkerId};
+use crate::distribution::Distribution;
+use crate::spans::{SpanKey, Spans};
+
+/// The only span of its name, with this many directly within it, is a wrapper such as `main`.
+const WRAPPED: u64 = 50;
+
+/// A span that is among the slowest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Suspect {
+    pub duration_ns: u64,
+    pub ts: u64,
+    pub key: SpanKey,
+    pub marker: MarkerId,
+}
+
+#[derive(Debug)]
+pub struct Ranking {
+    /// Slowest first.
+    pub suspects: Vec<Suspect>,
+    /// By marker.
+    pub names: Vec<Name>,
+    pub norms: Norms,
+    pub wrappers: Vec<MarkerId>,
+    pub unfinished: u64,
+}
+
+/// All the spans of one name.
+#[derive(Clone, Debug, Default)]
+pub struct Name {
+    pub durations: Distribution,
+    begun: u64,
+    children: u64,
+}
+
+impl Name {
+    fn is_wrapper(&self) -> bool {
+        self.begun == 1 && self.children >= WRAPPED
+    }
+}
+
+/// A span's name, and its parent's.
+type Place = (MarkerId, Option<MarkerId>);
+
+pub struct Census<'a> {
+    catalog: &'a Catalog,
+    limit: usize,
+    spans: Spans<Place>,
+    names: Vec<Name>,
+    /// Which places count is known only at the end, so each has a ranking of its own.
+    slowest: HashMap<Place, BinaryHeap<Reverse<Suspect>>>,
+    survey: Survey,
+}
+
+impl<'a> Census<'a> {
+    pub fn new(catalog: &'a Catalog, limit: usize) -> Self {
+        let names = vec![Name::default(); catalog.markers().len()];
+        let (spans, slowest, survey) = Default::default();
+        Self { catalog, limit, spans, names, slowest, survey }
+    }
+
+    pub fn add(&mut self, event: &Event) {
+        let ((marker, kind), thread) = (self.catalog.meaning(event), self.catalog.thread(event));
+        match kind {
+            Kind::Instant => self.survey.add(marker, event),
+            Kind::Begin => {
+                self.survey.add(marker, event);
+                let parent = self.spans.enclosing(thread, event);
+                let parent = parent.and_then(|key| self.spans.get(key)).map(|span| span.data.0);
+                if let Some(parent) = parent {
+                    self.names[parent.index()].children += 1;
+                }
+                self.names[marker.index()].begun += 1;
+                self.spans.begin(thread, event, (marker, parent));
+            }
+            Kind::End => {
+                let Some(span) = self.spans.end(thread, event) else { return };
+                let (duration_ns, marker) = (span.duration_until(event.ts), span.data.0);
+                self.names[marker.index()].durations.record(duration_ns);
+                let slowest = self.slowest.entry(span.data).or_default();
+                let suspect = Suspect { duration_ns, ts: span.ts, key: span.key, marker };
+                if slowest.len() < self.limit {
+                    slowest.push(Reverse(suspect));
+                } else if let Some(mut least) = slowest.peek_mut().filter(|it| it.0 < suspect) {
+                    least.0 = suspect;
+                }
+            }
+            Kind::Sample | Kind::SwitchOut | Kind::SwitchIn => {}
+        }
+    }
+
+    pub fn finish(self, wanted: Option<&dyn Fn(&str) -> bool>) -> Ranking {
+        let Self { catalog, names, .. } = self;
+        let is_passed_over = |marker: MarkerId| {
+            let name = &names[marker.index()];
+            name.is_wrapper() || name.durations.count() == 0
+        };
+        let counts = |&(marker, parent): &Place| match wanted {
+            Some(wanted) => wanted(catalog.name(marker)),
+            None => !is_passed_over(marker) && parent.is_none_or(is_passed_over),
+        };
+        let ranked = self.slowest.into_iter().filter(|(place, _)| counts(place));
+        let mut suspects: Vec<_> = ranked.flat_map(|(_, spans)| spans).map(|it| it.0).collect();
+        suspects.sort_unstable_by_key(|&suspect| Reverse(suspect));
+        suspects.truncate(self.limit);
+
+        let markers = || catalog.markers().zip(&names);
+        let wrappers = markers().filter(|(_, name)| wanted.is_none() && name.is_wrapper());
+        let wrappers = wrappers.map(|((marker, _), _)| marker).collect();
+        let chosen = markers().filter(|((_, text), _)| wanted.is_none_or(|wanted| wanted(text)));
+        let unfinished = chosen.map(|(_, name)| name.begun - name.durations.count()).sum();
+        Ranking { suspects, norms: self.survey.finish(), wrappers, unfinished, names }
+    }
+}

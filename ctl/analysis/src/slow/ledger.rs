@@ -1,0 +1,90 @@
+//! Where one span's time went, and how that compares with its peers.
+
+use std::hash::Hash;
+
+use foldhash::HashMap;
+
+use super::{Clue, Step};
+use crate::catalog::MarkerId;
+use crate::distribution::Distribution;
+
+/// The steps and events of a span, with those of all the spans within it.
+#[derive(Clone, Debug, Default)]
+pub struct Ledger {
+    steps: HashMap<Step, u64>,
+    hits: HashMap<MarkerId, u64>,
+}
+
+impl Ledger {
+    pub fn spend(&mut self, step: Step, ns: u64) {
+        add(&mut self.steps, step, ns);
+    }
+
+    pub fn hit(&mut self, marker: MarkerId) {
+        add(&mut self.hits, marker, 1);
+    }
+
+    pub fn absorb(&mut self, child: &Self) {
+        child.steps.iter().for_each(|(&step, &ns)| self.spend(step, ns));
+        child.hits.iter().for_each(|(&marker, &count)| add(&mut self.hits, marker, count));
+    }
+}
+
+fn add<K: Eq + Hash>(sums: &mut HashMap<K, u64>, key: K, amount: u64) {
+    let sum = sums.entry(key).or_default();
+    *sum = sum.saturating_add(amount);
+}
+
+/// The ledgers of all the spans of one name.
+#[derive(Debug, Default)]
+pub struct Baseline {
+    spans: u64,
+    steps: HashMap<Step, Distribution>,
+    hits: HashMap<MarkerId, Distribution>,
+}
+
+impl Baseline {
+    pub fn add(&mut self, ledger: &Ledger) {
+        self.spans += 1;
+        for (&step, &ns) in &ledger.steps {
+            self.steps.entry(step).or_default().record(ns);
+        }
+        for (&marker, &count) in &ledger.hits {
+            self.hits.entry(marker).or_default().record(count);
+        }
+    }
+
+    /// The median, where each span that `present` does not cover counts as 0.
+    fn typical(&self, present: &Distribution) -> u64 {
+        match self.spans.div_ceil(2).saturating_sub(self.spans - present.count()) {
+            0 => 0,
+            rank => present.at_rank(rank),
+        }
+    }
+
+    /// What sets `ledger`, which is among those added, apart.
+    pub fn clues(&self, ledger: &Ledger) -> Vec<Clue> {
+        let steps = ledger.steps.iter().map(|(&step, &ns)| {
+            let typical_ns = self.steps.get(&step).map_or(0, |times| self.typical(times));
+            (ns.saturating_sub(typical_ns), ns, step, typical_ns)
+        });
+        let worst =
+            steps.max().map(|(_, ns, step, typical_ns)| Clue::Step { step, ns, typical_ns });
+
+        let mut markers: Vec<_> = self.hits.iter().collect();
+        markers.sort_unstable_by_key(|&(marker, counts)| (counts.count(), marker));
+        let odd = markers.into_iter().filter_map(|(&marker, counts)| {
+            let (spans, typical) = (counts.count(), self.typical(counts));
+            let are_few = |spans: u64| spans * 10 <= self.spans;
+            match ledger.hits.get(&marker) {
+                None => are_few(self.spans - spans).then_some(Clue::MissingEvent { marker, spans }),
+                Some(_) if are_few(spans) => Some(Clue::RareEvent { marker, spans }),
+                Some(&count) => {
+                    let usual = typical.max(counts.quantile(0.5));
+                    (count >= 3 * usual).then_some(Clue::ManyEvents { marker, count, typical })
+                }
+            }
+        });
+        worst.into_iter().chain(odd).collect()
+    }
+}

@@ -1,0 +1,115 @@
+//! `ustctl export`: a trace in the formats of other viewers and engines.
+
+mod flame;
+mod parquet;
+mod perfetto;
+
+use std::fs::OpenOptions;
+use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail};
+use ust_analysis::Scan;
+use ust_analysis::folded::Folded;
+
+use super::input::{self, Input};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+enum Format {
+    /// A timeline for the Perfetto UI
+    Perfetto,
+    /// A dataset for DuckDB, Spark and their like
+    Parquet,
+    /// A line for each stack of samples, or else of spans
+    Folded,
+    /// Those stacks as an SVG
+    Flamegraph,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Export {
+    /// Traces, or folders of traces, to merge [default: the latest trace]
+    #[arg(value_name = "DIR")]
+    dirs: Vec<PathBuf>,
+    #[arg(long)]
+    format: Format,
+    /// The file to write, or - for standard output; for parquet, the dataset's folder
+    #[arg(short, long, value_name = "PATH")]
+    output: PathBuf,
+}
+
+impl Export {
+    pub fn run(self) -> anyhow::Result<()> {
+        let mut input = Input::open(&self.dirs)?;
+        self.check_output(&input.scan)?;
+        input.with_progress(|scan| self.write(scan))?;
+        if !is_stdout(&self.output) {
+            input::note(format_args!("wrote {}", self.output.display()));
+        }
+        input.note_losses();
+        input.close()
+    }
+
+    fn check_output(&self, scan: &Scan) -> anyhow::Result<()> {
+        let output = &self.output;
+        if self.format == Format::Parquet {
+            if is_stdout(output) || output.is_file() {
+                bail!("{output:?} is not a folder, and a parquet dataset needs one");
+            }
+            return Ok(());
+        }
+        let folder =
+            std::path::absolute(output).ok().and_then(|it| it.parent()?.canonicalize().ok());
+        let is_there = |trace: &ust_ctf::Trace| trace.dir.canonicalize().ok() == folder;
+        if !is_stdout(output) && scan.reader().traces().iter().any(is_there) {
+            bail!("CTF readers would take {output:?} for a stream; write it outside the trace");
+        }
+        Ok(())
+    }
+
+    fn write(&self, scan: &mut Scan) -> anyhow::Result<()> {
+        let output = &self.output;
+        let written = match self.format {
+            Format::Parquet => parquet::write(scan, output),
+            Format::Perfetto => write_file(output, |out| perfetto::write(scan, out)),
+            Format::Folded | Format::Flamegraph => {
+                let folded = Folded::of(scan);
+                if folded.stacks.is_empty() {
+                    bail!(
+                        "the trace has no samples and no whole span; record it with --sample cpu-clock"
+                    );
+                }
+                let write = if self.format == Format::Folded {
+                    flame::write_folded
+                } else {
+                    flame::write_svg
+                };
+                write_file(output, |out| write(&folded, out))
+            }
+        };
+        written.with_context(|| format!("cannot write {output:?}"))
+    }
+}
+
+fn is_stdout(path: &Path) -> bool {
+    path.as_os_str() == "-"
+}
+
+/// An export holds what its trace does, so it is as private.
+fn private_file() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.write(true).create(true).truncate(true).mode(0o600);
+    options
+}
+
+fn write_file(
+    path: &Path,
+    fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> anyhow::Result<()> {
+    let sink: Box<dyn Write> =
+        if is_stdout(path) { Box::new(io::stdout()) } else { Box::new(private_file().open(path)?) };
+    let mut out = BufWriter::with_capacity(256 << 10, sink);
+    fill(&mut out)?;
+    Ok(out.flush()?)
+}

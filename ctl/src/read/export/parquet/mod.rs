@@ -1,0 +1,154 @@
+//! A trace as a Parquet dataset: a table for each marker, and one of spans.
+
+mod column;
+mod layout;
+mod part;
+
+use std::path::{Path, PathBuf};
+
+use foldhash::HashMap;
+use ust_analysis::{Catalog, Kind, MarkerId, Open, Scan, SpanKey, Spans, Thread};
+use ust_ctf::Event;
+
+use self::layout::{MarkerLayout, Place, SpanRow};
+use self::part::{DAY_NS, Part};
+
+/// All tables together buffer about this much. The fullest is written when they have more.
+const BUDGET: usize = 16 << 20;
+
+pub fn write(scan: &mut Scan, root: &Path) -> anyhow::Result<()> {
+    std::fs::create_dir_all(root)?;
+    let catalog = scan.catalog();
+    let recordings = catalog.journals().iter().map(|it| it.header.recording.to_string());
+    let recordings: Vec<_> = recordings.collect();
+    let (layouts, parts) = Default::default();
+    let mut dataset =
+        Dataset { root, catalog: &catalog, recordings: &recordings, layouts, parts, buffered: 0 };
+    let mut spans = Spans::default();
+    scan.try_pass(|event| dataset.add(event, &mut spans))?;
+    spans.unfinished().try_for_each(|span| dataset.add_span(span, None))?;
+    dataset.parts.into_values().try_for_each(Part::finish)
+}
+
+/// A span's name, and the trace that holds its begin.
+type Origin = (MarkerId, usize);
+
+struct Dataset<'a> {
+    root: &'a Path,
+    catalog: &'a Catalog,
+    /// By trace.
+    recordings: &'a [String],
+    layouts: HashMap<MarkerId, MarkerLayout>,
+    /// By marker, or none for the spans; then by trace and day.
+    parts: HashMap<(Option<MarkerId>, usize, i64), Part>,
+    buffered: usize,
+}
+
+impl<'a> Dataset<'a> {
+    fn add(&mut self, event: &Event, spans: &mut Spans<Origin>) -> anyhow::Result<()> {
+        let ((marker, kind), thread) = (self.catalog.meaning(event), self.catalog.thread(event));
+        let is_inside = matches!(kind, Kind::Instant | Kind::Begin);
+        let parent = is_inside.then(|| spans.enclosing(thread, event)).flatten();
+        self.add_event(marker, thread, event, parent)?;
+        match kind {
+            Kind::Begin => {
+                let given_up = spans.begin(thread, event, (marker, event.trace));
+                given_up.into_iter().try_for_each(|span| self.add_span(span, None))
+            }
+            Kind::End => match spans.end(thread, event) {
+                Some(span) => self.add_span(span, Some(event)),
+                None => self.add_lone_end(marker, thread, event),
+            },
+            _ => Ok(()),
+        }
+    }
+
+    fn place(&self, trace: usize, thread: Thread, ts: u64) -> Place<'a> {
+        let wall_ns = self.catalog.journals()[trace].header.wall_ns(ts);
+        Place { wall_ns, ts, recording: &self.recordings[trace], thread }
+    }
+
+    fn add_event(
+        &mut self,
+        marker: MarkerId,
+        thread: Thread,
+        event: &Event,
+        parent: Option<SpanKey>,
+    ) -> anyhow::Result<()> {
+        let (catalog, place) = (self.catalog, self.place(event.trace, thread, event.ts));
+        let day = place.wall_ns.div_euclid(DAY_NS);
+        let layout = self
+            .layouts
+            .entry(marker)
+            .or_insert_with(|| MarkerLayout::new(catalog.classes_of(marker)));
+        let part = self.parts.entry((Some(marker), event.trace, day)).or_insert_with(|| {
+            let table = self.root.join(marker_table(catalog.name(marker)));
+            Part::new(
+                part::path(&table, &catalog.journals()[event.trace].header, day),
+                layout.columns(),
+            )
+        });
+        let before = part.buffered_bytes();
+        layout.fill(event, parent.map(|parent| parent.id), place, &mut part.columns);
+        self.buffered += part.buffered_bytes() - before;
+        self.keep_to_budget()
+    }
+
+    fn add_span(&mut self, span: Open<Origin>, end: Option<&Event>) -> anyhow::Result<()> {
+        let row = SpanRow {
+            name: self.catalog.name(span.data.0),
+            state: if end.is_some() { "whole" } else { "unfinished" },
+            duration_ns: end.map(|end| span.duration_until(end.ts)),
+            end_tid: end.map(|end| end.tid),
+            id: span.key.id,
+            parent_id: span.parent.map(|parent| parent.id),
+        };
+        self.add_span_row(row, span.data.1, self.place(span.data.1, span.thread, span.ts))
+    }
+
+    /// With no begin to go by, the row has the time and thread of the end.
+    fn add_lone_end(
+        &mut self,
+        marker: MarkerId,
+        thread: Thread,
+        end: &Event,
+    ) -> anyhow::Result<()> {
+        let row = SpanRow {
+            name: self.catalog.name(marker),
+            state: "begun_before",
+            duration_ns: None,
+            end_tid: Some(end.tid),
+            id: SpanKey::of(thread, end).id,
+            parent_id: None,
+        };
+        self.add_span_row(row, end.trace, self.place(end.trace, thread, end.ts))
+    }
+
+    fn add_span_row(&mut self, row: SpanRow, trace: usize, place: Place) -> anyhow::Result<()> {
+        let (header, day) =
+            (&self.catalog.journals()[trace].header, place.wall_ns.div_euclid(DAY_NS));
+        let new =
+            || Part::new(part::path(&self.root.join("spans"), header, day), SpanRow::columns());
+        let part = self.parts.entry((None, trace, day)).or_insert_with(new);
+        let before = part.buffered_bytes();
+        row.fill(place, &mut part.columns);
+        self.buffered += part.buffered_bytes() - before;
+        self.keep_to_budget()
+    }
+
+    fn keep_to_budget(&mut self) -> anyhow::Result<()> {
+        if self.buffered > BUDGET
+            && let Some(fullest) = self.parts.values_mut().max_by_key(|part| part.buffered_bytes())
+        {
+            self.buffered -= fullest.buffered_bytes();
+            fullest.flush()?;
+        }
+        Ok(())
+    }
+}
+
+/// `markers/CHANNEL/EVENT`.
+fn marker_table(name: &str) -> PathBuf {
+    let (channel, event) = name.split_once('/').unwrap_or((name, ""));
+    ["markers".to_owned(), part::component(channel), part::component(event)].iter().collect()
+}

@@ -1,0 +1,134 @@
+//! One file of a dataset: its place, and its rows on their way to disk.
+
+use std::fmt::Write as _;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::Context;
+use chrono::DateTime;
+use parquet::basic::Compression;
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::file::writer::SerializedFileWriter;
+use parquet::schema::types::Type as Schema;
+use ust_ctf::journal::Header;
+
+use super::column::Column;
+use crate::read::export::private_file;
+
+pub const DAY_NS: i64 = 86_400_000_000_000;
+
+/// Text as a single folder name. It cannot climb, and engines do not take it for a hidden file.
+pub fn component(text: &str) -> String {
+    const MAX_LEN: usize = 200;
+    let mut name = String::new();
+    for byte in text.bytes() {
+        let is_inner = !name.is_empty() && matches!(byte, b'.' | b'_');
+        if byte.is_ascii_alphanumeric() || byte == b'-' || is_inner {
+            name.push(byte.into());
+        } else {
+            _ = write!(name, "%{byte:02X}");
+        }
+    }
+    if name.is_empty() || name.len() > MAX_LEN {
+        // The hash is spelt out here because it must be the same on every host, in every release.
+        let hash =
+            text.bytes().fold(0, |hash: u64, byte| hash.wrapping_mul(1_000_003) ^ u64::from(byte));
+        name.truncate(MAX_LEN);
+        _ = write!(name, "~{hash:016x}");
+    }
+    name
+}
+
+/// Where a table keeps the rows of one trace and one day. No other trace has that name, and the
+/// same trace exported again replaces its own file.
+pub fn path(table: &Path, header: &Header, day: i64) -> PathBuf {
+    let date = DateTime::from_timestamp_nanos(day.saturating_mul(DAY_NS)).date_naive();
+    table.join(format!("host={}/date={date}/{}.parquet", component(&header.host), header.uuid))
+}
+
+/// A hidden file, which engines pass over until it is whole. It holds no descriptor between
+/// writes, since a trace may have more markers than a process may have open files.
+#[derive(Debug)]
+struct Draft {
+    path: PathBuf,
+    file: Option<File>,
+}
+
+impl Write for Draft {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match &mut self.file {
+            Some(file) => file.write(bytes),
+            closed => closed.insert(File::options().append(true).open(&self.path)?).write(bytes),
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file = None;
+        Ok(())
+    }
+}
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        // It is gone already unless the export failed.
+        _ = fs::remove_file(&self.path);
+    }
+}
+
+#[derive(Debug)]
+pub struct Part {
+    path: PathBuf,
+    pub columns: Vec<Column>,
+    writer: Option<SerializedFileWriter<Draft>>,
+}
+
+impl Part {
+    pub fn new(path: PathBuf, columns: Vec<Column>) -> Self {
+        Self { path, columns, writer: None }
+    }
+
+    pub fn buffered_bytes(&self) -> usize {
+        self.columns.iter().map(Column::buffered_bytes).sum()
+    }
+
+    /// Writes the buffered rows as a row group.
+    pub fn flush(&mut self) -> anyhow::Result<()> {
+        if self.buffered_bytes() == 0 {
+            return Ok(());
+        }
+        let writer = match &mut self.writer {
+            Some(writer) => writer,
+            absent => absent.insert(create(&self.path, &self.columns)?),
+        };
+        let mut group = writer.next_row_group()?;
+        for column in &mut self.columns {
+            column.flush(group.next_column()?.context("the schema lacks a column")?)?;
+        }
+        group.close()?;
+        Ok(writer.flush()?)
+    }
+
+    pub fn finish(mut self) -> anyhow::Result<()> {
+        self.flush()?;
+        let Some(writer) = self.writer else { return Ok(()) };
+        Ok(fs::rename(&writer.into_inner()?.path, &self.path)?)
+    }
+}
+
+fn create(path: &Path, columns: &[Column]) -> anyhow::Result<SerializedFileWriter<Draft>> {
+    let fields = columns.iter().map(Column::schema).collect::<Result<_, _>>()?;
+    let schema = Schema::group_type_builder("schema").with_fields(fields).build()?;
+    // Statistics for each page would be held in memory until the file ends.
+    let properties = WriterProperties::builder()
+        .set_compression(Compression::SNAPPY)
+        .set_statistics_enabled(EnabledStatistics::Chunk)
+        .set_dictionary_page_size_limit(64 << 10);
+
+    let name = path.file_name().unwrap_or_default().display();
+    let path = path.with_file_name(format!(".{name}.{}", std::process::id()));
+    path.parent().map(fs::create_dir_all).transpose()?;
+    let draft = Draft { file: Some(private_file().open(&path)?), path };
+    Ok(SerializedFileWriter::new(draft, Arc::new(schema), Arc::new(properties.build()))?)
+}

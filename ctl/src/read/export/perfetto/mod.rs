@@ -1,0 +1,209 @@
+//! A trace as Perfetto's own protobuf.
+
+mod lanes;
+mod proto;
+mod sequence;
+mod tracks;
+
+use std::io::{self, Write};
+
+use foldhash::HashMap;
+use ust_analysis::nesting::Nesting;
+use ust_analysis::sched::State;
+use ust_analysis::{Catalog, Kind, MarkerId, Scan, Thread, samples};
+use ust_ctf::{Event, Value};
+
+use self::lanes::Lanes;
+use self::proto::{Clock, ClockSnapshot, DebugAnnotation, EventType, PerfSample};
+use self::proto::{TracePacket, TrackEvent};
+use self::sequence::{Sequence, Strings};
+use self::tracks::{Track, Tracks};
+use crate::render::value;
+
+pub fn write(scan: &mut Scan, out: &mut dyn Write) -> io::Result<()> {
+    let catalog = scan.catalog();
+    let nesting = if catalog.has(Kind::Begin) { Nesting::of(scan) } else { Nesting::default() };
+    let offsets = catalog.journals().iter().map(|journal| journal.header.epoch_offset_ns);
+    let mut timeline = Timeline {
+        catalog: &catalog,
+        zero_wall_ns: offsets.min().unwrap_or_default(),
+        now: 0,
+        sequence: Sequence::new(out),
+        tracks: Tracks::new(&catalog),
+        lanes: Lanes::new(nesting),
+        depths: HashMap::default(),
+    };
+    timeline.tie_to_wall_clock()?;
+    scan.try_pass(|event| timeline.add(event))?;
+    timeline.finish()
+}
+
+struct Timeline<'a> {
+    catalog: &'a Catalog,
+    /// The earliest boot. So the times of a single trace stay its `ts`, and none is negative.
+    zero_wall_ns: i64,
+    /// The time of the event at hand.
+    now: u64,
+    sequence: Sequence<'a>,
+    tracks: Tracks<'a>,
+    lanes: Lanes,
+    /// How many slices are open on each track of scheduling or calls.
+    depths: HashMap<Track<'a>, u64>,
+}
+
+impl<'a> Timeline<'a> {
+    fn tie_to_wall_clock(&mut self) -> io::Result<()> {
+        let wall_ns = self.catalog.start_wall_ns();
+        let clock = |clock_id, ns: i64| Clock { clock_id, timestamp: ns.max(0) as u64 };
+        // Packets that name no clock are on the boot clock.
+        let boot = clock(proto::CLOCK_BOOTTIME, wall_ns.wrapping_sub(self.zero_wall_ns));
+        let snapshot = ClockSnapshot { clocks: vec![boot, clock(proto::CLOCK_REALTIME, wall_ns)] };
+        self.sequence.send(TracePacket { clock_snapshot: Some(snapshot), ..Default::default() })
+    }
+
+    fn add(&mut self, event: &Event) -> io::Result<()> {
+        let ((marker, kind), thread) = (self.catalog.meaning(event), self.catalog.thread(event));
+        let (name, journal) = (&*event.class.name, &self.catalog.journals()[event.trace]);
+        // The snapshots of a recording may differ a little on the wall clock. One offset for them
+        // all keeps each track in order.
+        let offset = self.catalog.header(thread.process).epoch_offset_ns;
+        self.now = event.ts.wrapping_add_signed(offset.wrapping_sub(self.zero_wall_ns));
+        self.add_counters(marker, thread, event)?;
+        if let Some(state) = State::after(kind, event) {
+            self.pop(Track::Scheduling(thread))?;
+            return self.push(Track::Scheduling(thread), state.name());
+        }
+        match (kind, name, event.values().next()) {
+            (Kind::Sample, ..) => self.add_sample(thread, event),
+            (Kind::Begin, ..) => {
+                let track = self.lanes.begin(thread, marker, event);
+                self.add_named(track, EventType::SliceBegin, name, Some(event))
+            }
+            (Kind::End, ..) => match self.lanes.end(thread, event) {
+                Some(track) => self.send(track, EventType::SliceEnd, TrackEvent::default()),
+                None => {
+                    let name = format!("{name} (end; begun before the trace)");
+                    self.add_named(Track::Thread(thread), EventType::Instant, &name, None)
+                }
+            },
+            (_, "ust/func_entry", Some((_, Value::Pointer(address)))) => {
+                let location = journal.location_at(event.pid, address, event.ts);
+                let function = location.and_then(|_| samples::functions(journal, location).pop());
+                let function = function.unwrap_or_else(|| format!("{address:#x}").into());
+                self.push(Track::Calls(thread), &function)
+            }
+            (_, "ust/func_exit", _) => self.pop(Track::Calls(thread)),
+            _ => {
+                let track = self.lanes.instant(thread, event);
+                self.add_named(track, EventType::Instant, name, Some(event))
+            }
+        }
+    }
+
+    fn add_counters(&mut self, marker: MarkerId, thread: Thread, event: &Event) -> io::Result<()> {
+        let whole = |value| TrackEvent { counter_value: Some(value), ..Default::default() };
+        let real = |value| TrackEvent { double_counter_value: Some(value), ..Default::default() };
+        let names = self.catalog.class(event).context.iter();
+        for (name, (_, value)) in names.zip(event.context()).filter(|(name, _)| *name != "ip") {
+            self.send(Track::Counter(thread, name), EventType::Counter, whole(value as i64))?;
+        }
+        if event.class.fields.len() != 1 || event.span_id().is_some() {
+            return Ok(());
+        }
+        let level = match event.values().next().map(|(_, value)| value) {
+            Some(Value::Unsigned(n) | Value::Duration(n)) => {
+                n.try_into().map_or(real(n as f64), whole)
+            }
+            Some(Value::Signed(n)) => whole(n),
+            Some(Value::F32(x)) if x.is_finite() => real(x.into()),
+            Some(Value::F64(x)) if x.is_finite() => real(x),
+            _ => return Ok(()),
+        };
+        self.send(Track::Gauge(thread.process, marker), EventType::Counter, level)
+    }
+
+    fn add_sample(&mut self, thread: Thread, event: &Event) -> io::Result<()> {
+        // The sample names its thread by number, and the thread's track gives that a name.
+        self.tracks.uuid(Track::Thread(thread), &mut self.sequence)?;
+        let callstack_iid = self.sequence.stack(event, &self.catalog.journals()[event.trace]);
+        let [pid, tid] = [event.pid, event.tid].map(|id| Tracks::id(thread.process, id));
+        let cpu = event.cpu.unwrap_or(0);
+        let sample = PerfSample { cpu, pid, tid, callstack_iid, cpu_mode: proto::MODE_USER };
+        let timestamp = Some(self.now);
+        self.sequence.send(TracePacket {
+            timestamp,
+            perf_sample: Some(sample),
+            ..Default::default()
+        })
+    }
+
+    fn push(&mut self, track: Track<'a>, name: &str) -> io::Result<()> {
+        *self.depths.entry(track).or_default() += 1;
+        self.add_named(track, EventType::SliceBegin, name, None)
+    }
+
+    /// Ends the track's innermost slice, if the trace saw one begin.
+    fn pop(&mut self, track: Track<'a>) -> io::Result<()> {
+        let Some(depth @ 1..) = self.depths.get_mut(&track) else { return Ok(()) };
+        *depth -= 1;
+        self.send(track, EventType::SliceEnd, TrackEvent::default())
+    }
+
+    fn add_named(
+        &mut self,
+        track: Track<'a>,
+        ty: EventType,
+        name: &str,
+        fields_of: Option<&Event>,
+    ) -> io::Result<()> {
+        let name_iid = Some(self.sequence.string(Strings::Events, name));
+        let mut named = |name, value| DebugAnnotation {
+            name_iid: Some(self.sequence.string(Strings::Annotations, name)),
+            ..annotation(value)
+        };
+        let mut debug_annotations = Vec::new();
+        if let Some(event) = fields_of {
+            let site = event.context().filter(|(name, _)| *name == "ip");
+            let site = site.map(|(name, word)| (name, value::of_context(name, word)));
+            let fields = event.values().map(|(field, value)| (&*field.name, value));
+            debug_annotations.extend(fields.chain(site).map(|(name, value)| named(name, value)));
+        }
+        self.send(track, ty, TrackEvent { name_iid, debug_annotations, ..Default::default() })
+    }
+
+    fn send(&mut self, track: Track<'a>, ty: EventType, mut event: TrackEvent) -> io::Result<()> {
+        (event.track_uuid, event.r#type) =
+            (self.tracks.uuid(track, &mut self.sequence)?, ty as u32);
+        let timestamp = Some(self.now);
+        self.sequence.send(TracePacket {
+            timestamp,
+            track_event: Some(event),
+            ..Default::default()
+        })
+    }
+
+    /// A thread's last state ends with the trace. An open span stays open: it is unfinished.
+    fn finish(mut self) -> io::Result<()> {
+        let tracks: Vec<_> = self.depths.keys().copied().collect();
+        let mut states = tracks.into_iter().filter(|track| matches!(track, Track::Scheduling(_)));
+        states.try_for_each(|track| self.pop(track))
+    }
+}
+
+fn annotation(value: Value) -> DebugAnnotation {
+    let mut it = DebugAnnotation::default();
+    match value {
+        Value::Unsigned(n) | Value::Duration(n) => it.uint_value = Some(n),
+        Value::Signed(n) | Value::Enum { value: n, label: None } => it.int_value = Some(n),
+        Value::F32(x) => it.double_value = Some(x.into()),
+        Value::F64(x) => it.double_value = Some(x),
+        Value::Bool(truth) => it.bool_value = Some(truth),
+        Value::Pointer(address) => it.pointer_value = Some(address),
+        Value::Text(text) => it.string_value = Some(text.lossy().into_owned()),
+        Value::Enum { label: Some(label), .. } => it.string_value = Some(label.to_owned()),
+        // Perfetto drops an annotation that has no value.
+        Value::List(list) if list.iter().len() == 0 => it.string_value = Some("[]".to_owned()),
+        Value::List(list) => it.array_values = list.iter().map(annotation).collect(),
+    }
+    it
+}

@@ -1,0 +1,171 @@
+//! `ustctl slow`: the slowest spans, and why.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use anyhow::bail;
+use serde_json::value::RawValue;
+use serde_json::{Map, Value, json};
+use ust_analysis::Catalog;
+use ust_analysis::sched::State;
+use ust_analysis::slow::{self, Case, Clue, Oddity};
+
+use super::input::{self, Input};
+use super::story::Story;
+use crate::render::style::Palette;
+use crate::render::units::Count;
+use crate::render::{Backdrop, Records, json};
+use crate::words;
+
+#[derive(Debug, clap::Args)]
+pub struct Slow {
+    /// A trace, or a folder of traces [default: the latest trace]
+    dir: Option<PathBuf>,
+    /// Rank the spans of these names [default: the outermost spans]
+    #[arg(short = 'e', long = "event", value_name = "MARKER", value_parser = words::marker)]
+    markers: Vec<String>,
+    /// How many spans to show
+    #[arg(short = 'n', value_name = "N", default_value_t = 10)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    limit: u32,
+    /// Print one JSON array
+    #[arg(long)]
+    json: bool,
+}
+
+impl Slow {
+    pub fn run(self) -> anyhow::Result<()> {
+        let mut input = Input::open(self.dir.as_slice())?;
+        let catalog = input.scan.catalog();
+        if let Some(mistake) = self.markers.iter().find_map(|it| input::misspelling(&catalog, it)) {
+            bail!(mistake);
+        }
+        let named = |name: &str| input::selects(&self.markers, name);
+        let wanted = (!self.markers.is_empty()).then_some(&named as &dyn Fn(&str) -> bool);
+        let report = input.with_progress(|scan| slow::report(scan, wanted, self.limit as usize));
+
+        let reader = input.scan.reader();
+        let is_incomplete = reader.totals().all.dropped > 0 || !reader.damage().is_empty();
+        if self.json {
+            let backdrops = input::backdrops(&catalog);
+            let entry = |case| entry(case, &catalog, &backdrops, is_incomplete);
+            json::print(&report.cases.iter().map(entry).collect::<Result<Vec<_>, _>>()?)?;
+        } else {
+            let (mut story, mut out) =
+                (Story::new(&catalog, Palette::stdout()), io::stdout().lock());
+            for (rank, case) in (1..).zip(&report.cases) {
+                out.write_all(story.tell(rank, case).as_bytes())?;
+            }
+        }
+        for &wrapper in &report.wrappers {
+            let name = catalog.name(wrapper);
+            input::note(format_args!("ranked the spans within {name}; -e {name} shows it whole"));
+        }
+        if report.unfinished > 0 {
+            input::note(format_args!(
+                "not ranked: {}",
+                Count(report.unfinished).of("unfinished span")
+            ));
+        }
+        if report.cases.is_empty() {
+            input::note("no span to rank; spans come from trace_span! and #[ust::instrument]");
+        }
+        input.note_losses();
+        input.close()
+    }
+}
+
+#[derive(serde::Serialize)]
+struct Entry {
+    #[serde(flatten)]
+    figures: Value,
+    fields: Box<RawValue>,
+    clues: Vec<ClueEntry>,
+    events: Vec<Box<RawValue>>,
+}
+
+#[derive(serde::Serialize)]
+struct ClueEntry {
+    #[serde(flatten)]
+    figures: Value,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    value: Option<Box<RawValue>>,
+}
+
+fn entry(
+    case: &Case,
+    catalog: &Catalog,
+    backdrops: &[Backdrop],
+    is_incomplete: bool,
+) -> serde_json::Result<Entry> {
+    let begin = case.begin.event();
+    let mut figures = json!({
+        "name": begin.class.name,
+        "ts": begin.ts,
+        "duration_ns": case.duration_ns,
+        "pid": begin.pid,
+        "tid": begin.tid,
+        "host": catalog.journals()[begin.trace].header.host,
+        "wall_ns": catalog.wall_ns(&begin),
+        "span_id": begin.span_id().map(|id| id.to_string()),
+        "typical_ns": case.typical_ns,
+        "peers": case.peers,
+        "incomplete": is_incomplete,
+        "events_omitted": case.omitted,
+    });
+    if let Some(usage) = &case.usage {
+        if let Some(split) = usage.split {
+            for state in [State::Running, State::Preempted, State::Blocked] {
+                figures[format!("{}_ns", state.name())] = json!(split.ns(state));
+            }
+        }
+        let function = |(name, samples): &(_, u64)| json!({"name": name, "samples": samples});
+        figures["functions"] = usage.functions.iter().map(function).collect();
+        let counters = usage.counters.iter().map(|(name, rise)| (name.clone(), json!(rise)));
+        figures["context"] = counters.collect::<Map<_, _>>().into();
+    }
+    let mut records = Records::default();
+    let events = case.timeline.iter().map(|moment| {
+        let event = moment.event.event();
+        json::raw(|out| records.push(&event, &backdrops[event.trace], out))
+    });
+    let events = events.collect::<Result<_, _>>()?;
+    let clues =
+        case.clues.iter().map(|clue| clue_entry(clue, catalog)).collect::<Result<_, _>>()?;
+    Ok(Entry { figures, fields: json::raw(|out| records.push_fields(&begin, out))?, clues, events })
+}
+
+fn clue_entry(clue: &Clue, catalog: &Catalog) -> serde_json::Result<ClueEntry> {
+    let name = |marker| catalog.name(marker);
+    let mut value = None;
+    let figures = match *clue {
+        Clue::Step { step, ns, typical_ns } => {
+            let (span, after) = (name(step.span), step.after.map(name));
+            json!({"kind": "step", "name": span, "after": after, "ns": ns, "typical_ns": typical_ns})
+        }
+        Clue::RareEvent { marker, spans } => {
+            json!({"kind": "rare_event", "name": name(marker), "spans": spans})
+        }
+        Clue::MissingEvent { marker, spans } => {
+            json!({"kind": "missing_event", "name": name(marker), "spans": spans})
+        }
+        Clue::ManyEvents { marker, count, typical } => {
+            json!({"kind": "many_events", "name": name(marker), "count": count, "typical": typical})
+        }
+        Clue::Value { ref event, field, oddity } => {
+            let event = event.event();
+            let odd = event.values().nth(field);
+            value = odd.map(|(_, odd)| json::raw(|out| json::push_value(out, odd))).transpose()?;
+            let (name, field) = (&event.class.name, &event.class.fields[field].name);
+            match oddity {
+                Oddity::Rare { count, of } => {
+                    json!({"kind": "rare_value", "name": name, "field": field, "count": count, "of": of})
+                }
+                Oddity::Large { typical } => {
+                    json!({"kind": "large_value", "name": name, "field": field, "typical": typical})
+                }
+            }
+        }
+    };
+    Ok(ClueEntry { figures, value })
+}

@@ -1,0 +1,150 @@
+//! `ustctl export --format parquet`, as DuckDB reads it.
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use ust_ctf::{Class, Scalar};
+
+use crate::command::*;
+use crate::script::*;
+
+/// A folder that holds the dataset `fleet`, to which each script is exported by itself.
+fn fleet<const N: usize>(scripts: [Script; N]) -> TempDir {
+    let out = tempfile::tempdir().unwrap();
+    for dir in scripts.map(Script::finish) {
+        export("parquet", &[dir.path()], &out.path().join("fleet"));
+    }
+    out
+}
+
+fn query(out: &TempDir, sql: &str) -> Value {
+    const RUN: &str = "
+import duckdb, json, sys
+print(json.dumps(duckdb.sql(sys.argv[1]).fetchall(), default=str))";
+    python(RUN, sql, out.path())
+}
+
+#[test]
+fn a_marker_s_table_has_its_fields_with_their_types() {
+    let mut script = Script::new();
+    script.at(1_234_567).mark("t/all", EVERY_TYPE);
+    let out = fleet([script]);
+    let names: Vec<_> = EVERY_TYPE.iter().map(|(name, _)| format!("\"{name}\"")).collect();
+    let select =
+        |columns: &str| format!("SELECT {columns} FROM 'fleet/markers/t/all/*/*/*.parquet'");
+    let row = json!([[
+        255,
+        65535,
+        u32::MAX,
+        u64::MAX,
+        -128,
+        -32768,
+        i32::MIN,
+        i64::MIN,
+        0.25,
+        -1.5,
+        true,
+        0xdead_beef_u32,
+        1500,
+        "größe",
+        [1, -1],
+        "Green",
+    ]]);
+    assert_eq!(query(&out, &select(&names.join(", "))), row);
+    let types = select("typeof(u8), typeof(i16), typeof(f32), typeof(shorts), typeof(time)");
+    let expected =
+        json!([["UTINYINT", "SMALLINT", "FLOAT", "SMALLINT[]", "TIMESTAMP WITH TIME ZONE"]]);
+    assert_eq!(query(&out, &types), expected);
+    let place =
+        json!([["alpha", "2023-11-14", EPOCH / 1000 + 1234, EPOCH + 1_234_567, 1_234_567, PID, 0]]);
+    assert_eq!(query(&out, &select("host, date, epoch_us(time), wall_ns, ts, pid, cpu")), place);
+}
+
+#[test]
+fn sites_that_differ_share_a_table_and_no_name_is_lost() {
+    let mut script = Script::new();
+    let counted = Class { context: vec!["page-faults".into()], ..class("t/n") };
+    script.mark("t/n", &[("v", number(1)), ("PID", number(2)), ("host", Arg::Text(b""))]);
+    script.at(1).event(
+        counted,
+        &[9],
+        &[("v", Arg::Text(b"one")), ("l", Arg::List(Scalar::U8, &[]))],
+    );
+    script.at(2).mark("t/n", &[("l", Arg::List(Scalar::U8, &[4, 5]))]);
+    let sql = "SELECT v_u64, v_text, field_PID, field_host, l, context_page_faults
+               FROM 'fleet/markers/t/n/*/*/*.parquet' ORDER BY ts";
+    let rows = json!([
+        [1, null, 2, "", null, null],
+        [null, "one", null, null, [], 9],
+        [null, null, null, null, [4, 5], null],
+    ]);
+    assert_eq!(query(&fleet([script]), sql), rows);
+}
+
+#[test]
+fn spans_say_whether_they_are_whole_and_events_name_their_span() {
+    let mut script = Script::new();
+    script.end("t/s", 1).at(1).begin("t/s", &[2], &[]).at(2).begin("t/s", &[3, 2], &[]);
+    script.mark("t/n", &[]).on(41).at(7).end("t/s", 3);
+    let out = fleet([script]);
+    let sql = "SELECT state, ts, duration_ns, parent_id, end_tid FROM 'fleet/spans/*/*/*.parquet' ORDER BY ts";
+    let rows = json!([
+        ["begun_before", 0, null, null, 40],
+        ["unfinished", 1, null, null, null],
+        ["whole", 2, 5, 2, 41]
+    ]);
+    assert_eq!(query(&out, sql), rows);
+    assert_eq!(
+        query(&out, "SELECT parent_id FROM 'fleet/markers/t/n/*/*/*.parquet'"),
+        json!([[3]])
+    );
+}
+
+#[test]
+fn the_documented_fleet_query_agrees_with_stats_across_hosts_and_midnight() {
+    let dirs = [("alpha", 1), ("beta", 3)].map(|(host, slowness)| {
+        let mut script = Script::with(|header| header.host = host.into());
+        for id in 0..3000 {
+            script.at(id * 3000 * MS).begin("http/request", &[id], &[]);
+            script.after(slowness * (US + scatter(id, MS))).end("http/request", id);
+        }
+        script.finish()
+    });
+    let (dirs, out) = (dirs.each_ref().map(TempDir::path), tempfile::tempdir().unwrap());
+    // An export that is repeated, alone or with others, adds no rows.
+    for dirs in [&dirs[..1], &dirs[1..], &dirs] {
+        export("parquet", dirs, &out.path().join("fleet"));
+    }
+    let page = include_str!("../../../docs/export.md");
+    let sql = page.split_once("```sql\n").unwrap().1.split_once("```").unwrap().0;
+    let (row, span) = (&query(&out, sql)[0], &json(&["stats"], &dirs)["spans"][0]);
+    assert_eq!([&row[0], &row[1], &row[2]], [&span["name"], &json!(2), &span["count"]]);
+    let [exact, ours] = [&row[3], &span["p99_ns"]].map(|ns| ns.as_u64().unwrap());
+    assert!(exact.abs_diff(ours) <= exact / 100, "{exact} {ours}");
+
+    let sql = "SELECT date, count(*) FROM 'fleet/markers/http/request/*/*/*.parquet' GROUP BY 1 ORDER BY 1";
+    assert_eq!(query(&out, sql), json!([["2023-11-14", 4 * 2134], ["2023-11-15", 4 * 866]]));
+}
+
+#[test]
+fn rows_beyond_the_memory_budget_all_arrive() {
+    let (mut script, text) = (Script::new(), [b'x'; 10_000]);
+    for n in 0..3000 {
+        script.at(n).mark("t/big", &[("n", number(n)), ("text", Arg::Text(&text[n as usize..]))]);
+    }
+    let (out, table) = (fleet([script]), "'fleet/markers/t/big/*/*/*.parquet'");
+    let sql = format!(
+        "SELECT count(DISTINCT n), (SELECT max(row_group_id) > 0 FROM parquet_metadata({table}))
+         FROM {table} WHERE n + length(text) = 10000"
+    );
+    assert_eq!(query(&out, &sql), json!([[3000, true]]));
+}
+
+#[test]
+fn names_never_pick_a_path() {
+    let mut script = Script::with(|header| header.host = "../../h".into());
+    for name in ["../..", "t/../../../../x", "_t/", &"t/long".repeat(100)] {
+        script.mark(name, &[]);
+    }
+    let sql = "SELECT host, count(*) FROM 'fleet/markers/*/*/*/*/*.parquet' GROUP BY 1";
+    assert_eq!(query(&fleet([script]), sql), json!([["../../h", 4]]));
+}
