@@ -56,6 +56,7 @@ impl Head {
         }
     }
 
+    #[inline]
     pub fn cpu(&self) -> Option<u32> {
         Some(self.cpu_id.get()).filter(|&cpu| cpu != NO_CPU)
     }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 
 use crate::catalog::{Catalog, Kind, MarkerId, Process};
+use crate::profile::stack_of;
 use crate::samples;
 use crate::scan::Scan;
 use crate::spans::Spans;
@@ -34,7 +35,7 @@ impl Folded {
         let mut counts = HashMap::<(Process, usize, Vec<u32>), u64>::default();
         scan.pass(|event| {
             if catalog.meaning(event).1 == Kind::Sample {
-                let stack = samples::stack(event).rev().collect();
+                let stack = stack_of(event).collect();
                 *counts.entry((catalog.thread(event).process, event.trace, stack)).or_default() +=
                     1;
             }
@@ -42,7 +43,7 @@ impl Folded {
         let mut folded = Self { unit: Unit::Samples, stacks: BTreeMap::new() };
         for ((process, trace, stack), count) in counts {
             let functions = |id| samples::functions(&catalog.journals()[trace], Some(id));
-            let frames = stack.into_iter().flat_map(|id| functions(id).into_iter().rev());
+            let frames = stack.into_iter().flat_map(functions).rev();
             folded.add(&catalog, process, frames.map(String::from), count);
         }
         folded

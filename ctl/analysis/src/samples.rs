@@ -1,25 +1,14 @@
-//! The call stacks of samples, and the functions that they name.
+//! Names the places that samples fell in, in a single string each.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
+use ust_ctf::Event;
 use ust_ctf::journal::Journal;
-use ust_ctf::{Event, Value};
 
 use crate::catalog::Catalog;
-
-/// A sample's locations, leaf first.
-pub fn stack<'a>(event: &Event<'a>) -> impl DoubleEndedIterator<Item = u32> + use<'a> {
-    let list = match event.value("stack") {
-        Some(Value::List(list)) => Some(list.iter()),
-        _ => None,
-    };
-    list.into_iter().flatten().filter_map(|id| match id {
-        Value::Unsigned(id) => u32::try_from(id).ok(),
-        _ => None,
-    })
-}
+use crate::profile::stack_of;
 
 /// The functions at a location, innermost inlined one first. An unresolved place is named by its
 /// image, so there is always at least one.
@@ -42,7 +31,7 @@ pub struct Leaves(HashMap<(usize, Option<u32>), u64>);
 
 impl Leaves {
     pub fn add(&mut self, sample: &Event) {
-        *self.0.entry((sample.trace, stack(sample).next())).or_default() += 1;
+        *self.0.entry((sample.trace, stack_of(sample).next())).or_default() += 1;
     }
 
     /// Counted by the function that was called, since an inlined one seldom means much alone.

@@ -74,8 +74,9 @@ impl Stats {
 /// When each thread last hit one marker.
 #[derive(Debug, Default)]
 struct LastHits {
-    /// Hits come in runs from one thread, which then never touch the map.
-    latest: Option<(Thread, u64)>,
+    /// By the low bits of the thread's id. The few threads that run at a time seldom clash, and
+    /// then never touch the map.
+    recent: [Option<(Thread, u64)>; 8],
     others: HashMap<Thread, u64>,
 }
 
@@ -86,15 +87,17 @@ impl LastHits {
     /// Notes a hit, and returns the time of the thread's hit before.
     #[inline]
     fn replace(&mut self, thread: Thread, ts: u64) -> Option<u64> {
-        let (other, last) = self.latest.replace((thread, ts))?;
-        if other == thread {
-            return Some(last);
+        match &mut self.recent[thread.tid as usize % self.recent.len()] {
+            Some((owner, last)) if *owner == thread => Some(std::mem::replace(last, ts)),
+            slot => {
+                let (other, last) = slot.replace((thread, ts))?;
+                if self.others.len() >= Self::MAX_THREADS {
+                    self.others.clear();
+                }
+                self.others.insert(other, last);
+                self.others.get(&thread).copied()
+            }
         }
-        if self.others.len() >= Self::MAX_THREADS {
-            self.others.clear();
-        }
-        self.others.insert(other, last);
-        self.others.get(&thread).copied()
     }
 }
 
@@ -129,16 +132,18 @@ impl<'a> Counter<'a> {
             marker.intervals.record(event.ts.saturating_sub(last));
         }
         if matches!(kind, Kind::Begin | Kind::End) {
-            self.add_span_edge(id, kind, thread, event);
+            self.add_span_edge(id, kind, thread, *event);
         }
     }
 
-    fn add_span_edge(&mut self, id: MarkerId, kind: Kind, thread: Thread, event: &Event) {
+    /// Out of line and by value, so that any other event can stay in registers.
+    #[inline(never)]
+    fn add_span_edge(&mut self, id: MarkerId, kind: Kind, thread: Thread, event: Event) {
         if kind == Kind::Begin {
-            for span in self.spans.begin(thread, event, id) {
+            for span in self.spans.begin(thread, &event, id) {
                 self.markers[span.data.index()].0.unfinished += 1;
             }
-        } else if let Some(span) = self.spans.end(thread, event) {
+        } else if let Some(span) = self.spans.end(thread, &event) {
             self.markers[span.data.index()].0.durations.record(span.duration_until(event.ts));
         } else {
             self.markers[id.index()].0.begun_before += 1;

@@ -2,6 +2,7 @@
 
 mod command;
 mod ctf;
+mod damage;
 mod diff;
 mod flame;
 mod parquet;

@@ -61,7 +61,7 @@ fn spans_pair_across_threads_and_halves_are_counted_apart() {
 #[test]
 fn only_a_periodic_marker_has_an_interval_and_it_is_per_thread() {
     let mut script = Script::new();
-    for tid in [41, 42] {
+    for tid in [41, 42, 49] {
         for n in 0..=100 {
             script.on(tid).at(n * 10 * MS + n % 2 * 50 * US + u64::from(tid)).mark("t/tick", &[]);
         }

@@ -214,3 +214,17 @@ fn a_trace_that_is_cut_short_gives_its_readable_part_and_fails() {
     assert_eq!((output.status.code(), output.stdout.lines().count()), (Some(1), 99));
     assert!(stderr(&output).contains(&format!("stream_0_0\" is damaged at offset {len}")));
 }
+
+#[test]
+fn a_terminal_gets_colour_unless_it_is_declined() {
+    const ON_TERMINAL: &str = "
+import json, os, pty, subprocess, sys
+def coloured(**env):
+    near, far = pty.openpty()
+    subprocess.run([sys.argv[1], 'view', '.'], stdout=far, env=env, check=True)
+    return b'\\x1b[' in os.read(near, 4096)
+print(json.dumps([coloured(), coloured(NO_COLOR='1'), coloured(TERM='dumb')]))";
+    let dir = numbered(Script::new(), 1);
+    let coloured = python(ON_TERMINAL, env!("CARGO_BIN_EXE_ustctl"), dir.path());
+    assert_eq!(coloured, json!([true, false, false]));
+}

@@ -61,12 +61,13 @@ impl Cursor {
         self.extents.front().and_then(peek).unwrap_or(i64::MIN)
     }
 
+    #[inline]
     pub fn is_started(&self) -> bool {
         self.packet_len > 0
     }
 
     /// Moves to the next event, and gives its rank in the order of all traces.
-    #[inline]
+    #[inline(always)]
     pub fn advance(&mut self, traces: &[Trace], log: &mut Log) -> Option<i64> {
         loop {
             let trace = &traces[self.trace];
@@ -78,7 +79,7 @@ impl Cursor {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn event<'a>(&'a self, traces: &'a [Trace]) -> Option<Event<'a>> {
         let trace = &traces[self.trace];
         Some(Event {

@@ -111,26 +111,26 @@ impl Reader {
     }
 
     /// The next event. What cannot be read is passed over and added to [`Reader::damage`].
-    #[inline]
+    // Returned through memory, an event costs more than its decoding does.
+    #[inline(always)]
     pub fn next_event(&mut self) -> Option<Event<'_>> {
-        let mut index = self.current.take();
         loop {
-            if let Some(index) = index
+            if let Some(index) = self.current
                 && let Some(rank) = self.cursors[index].advance(&self.traces, &mut self.log)
             {
                 // Events come in runs from one stream, which then never touch the heap.
-                if self.waiting.peek().is_none_or(|next| (rank, index) < next.0) {
-                    self.current = Some(index);
+                let Some(mut next) = self.waiting.peek_mut().filter(|next| next.0 < (rank, index))
+                else {
                     return self.cursors[index].event(&self.traces);
-                }
-                self.waiting.push(Reverse((rank, index)));
+                };
+                self.current = Some(std::mem::replace(&mut next.0, (rank, index)).1);
+            } else {
+                self.current = self.waiting.pop().map(|Reverse((_, index))| index);
             }
-            let Reverse((_, next)) = self.waiting.pop()?;
-            if self.cursors[next].is_started() {
-                self.current = Some(next);
-                return self.cursors[next].event(&self.traces);
+            let index = self.current?;
+            if self.cursors[index].is_started() {
+                return self.cursors[index].event(&self.traces);
             }
-            index = Some(next);
         }
     }
 

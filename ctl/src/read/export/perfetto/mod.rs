@@ -9,6 +9,7 @@ use std::io::{self, Write};
 
 use foldhash::HashMap;
 use ust_analysis::nesting::Nesting;
+use ust_analysis::profile::{FUNCTION_ENTRY, FUNCTION_EXIT};
 use ust_analysis::sched::State;
 use ust_analysis::{Catalog, Kind, MarkerId, Scan, Thread, samples};
 use ust_ctf::{Event, Value};
@@ -86,13 +87,13 @@ impl<'a> Timeline<'a> {
                     self.add_named(Track::Thread(thread), EventType::Instant, &name, None)
                 }
             },
-            (_, "ust/func_entry", Some((_, Value::Pointer(address)))) => {
+            (_, FUNCTION_ENTRY, Some((_, Value::Pointer(address)))) => {
                 let location = journal.location_at(event.pid, address, event.ts);
                 let function = location.and_then(|_| samples::functions(journal, location).pop());
                 let function = function.unwrap_or_else(|| format!("{address:#x}").into());
                 self.push(Track::Calls(thread), &function)
             }
-            (_, "ust/func_exit", _) => self.pop(Track::Calls(thread)),
+            (_, FUNCTION_EXIT, _) => self.pop(Track::Calls(thread)),
             _ => {
                 let track = self.lanes.instant(thread, event);
                 self.add_named(track, EventType::Instant, name, Some(event))

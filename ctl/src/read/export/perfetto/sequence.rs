@@ -4,6 +4,7 @@ use std::io::{self, Write};
 use std::ops::Range;
 
 use foldhash::HashMap;
+use ust_analysis::profile::stack_of;
 use ust_analysis::samples;
 use ust_ctf::Event;
 use ust_ctf::journal::Journal;
@@ -88,7 +89,7 @@ impl<'a> Sequence<'a> {
     }
 
     pub fn stack(&mut self, sample: &Event, journal: &Journal) -> u64 {
-        let locations = samples::stack(sample).rev();
+        let locations = Vec::from_iter(stack_of(sample)).into_iter().rev();
         let frame_ids: Vec<_> =
             locations.flat_map(|id| self.frames(sample.trace, id, journal)).collect();
         if let Some(&iid) = self.stacks.get(&frame_ids) {
