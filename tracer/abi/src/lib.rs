@@ -1,4 +1,29 @@
 //! Every byte that a traced program shares with the tools, and the protocols over those bytes.
+//! `docs/abi.md` draws the layout.
+//!
+//! Each side distrusts what the other can write: a shared value is loaded once, checked, and never
+//! used to reach outside the mapping.
+//!
+//! Internal to ust: the bytes are stable, this API is not.
 
+#[cfg(not(loom))]
+pub mod area;
+#[cfg(not(loom))]
+pub mod arm;
+pub mod catalog;
+pub mod filter;
 pub mod format;
+pub mod gate;
+pub mod handshake;
+pub mod host;
+pub mod inbox;
+pub mod limits;
 pub mod pattern;
+pub mod record;
+pub mod ring;
+#[cfg(not(loom))]
+pub mod segment;
+pub mod spec;
+pub mod sync;
+pub mod test_point;
+mod wire;

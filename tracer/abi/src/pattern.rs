@@ -3,16 +3,16 @@
 /// Whether `text` fits `pattern`, where `*` stands for any bytes. Takes at most the product of the
 /// two lengths in steps, and no memory.
 pub fn glob(pattern: &[u8], text: &[u8]) -> bool {
-    glob_by(pattern.len(), |at| pattern[at], text)
+    glob_by(pattern.len(), |at| pattern[at], b'*', text)
 }
 
-pub(crate) fn glob_by(len: usize, pattern: impl Fn(usize) -> u8, text: &[u8]) -> bool {
+pub(crate) fn glob_by(len: usize, pattern: impl Fn(usize) -> u8, star: u8, text: &[u8]) -> bool {
     let (mut p, mut t) = (0, 0);
     // Where to try again if the last `*` has to take one more byte.
     let mut retry = None;
     while t < text.len() {
         match (p < len).then(|| pattern(p)) {
-            Some(b'*') => {
+            Some(byte) if byte == star => {
                 p += 1;
                 retry = Some((p, t + 1));
             }
@@ -24,7 +24,7 @@ pub(crate) fn glob_by(len: usize, pattern: impl Fn(usize) -> u8, text: &[u8]) ->
             }
         }
     }
-    (p..len).all(|at| pattern(at) == b'*')
+    (p..len).all(|at| pattern(at) == star)
 }
 
 /// What a user typed for a marker, as `channel/event`. The separator may be typed as `:`.

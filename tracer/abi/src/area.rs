@@ -1,0 +1,332 @@
+//! The memory of one trace: cursors, plans, filters, tallies and rings.
+//!
+//! Its layout follows from the trace's settings alone, so each side works it out for itself and
+//! keeps it private. Pages that are never touched never exist.
+
+use std::marker::PhantomData;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use crate::limits;
+use crate::ring::{Cursors, Protocol, Ring};
+use crate::segment::{ALIGN, Base, HEAP_START};
+use crate::spec::Settings;
+use crate::sync::Pair;
+
+const PROGRAM_WORDS: usize = 32 << 10;
+/// Tallies are provided for this many sites that have yet to be loaded.
+const SPARE_TALLIES: usize = 16 << 10;
+
+#[derive(Debug)]
+#[repr(C, align(128))]
+struct Head {
+    program_words: AtomicU32,
+}
+
+/// Why a hit is not in the ring.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Miss {
+    Dropped = 0,
+    Filtered = 1,
+    Thinned = 2,
+}
+
+/// What `--every` and `--rate` remember of one site.
+#[derive(Debug)]
+#[repr(C)]
+pub struct Thinning {
+    pub hits: AtomicU64,
+    /// The second (bits 32-63), and the hits kept in it.
+    pub window: AtomicU64,
+}
+
+/// How a trace treats a site whose route is planned.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Plan {
+    pub lane: usize,
+    /// Where its filter begins, or 0.
+    pub program: usize,
+}
+
+/// Why a trace cannot have an area.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    BadShape,
+    TooLarge {
+        bytes: u64,
+        limit: u64,
+    },
+    /// The process has had all the traces that it can have.
+    Exhausted,
+}
+
+impl std::fmt::Display for Refusal {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::BadShape => f.write_str("the size of the rings is impossible"),
+            Self::TooLarge { bytes, limit } => {
+                write!(
+                    f,
+                    "the rings of all CPUs come to {} MiB, and the most is {} MiB",
+                    bytes >> 20,
+                    limit >> 20
+                )
+            }
+            Self::Exhausted => {
+                f.write_str("it has used up its space for traces, which only a restart renews")
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Layout {
+    /// Each CPU's, and the shared one.
+    rings: usize,
+    tallies_per_ring: usize,
+    plans: usize,
+    programs: usize,
+    thinning: usize,
+    tallies: usize,
+    lanes: [usize; limits::LANES],
+    bytes: usize,
+}
+
+impl Layout {
+    pub fn new(settings: &Settings, pointer_bits: u8) -> Result<Self, Refusal> {
+        let shapes = settings.shapes();
+        if shapes.is_empty()
+            || !shapes.iter().all(|shape| shape.is_valid())
+            || !(1..=limits::CPUS).contains(&settings.cpus)
+            || settings.tallied_sites as usize > limits::SITES
+        {
+            return Err(Refusal::BadShape);
+        }
+        let (rings, tallied) =
+            (u64::from(settings.cpus) + 1, u64::from(settings.tallied_sites) + 1);
+        let mut end = 0;
+        let mut take = |bytes: u64| {
+            let start = end;
+            end += bytes.next_multiple_of(ALIGN);
+            start as usize
+        };
+        take((size_of::<Head>() + shapes.len() * rings as usize * size_of::<Cursors>()) as u64);
+        let (plans, programs) = (take(limits::SITES as u64 * 4), take(PROGRAM_WORDS as u64 * 8));
+        let (thinning, tallies) = (take(tallied * 16), take(rings * tallied * 24));
+        let lanes =
+            std::array::from_fn(|at| take(shapes.get(at).map_or(0, |s| rings * s.ring_bytes())));
+        let limit = limits::trace_bytes(pointer_bits.min(usize::BITS as u8));
+        if end > limit {
+            return Err(Refusal::TooLarge { bytes: end, limit });
+        }
+        let (rings, tallies_per_ring, bytes) = (rings as usize, tallied as usize, end as usize);
+        Ok(Self { rings, tallies_per_ring, plans, programs, thinning, tallies, lanes, bytes })
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+}
+
+/// Takes fresh space and lane ids for a trace, and writes them into its settings. One caller at a
+/// time.
+pub fn allot(
+    base: &Base,
+    settings: &mut Settings,
+    sites: usize,
+    pointer_bits: u8,
+    file_bytes: u64,
+) -> Result<Layout, Refusal> {
+    settings.tallied_sites = (sites + SPARE_TALLIES).min(limits::SITES) as u32;
+    let layout = Layout::new(settings, pointer_bits)?;
+    let start = base.heap_end.load(Relaxed).clamp(HEAP_START, file_bytes.max(HEAP_START));
+    let (start, first_lane) = (start.next_multiple_of(ALIGN), base.next_lane.load(Relaxed).max(1));
+    let next_lane = first_lane.saturating_add(settings.lane_count.into());
+    // The program always keeps the page after the last area mapped.
+    if start + layout.bytes as u64 + ALIGN > file_bytes || next_lane as usize > limits::LANE_IDS {
+        return Err(Refusal::Exhausted);
+    }
+    base.heap_end.store(start + layout.bytes as u64, Relaxed);
+    base.next_lane.store(next_lane, Relaxed);
+    (settings.area, settings.first_lane) = (start, first_lane);
+    Ok(layout)
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Area<'a> {
+    start: *mut u8,
+    layout: Layout,
+    pub settings: Settings,
+    /// That of the CPUs' own rings.
+    protocol: Protocol,
+    memory: PhantomData<&'a [AtomicU64]>,
+}
+
+// SAFETY: the memory is reached only as atomics.
+unsafe impl Send for Area<'_> {}
+// SAFETY: as above.
+unsafe impl Sync for Area<'_> {}
+
+impl<'a> Area<'a> {
+    const UNTOUCHED: u32 = 0;
+    const CHANGED: u32 = 1;
+    const SEEN: u32 = 2;
+
+    /// # Safety
+    /// `layout` was made from `settings`, and `start` is the page-aligned start of
+    /// [`Layout::bytes`] of writable memory that outlives `'a`.
+    pub unsafe fn at(
+        start: *mut u8,
+        layout: Layout,
+        settings: Settings,
+        protocol: Protocol,
+    ) -> Self {
+        Self { start, layout, settings, protocol, memory: PhantomData }
+    }
+
+    /// # Safety
+    /// The layout has `count` of `T`, which holds only atomics, at `offset`.
+    #[inline]
+    unsafe fn slice<T>(&self, offset: usize, count: usize) -> &'a [T] {
+        // SAFETY: the layout lies within the memory and aligns each part. Any bytes are valid
+        // atomics.
+        unsafe { std::slice::from_raw_parts(self.start.add(offset).cast(), count) }
+    }
+
+    fn head(&self) -> &'a Head {
+        // SAFETY: the layout begins with the head.
+        unsafe { &self.slice(0, 1)[0] }
+    }
+
+    /// A lane's rings: one for each CPU, then the one that they share.
+    #[inline]
+    pub fn ring_count(&self) -> usize {
+        self.layout.rings
+    }
+
+    #[inline]
+    fn cursors(&self) -> &'a [Cursors] {
+        // SAFETY: the cursors of every lane follow the head.
+        unsafe { self.slice(size_of::<Head>(), self.settings.shapes().len() * self.layout.rings) }
+    }
+
+    /// An index past the last gives the last lane, or the shared ring.
+    #[inline]
+    pub fn ring(&self, lane: usize, index: usize) -> Ring<'a> {
+        let (lane, shared) = (lane.min(self.settings.shapes().len() - 1), self.layout.rings - 1);
+        let (shape, index) = (self.settings.lanes[lane], index.min(shared));
+        let bytes = shape.ring_bytes() as usize;
+        // SAFETY: the lane has `rings` rings of that size, and `index` is below that.
+        let words = unsafe { self.slice(self.layout.lanes[lane] + index * bytes, bytes / 8) };
+        let protocol = if index == shared { Protocol::Portable } else { self.protocol };
+        let salt = u128::from_le_bytes(self.settings.uuid) as u64;
+        Ring::new(
+            &self.cursors()[lane * self.layout.rings + index],
+            words,
+            shape.subbuf_bytes,
+            protocol,
+            salt,
+        )
+    }
+
+    #[inline]
+    fn plans(&self) -> &'a [AtomicU32] {
+        // SAFETY: as laid out.
+        unsafe { self.slice(self.layout.plans, limits::SITES) }
+    }
+
+    #[inline]
+    fn programs(&self) -> &'a [AtomicU64] {
+        // SAFETY: as laid out.
+        unsafe { self.slice(self.layout.programs, PROGRAM_WORDS) }
+    }
+
+    #[inline]
+    pub fn plan(&self, site: usize) -> Plan {
+        let plan = self.plans()[site % limits::SITES].load(Pair::Publish.acquire()) as usize;
+        Plan { lane: plan % limits::LANES, program: plan / limits::LANES }
+    }
+
+    pub fn set_plan(&self, site: usize, plan: Plan) {
+        let word = (plan.program * limits::LANES + plan.lane) as u32;
+        self.plans()[site % limits::SITES].store(word, Pair::Publish.release());
+    }
+
+    /// The words from the start of a program on.
+    #[inline]
+    pub fn program(&self, start: usize) -> &'a [AtomicU64] {
+        self.programs().get(start..).unwrap_or_default()
+    }
+
+    /// Finds or adds a program, and gives its start. `None` if there is no room.
+    pub fn intern_program(&self, program: &[u64]) -> Option<usize> {
+        let (all, used) = (&self.programs()[1..], &self.head().program_words);
+        let known = &all[..all.len().min(used.load(Relaxed) as usize)];
+        let same =
+            |place: &[AtomicU64]| place.iter().zip(program).all(|(a, &b)| a.load(Relaxed) == b);
+        if let Some(start) = known.windows(program.len()).position(same) {
+            return Some(start + 1);
+        }
+        let grow = |used: u32| {
+            used.checked_add(program.len() as u32).filter(|&end| end as usize <= all.len())
+        };
+        let start = used.fetch_update(Relaxed, Relaxed, grow).ok()? as usize;
+        all[start..].iter().zip(program).for_each(|(place, &word)| place.store(word, Relaxed));
+        Some(start + 1)
+    }
+
+    /// Takes over a parent's plans for the first `sites` sites, and their programs.
+    pub fn inherit_plans(&self, parent: &Area<'_>, sites: usize) {
+        for (to, from) in self.plans().iter().zip(parent.plans()).take(sites) {
+            to.store(from.load(Pair::Publish.acquire()), Relaxed);
+        }
+        let used = parent.head().program_words.load(Relaxed);
+        for (to, from) in self.programs().iter().zip(parent.programs()).skip(1).take(used as usize)
+        {
+            to.store(from.load(Relaxed), Relaxed);
+        }
+        self.head().program_words.store(used, Relaxed);
+    }
+
+    #[inline]
+    pub fn thinning(&self, site: usize) -> &'a Thinning {
+        // SAFETY: as laid out.
+        let all = unsafe { self.slice(self.layout.thinning, self.layout.tallies_per_ring) };
+        &all[site.min(self.layout.tallies_per_ring - 1)]
+    }
+
+    /// One CPU's tallies, by site and then by [`Miss`]. The last is shared by the remaining sites.
+    #[inline]
+    pub fn tallies(&self, ring: usize) -> &'a [[AtomicU64; 3]] {
+        let (ring, count) = (ring.min(self.layout.rings - 1), self.layout.tallies_per_ring);
+        // SAFETY: the layout has `rings` such rows.
+        unsafe { self.slice(self.layout.tallies + ring * count * 24, count) }
+    }
+
+    /// Counts a hit that is not recorded.
+    #[inline]
+    pub fn count(&self, ring: usize, site: usize, miss: Miss) {
+        let tallies = self.tallies(ring);
+        // SeqCst, with the swap in `take_tally_change`: either it sees this count, or this sees it.
+        tallies[site.min(tallies.len() - 1)][miss as usize].fetch_add(1, SeqCst);
+        let state = &self.cursors()[ring.min(self.layout.rings - 1)].consumer.tallies;
+        if state.load(SeqCst) != Self::CHANGED {
+            state.store(Self::CHANGED, SeqCst);
+        }
+    }
+
+    /// Reading the tallies of a CPU that has none would make their pages exist.
+    pub fn has_tallies(&self, ring: usize) -> bool {
+        self.cursors()[ring].consumer.tallies.load(Relaxed) != Self::UNTOUCHED
+    }
+
+    /// Whether a CPU's tallies have changed since the last call.
+    pub fn take_tally_change(&self, ring: usize) -> bool {
+        // SeqCst, with `count`.
+        self.has_tallies(ring)
+            && self.cursors()[ring].consumer.tallies.swap(Self::SEEN, SeqCst) != Self::SEEN
+    }
+}
+
+const _: () =
+    assert!(size_of::<Head>() == 128 && size_of::<Cursors>() == 128 && size_of::<Thinning>() == 16);

@@ -1,0 +1,273 @@
+//! The description of a marker site.
+//!
+//! The same bytes stand in a binary's `ust_sites` section and in the segment's catalog, where a
+//! site's id is its place in the order:
+//!
+//! ```text
+//! u32 length   u32 line   u8 flags   u8 level   u8 0   u8 field count   u8 kind of each field
+//! name\0   file\0   format\0   name of each field\0
+//! for each enum field: u32 count, then for each label: i64 value, label\0
+//! zeros to a multiple of 4
+//! ```
+
+use crate::format::{self, Conversion, Length, Takes};
+use crate::limits;
+use crate::wire::{self, Input};
+
+/// In a binary, each description follows an `i32`: the distance from there to the site's state.
+pub const SECTION: &str = "ust_sites";
+/// The site is C's: its fields are not listed, and follow from its format.
+pub const FLAG_C: u8 = 4;
+/// The labels of the site's enums are not listed. Only its state knows them.
+pub const FLAG_UNLABELLED: u8 = 8;
+const FLAGS_AT: usize = 8;
+
+/// The low two bits of the flags.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Form {
+    #[default]
+    Instant = 0,
+    Span = 1,
+    /// `enabled!`: it has a gate, records nothing, and is not listed.
+    Query = 2,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Scalar {
+    U8 = 1,
+    U16,
+    U32,
+    U64,
+    I8,
+    I16,
+    I32,
+    I64,
+    F32,
+    F64,
+    Bool,
+    Pointer,
+    Duration,
+}
+
+impl Scalar {
+    const ALL: [(Self, &str); 13] = [
+        (Self::U8, "u8"),
+        (Self::U16, "u16"),
+        (Self::U32, "u32"),
+        (Self::U64, "u64"),
+        (Self::I8, "i8"),
+        (Self::I16, "i16"),
+        (Self::I32, "i32"),
+        (Self::I64, "i64"),
+        (Self::F32, "f32"),
+        (Self::F64, "f64"),
+        (Self::Bool, "bool"),
+        (Self::Pointer, "pointer"),
+        (Self::Duration, "duration"),
+    ];
+
+    pub const fn integer(bytes: u8, signed: bool) -> Self {
+        Self::ALL[bytes.ilog2() as usize + if signed { 4 } else { 0 }].0
+    }
+
+    pub const fn name(self) -> &'static str {
+        Self::ALL[self as usize - 1].1
+    }
+
+    pub const fn width(self) -> usize {
+        match self {
+            Self::U8 | Self::I8 | Self::Bool => 1,
+            Self::U16 | Self::I16 => 2,
+            Self::U32 | Self::I32 | Self::F32 => 4,
+            _ => 8,
+        }
+    }
+
+    pub const fn is_signed(self) -> bool {
+        matches!(self, Self::I8 | Self::I16 | Self::I32 | Self::I64)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Scalar(Scalar),
+    /// A code point.
+    Char,
+    /// An `i64` with labels.
+    Enum,
+    Text,
+    List(Scalar),
+}
+
+impl Kind {
+    const LIST: u8 = 0x80;
+
+    pub const fn code(self) -> u8 {
+        match self {
+            Self::Scalar(scalar) => scalar as u8,
+            Self::Char => 0x20,
+            Self::Enum => 0x21,
+            Self::Text => 0x22,
+            Self::List(element) => Self::LIST | element as u8,
+        }
+    }
+
+    pub fn from_code(code: u8) -> Option<Self> {
+        let scalars = Scalar::ALL.iter().flat_map(|s| [Self::Scalar(s.0), Self::List(s.0)]);
+        scalars.chain([Self::Text, Self::Char, Self::Enum]).find(|kind| kind.code() == code)
+    }
+
+    /// In a record, bytes follow the field's word.
+    pub const fn has_tail(self) -> bool {
+        matches!(self, Self::Text | Self::List(_))
+    }
+
+    /// How a C argument is stored.
+    pub fn of_c(conversion: &Conversion<'_>, pointer_bits: u8) -> Self {
+        let bytes = match conversion.length {
+            Length::Char => 1,
+            Length::Short => 2,
+            Length::Int => 4,
+            Length::Long => pointer_bits / 8,
+            Length::LongLong | Length::LongDouble => 8,
+        };
+        match (conversion.prefix, conversion.takes) {
+            (Some(prefix), _) => Self::Scalar(Scalar::integer(prefix.bytes, prefix.signed)),
+            (None, Takes::Signed) => Self::Scalar(Scalar::integer(bytes, true)),
+            (None, Takes::Unsigned) => Self::Scalar(Scalar::integer(bytes, false)),
+            (None, Takes::Float) => Self::Scalar(Scalar::F64),
+            (None, Takes::Pointer) => Self::Scalar(Scalar::Pointer),
+            (None, Takes::Char) => Self::Char,
+            (None, Takes::Text) => Self::Text,
+        }
+    }
+}
+
+impl std::fmt::Display for Kind {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Scalar(scalar) => f.write_str(scalar.name()),
+            Self::Char => f.write_str("char"),
+            Self::Enum => f.write_str("enum"),
+            Self::Text => f.write_str("string"),
+            Self::List(element) => write!(f, "[{}]", element.name()),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Field {
+    pub name: String,
+    pub kind: Kind,
+    pub labels: Vec<(String, i64)>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Site {
+    /// `channel/event`.
+    pub name: String,
+    pub file: String,
+    pub line: u32,
+    pub form: Form,
+    /// 0 for none; otherwise a place in [`LEVELS`], from 1.
+    pub level: u8,
+    pub format: Option<String>,
+    pub fields: Vec<Field>,
+}
+
+pub const LEVELS: [&str; 5] = ["error", "warn", "info", "debug", "trace"];
+
+impl Site {
+    pub fn channel(&self) -> &str {
+        self.name.split('/').next().unwrap_or_default()
+    }
+
+    pub fn level_name(&self) -> Option<&'static str> {
+        LEVELS.get(usize::from(self.level).checked_sub(1)?).copied()
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        let mut out = vec![0; 4];
+        out.extend(self.line.to_le_bytes());
+        out.extend([self.form as u8, self.level, 0, self.fields.len() as u8]);
+        out.extend(self.fields.iter().map(|field| field.kind.code()));
+        for text in [&self.name, &self.file, self.format.as_deref().unwrap_or_default()] {
+            wire::put_terminated(&mut out, text);
+        }
+        self.fields.iter().for_each(|field| wire::put_terminated(&mut out, &field.name));
+        for field in self.fields.iter().filter(|field| field.kind == Kind::Enum) {
+            wire::put_count(&mut out, field.labels.len());
+            for (label, value) in &field.labels {
+                out.extend(value.to_le_bytes());
+                wire::put_terminated(&mut out, label);
+            }
+        }
+        out.resize(out.len().next_multiple_of(4), 0);
+        let len = out.len() as u32;
+        out[..4].copy_from_slice(&len.to_le_bytes());
+        out
+    }
+
+    /// `pointer_bits` is the width of the program, which decides what C's `%ld` is.
+    pub fn decode(entry: &[u8], pointer_bits: u8) -> Option<Self> {
+        let mut input = Input(entry.get(4..)?);
+        let line = input.u32()?;
+        let [flags, level, _, count]: [u8; 4] = input.plain()?;
+        let kinds = input.take(count.into())?;
+        let (name, file) = (input.terminated_text()?, input.terminated_text()?);
+        let format = input.terminated_text()?;
+        let field = |name, kind| Field { name, kind, labels: Vec::new() };
+        let mut fields = Vec::new();
+        for &code in kinds {
+            fields.push(field(input.terminated_text()?, Kind::from_code(code)?));
+        }
+        if flags & FLAG_C != 0 {
+            let named = format::fields(&format::parse(&format).ok()?).into_iter();
+            fields = named.map(|(name, c)| field(name, Kind::of_c(&c, pointer_bits))).collect();
+        }
+        for field in &mut fields {
+            if field.kind == Kind::Enum && flags & FLAG_UNLABELLED == 0 {
+                field.labels = input.list(|input| {
+                    let value = i64::from_le_bytes(input.plain()?);
+                    Some((input.terminated_text()?, value))
+                })?;
+            }
+        }
+        let mut names = fields.iter().enumerate();
+        let repeated = names.any(|(at, a)| fields[..at].iter().any(|b| a.name == b.name));
+        if fields.len() > limits::FIELDS || repeated {
+            return None;
+        }
+        let format = (!format.trim().is_empty()).then_some(format);
+        let form = *[Form::Instant, Form::Span, Form::Query].get(usize::from(flags & 3))?;
+        Some(Self { name, file, line, form, level, format, fields })
+    }
+}
+
+pub fn flags(entry: &[u8]) -> u8 {
+    entry.get(FLAGS_AT).copied().unwrap_or(0)
+}
+
+/// Splits a whole entry off the front of `bytes`.
+pub fn take_entry<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let len = Input(bytes).u32()? as usize;
+    (len > FLAGS_AT && len.is_multiple_of(4)).then(|| bytes.split_off(..len))?
+}
+
+/// The entries of a `ust_sites` section, each with the distance from the section's start to its
+/// state. Zeros, which a linker may put between objects, are passed over.
+pub fn section_entries(section: &[u8]) -> impl Iterator<Item = (isize, &[u8])> {
+    let mut input = Input(section);
+    std::iter::from_fn(move || {
+        loop {
+            let here = (section.len() - input.0.len()) as isize;
+            match input.u32()? as i32 {
+                0 => {}
+                distance => {
+                    return Some((here.wrapping_add(distance as isize), take_entry(&mut input.0)?));
+                }
+            }
+        }
+    })
+}

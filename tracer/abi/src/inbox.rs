@@ -1,0 +1,64 @@
+//! Where a new process hands its segment to a consumer.
+//!
+//! An inbox is two abstract Unix stream sockets. The first takes one byte with the segment's
+//! descriptors attached. Descriptors in flight count against all of a user's programs, so its
+//! backlog is short. A process that finds it full for [`PATIENCE_MS`] connects to the second and
+//! sends nothing, which tells the consumer its pid.
+
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+pub const PATIENCE_MS: u32 = 20;
+/// Holds the spec of each trace that a new process should join, in hexadecimal, with `:` between.
+pub const SPECS_VARIABLE: &std::ffi::CStr = c"UST_JOIN";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Door {
+    Segments,
+    Missed,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Inbox {
+    pub key: [u8; 16],
+    /// Anyone can bind an abstract name, so a process checks that the listener is this user.
+    pub uid: u32,
+}
+
+impl Inbox {
+    /// The inbox of the daemon at `socket`, or at the user's default socket.
+    pub fn of_daemon(uid: u32, socket: Option<&[u8]>) -> Self {
+        const FNV_BASIS: u128 = 0x6c62_272e_07bb_0142_62b8_2175_6295_c58d;
+        const FNV_PRIME: u128 = (1 << 88) + 0x13b;
+        let bytes = uid.to_le_bytes().into_iter().chain(socket.into_iter().flatten().copied());
+        let hash =
+            bytes.fold(FNV_BASIS, |hash, byte| (hash ^ u128::from(byte)).wrapping_mul(FNV_PRIME));
+        Self { key: hash.to_le_bytes(), uid }
+    }
+
+    /// The socket's abstract name, without the leading NUL.
+    pub fn address(&self, door: Door) -> [u8; 38] {
+        let mut name = [0; 38];
+        name[..6].copy_from_slice(if door == Door::Segments { b"ust/i/" } else { b"ust/m/" });
+        name[6..].iter_mut().zip(hex(&self.key)).for_each(|(place, digit)| *place = digit);
+        name
+    }
+}
+
+/// A daemon's socket as all sides spell it: `@name` for an abstract one, or an absolute path.
+pub fn socket_name(given: &std::ffi::OsStr) -> Vec<u8> {
+    let is_abstract = given.as_encoded_bytes().starts_with(b"@");
+    let path = std::path::absolute(given).ok().filter(|_| !is_abstract);
+    path.map_or(given.to_owned(), Into::into).into_encoded_bytes()
+}
+
+pub fn hex(bytes: &[u8]) -> impl Iterator<Item = u8> {
+    let digit = |nibble: u8| b"0123456789abcdef"[usize::from(nibble)];
+    bytes.iter().flat_map(move |byte| [digit(byte >> 4), digit(byte & 15)])
+}
+
+pub fn unhex(digits: &[u8]) -> Option<Vec<u8>> {
+    let nibble = |digit: u8| char::from(digit).to_digit(16);
+    let byte = |pair: &[u8]| Some((nibble(pair[0])? << 4 | nibble(*pair.get(1)?)?) as u8);
+    digits.chunks(2).map(byte).collect()
+}

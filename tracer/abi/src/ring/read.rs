@@ -1,0 +1,91 @@
+//! Copies records out of a ring, into one form for both kinds of writer.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::portable::{Found, MARK_WORDS};
+use super::{OPENING_WORDS, Protocol, Ring};
+use crate::sync::{Pair, Word};
+
+/// What to do at a reservation that has not been committed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Holes {
+    /// Its writer may yet finish.
+    Stop,
+    Skip,
+}
+
+/// Records from one sub-buffer.
+#[derive(Clone, Debug, Default)]
+pub struct Piece {
+    /// Back to back and unchecked. A padding header ends them.
+    pub words: Vec<u64>,
+    pub start: u64,
+    pub end: u64,
+    /// The first hole that was skipped.
+    pub hole: Option<u64>,
+    /// How many events the ring had before these, where an rseq sub-buffer begins.
+    pub events_before: Option<u64>,
+}
+
+/// A writer has entered the sub-buffer again, so the copy may be torn.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Lapped;
+
+impl Ring<'_> {
+    /// Fills `piece` from `start`, as far as `head` or the end of that sub-buffer.
+    pub fn read(&self, start: u64, head: u64, holes: Holes, piece: &mut Piece) {
+        let end = head.min(self.next_boundary(start)).max(start);
+        piece.words.clear();
+        (piece.start, piece.end, piece.hole, piece.events_before) = (start, end, None, None);
+        match self.protocol {
+            Protocol::Rseq => {
+                let mut words = &self.words_at(start)[..(end - start) as usize / 8];
+                if self.room(start) == 0 {
+                    piece.events_before = words.split_off(..OPENING_WORDS).map(|w| w[0].get());
+                }
+                piece.words.extend(words.iter().map(Word::get));
+            }
+            Protocol::Portable => self.read_commits(holes, piece),
+        }
+    }
+
+    fn read_commits(&self, holes: Holes, piece: &mut Piece) {
+        let mut position = piece.start;
+        while position < piece.end {
+            match self.find(position) {
+                Found::Record(words) => {
+                    piece.words.extend(words.iter().map(Word::get));
+                    position = position.saturating_add((MARK_WORDS + words.len()) as u64 * 8);
+                }
+                Found::Padding => break,
+                Found::Hole if holes == Holes::Stop => piece.end = position,
+                Found::Hole => {
+                    piece.hole.get_or_insert(position);
+                    position += 8;
+                }
+            }
+        }
+    }
+
+    /// As [`Ring::read`], from a ring whose writers do not wait for the reader.
+    pub fn read_racing(
+        &self,
+        start: u64,
+        head: u64,
+        holes: Holes,
+        piece: &mut Piece,
+    ) -> Result<(), Lapped> {
+        self.read(start, head, holes, piece);
+        Pair::Lap.acquire_fence();
+        if start < self.oldest(self.cursors.writer.head.load(Relaxed)) {
+            Err(Lapped)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Where the oldest sub-buffer that has not been entered again begins.
+    pub fn oldest(&self, head: u64) -> u64 {
+        head.saturating_add(self.room(head)).saturating_sub(self.bytes())
+    }
+}

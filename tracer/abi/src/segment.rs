@@ -1,0 +1,273 @@
+//! The fixed front of a segment, which every attached process maps.
+//!
+//! ```text
+//! 0              Base: identity, counters, slots, specs, site flags, gates
+//! CATALOG_START  the catalog, only ever appended to, by the program
+//! HEAP_START     an area for each trace, one after another, never reused
+//! ```
+//!
+//! The file is sparse and is given its whole length at once, since a program that has closed its
+//! descriptor cannot grow it.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
+
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+use crate::gate::{Gate, Route};
+use crate::handshake::Handshake;
+use crate::limits;
+use crate::spec::{Settings, Spec};
+use crate::sync::Pair;
+
+pub const MAGIC: [u8; 8] = *b"USTSEGMT";
+pub const BYTE_ORDER: u32 = 0x0102_0304;
+pub const ABI_VERSION: u32 = 1;
+/// The name of a segment's memfd, and the extension of its file under `UST_SHM_DIR`.
+pub const NAME: &std::ffi::CStr = c"ust-segment";
+/// The name of the memfd that holds a large catalog for forked children.
+pub const HEIRLOOM_NAME: &std::ffi::CStr = c"ust-catalog";
+/// Whatever is mapped begins on a multiple of this, the largest page size.
+pub const ALIGN: u64 = 64 << 10;
+pub const BASE_BYTES: usize = size_of::<Base>().next_multiple_of(ALIGN as usize);
+pub const CATALOG_START: u64 = 2 << 20;
+pub const HEAP_START: u64 = CATALOG_START + limits::CATALOG_BYTES as u64;
+
+/// The length of a segment. A program never unmaps an area, so this also bounds the address space
+/// that traces can take from it.
+pub const fn file_bytes(pointer_bits: u8) -> u64 {
+    if pointer_bits == 32 { 1 << 30 } else { 1 << 42 }
+}
+
+/// The byte that the program holds an open file description's lock on. A mapping keeps the
+/// description alive, so the lock goes when the program exits, execs or unloads the tracer.
+pub const OWNER_LOCK: u64 = 0;
+
+/// The byte that the consumer of a slot holds a lock on.
+pub const fn consumer_lock(slot: usize) -> u64 {
+    1 + slot as u64
+}
+
+/// Whether the target of a link in `/proc/PID/fd` is a memfd or a file that bears `name`.
+pub fn is_named(target: &[u8], name: &std::ffi::CStr) -> bool {
+    let stem = target.strip_suffix(b" (deleted)").unwrap_or(target).strip_suffix(name.to_bytes());
+    stem.is_some_and(|stem| stem == b"/memfd:" || stem.ends_with(b"."))
+}
+
+/// The site's library has been unloaded.
+pub const SITE_RETIRED: u8 = 1;
+/// `UST_AUTOPROBE` chose the site.
+pub const SITE_AUTOPROBED: u8 = 2;
+
+/// Written once. Its first 16 bytes mean the same in every version.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C, align(8))]
+pub struct Identity {
+    pub magic: [u8; 8],
+    pub byte_order: u32,
+    pub abi_version: u32,
+    /// The inode of the owner's PID namespace, or 0 if it has no `/proc`.
+    pub pid_namespace: u64,
+    /// `CLOCK_BOOTTIME` when the segment was made. A process that began later is not the owner.
+    pub created_ns: u64,
+    /// The first bytes of the catalog are in the file with this inode, if there are any.
+    pub heirloom_inode: u64,
+    pub heirloom_bytes: u32,
+    /// In the owner's own namespace.
+    pub pid: u32,
+    /// After a raw `clone`, libc still takes the main thread for this one.
+    pub stale_tid: u32,
+    pub pointer_bits: u8,
+    pub uses_rseq: u8,
+    pub reads_tsc: u8,
+    pub reserved: [u8; 9],
+    /// The executable's name, padded with zeros.
+    pub name: [u8; 64],
+}
+
+#[derive(Debug)]
+#[repr(C, align(64))]
+pub struct Slot {
+    /// Counts the specs published here. Its lowest bit tells which buffer holds the latest.
+    revision: AtomicU32,
+    /// A copy of the spec's, for writers. 0 while the trace has no area.
+    pub first_lane: AtomicU32,
+    /// A futex: 1 while the consumer sleeps and wants to hear of each full sub-buffer.
+    pub doorbell: AtomicU32,
+    /// Not 0 once a blocked writer has given up. Others then do not wait, until the consumer is back.
+    pub abandoned: AtomicU32,
+    /// Hits that were dropped because the program could not map the trace's area.
+    pub unreached: AtomicU64,
+    /// The consumer's latest ticks and nanoseconds, for `recover` after a reboot.
+    pub last_anchor: [AtomicU64; 2],
+}
+
+impl Slot {
+    /// Clears what the slot's last trace left.
+    pub fn reset(&self) {
+        self.abandoned.store(0, Relaxed);
+        self.last_anchor.iter().chain([&self.unreached]).for_each(|word| word.store(0, Relaxed));
+    }
+}
+
+const SETTINGS_WORDS: usize = size_of::<Settings>() / 8;
+
+/// A spec's length in bytes, which is 0 for a free slot, and then the spec.
+type SpecBuffer = [AtomicU64; limits::SPEC_BYTES / 8];
+
+#[derive(Debug)]
+#[repr(C)]
+pub struct Base {
+    identity: [AtomicU64; size_of::<Identity>() / 8],
+    /// Where the next area goes.
+    pub heap_end: AtomicU64,
+    /// The id of the next lane.
+    pub next_lane: AtomicU32,
+    catalog_bytes: AtomicU32,
+    pub handshake: Handshake,
+    /// Sites that did not fit in the catalog, and stay off.
+    pub refused_sites: AtomicU32,
+    pub slots: [Slot; limits::TRACES],
+    reserved: [AtomicU64; 440],
+    specs: [[SpecBuffer; 2]; limits::TRACES],
+    pub site_flags: [AtomicU8; limits::SITES],
+    pub gates: [AtomicU32; limits::SITES],
+}
+
+const _: () = {
+    use std::mem::offset_of;
+    assert!(size_of::<Identity>() == 128 && size_of::<Settings>() == 184);
+    assert!(offset_of!(Base, heap_end) == 128 && offset_of!(Base, slots) == 192);
+    assert!(offset_of!(Base, specs) == 0x1000 && offset_of!(Base, site_flags) == 0x6_1000);
+    assert!(offset_of!(Base, gates) == 0x8_1000 && BASE_BYTES as u64 <= CATALOG_START);
+};
+
+/// A spec that is longer than [`limits::SPEC_BYTES`] allows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SpecTooLong;
+
+impl Base {
+    /// # Safety
+    /// `start` is the page-aligned start of [`BASE_BYTES`] of writable memory that outlives `'a`.
+    pub unsafe fn at<'a>(start: *mut u8) -> &'a Self {
+        // SAFETY: the caller vouches for the memory. `Base` holds only atomics, so any bytes are
+        // valid and others may change them.
+        unsafe { &*start.cast() }
+    }
+
+    /// Makes zeroed memory a segment. The magic goes last.
+    pub fn initialize(&self, identity: &Identity) {
+        let words: [u64; 16] = zerocopy::transmute!(*identity);
+        self.identity
+            .iter()
+            .zip(words)
+            .skip(1)
+            .for_each(|(place, word)| place.store(word, Relaxed));
+        self.identity[0].store(words[0], Pair::Publish.release());
+    }
+
+    pub fn catalog_bytes(&self) -> usize {
+        (self.catalog_bytes.load(Pair::Publish.acquire()) as usize).min(limits::CATALOG_BYTES)
+    }
+
+    pub fn publish_catalog(&self, bytes: usize) {
+        self.catalog_bytes.store(bytes as u32, Pair::Publish.release());
+    }
+
+    /// Changes a gate, keeping its direct lane in step.
+    pub fn update_gate(&self, site: usize, change: impl Fn(Gate) -> Gate) {
+        let first_lane = |slot: usize| self.slots[slot].first_lane.load(Relaxed);
+        let changed = |old| Some(change(Gate(old)).settled(first_lane).0).filter(|&new| new != old);
+        if let Some(gate) = self.gates.get(site) {
+            // An error means that the gate is right as it is.
+            _ = gate.fetch_update(Pair::Publish.both(), Pair::Publish.acquire(), changed);
+        }
+    }
+
+    pub fn close_gate(&self, site: usize, slot: usize) {
+        self.update_gate(site, |gate| gate.with_route(slot, Route::Off));
+    }
+
+    /// Changes whenever the slot's spec does.
+    pub fn revision(&self, slot: usize) -> u32 {
+        self.slots[slot].revision.load(Pair::Publish.acquire())
+    }
+
+    /// Calls `read` with the slot's latest spec and its length, until no controller has come
+    /// between.
+    fn with_spec<T>(
+        &self,
+        slot: usize,
+        mut read: impl FnMut(&[AtomicU64], usize) -> T,
+    ) -> Option<T> {
+        for _ in 0..64 {
+            let revision = self.revision(slot);
+            // A slot that was never used is not read, so that its pages need not exist.
+            let [len, words @ ..] =
+                (revision != 0).then(|| &self.specs[slot][revision as usize & 1])?;
+            let len = len.load(Relaxed).min(size_of_val(words) as u64) as usize;
+            let value =
+                (len >= size_of::<Settings>()).then(|| read(&words[..len.div_ceil(8)], len));
+            Pair::Lap.acquire_fence();
+            if self.revision(slot) == revision {
+                return value;
+            }
+        }
+        None
+    }
+
+    pub fn settings(&self, slot: usize) -> Option<Settings> {
+        self.with_spec(slot, |words, _| load_settings(words))
+    }
+
+    pub fn spec(&self, slot: usize) -> Option<Spec> {
+        let mut words = Vec::new();
+        let len = self.with_spec(slot, |shared, len| {
+            words = shared.iter().map(|word| word.load(Relaxed)).collect();
+            len
+        })?;
+        Spec::decode(&words.as_bytes()[..len])
+    }
+
+    /// Replaces a slot's spec with one store. One caller at a time.
+    pub fn publish_spec(&self, slot: usize, spec: Option<&Spec>) -> Result<(), SpecTooLong> {
+        let bytes = spec.map(Spec::encode).unwrap_or_default();
+        let revision = self.revision(slot).checked_add(1).unwrap_or(2);
+        let [len, words @ ..] = &self.specs[slot][revision as usize & 1];
+        if bytes.len() > size_of_val(words) {
+            return Err(SpecTooLong);
+        }
+        Pair::Lap.release_fence();
+        len.store(bytes.len() as u64, Relaxed);
+        for (place, bytes) in words.iter().zip(bytes.chunks(8)) {
+            let mut word = [0; 8];
+            word[..bytes.len()].copy_from_slice(bytes);
+            place.store(u64::from_ne_bytes(word), Relaxed);
+        }
+        crate::test_point::reach("spec-written");
+        self.finish_spec(slot, revision, spec.map_or(0, |spec| spec.settings.first_lane));
+        Ok(())
+    }
+
+    /// Gives this new segment a copy of a parent's spec. Allocates nothing.
+    pub fn inherit_spec(&self, parent: &Self, slot: usize) -> Option<Settings> {
+        let [len, words @ ..] = &self.specs[slot][1];
+        let settings = parent.with_spec(slot, |shared, bytes| {
+            len.store(bytes as u64, Relaxed);
+            words.iter().zip(shared).for_each(|(to, from)| to.store(from.load(Relaxed), Relaxed));
+            load_settings(words)
+        })?;
+        self.finish_spec(slot, 1, settings.first_lane);
+        Some(settings)
+    }
+
+    fn finish_spec(&self, slot: usize, revision: u32, first_lane: u32) {
+        self.slots[slot].revision.store(revision, Pair::Publish.release());
+        self.slots[slot].first_lane.store(first_lane, Pair::Publish.release());
+    }
+}
+
+fn load_settings(spec: &[AtomicU64]) -> Settings {
+    let words: [u64; SETTINGS_WORDS] = std::array::from_fn(|at| spec[at].load(Relaxed));
+    zerocopy::transmute!(words)
+}

@@ -1,0 +1,317 @@
+//! Everything about one trace of one process. A controller publishes it whole, and never changes
+//! it in place.
+//!
+//! ```text
+//! Settings   name   list of channels   list of rules   note
+//! rule: u8 action   pattern   filter's text   list of the filter's terms
+//! ```
+//!
+//! A string or a list begins with a `u32` count.
+
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::filter::Expr;
+use crate::inbox::Inbox;
+use crate::limits;
+use crate::pattern::glob;
+use crate::wire::{self, Input};
+
+/// The trace that commands and `UST_TRACE` mean when they name none.
+pub const DEFAULT_NAME: &str = "auto";
+/// As a rule's pattern, stands for the sites that `UST_AUTOPROBE` chose.
+pub const AUTOPROBE: &str = "$UST_AUTOPROBE";
+
+/// Declares an enum that is stored in a byte.
+macro_rules! byte_enum {
+    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $code:literal $text:literal,)+ }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        pub enum $name { $($(#[$variant_doc])* $variant = $code,)+ }
+
+        impl $name {
+            pub const ALL: &[Self] = &[$(Self::$variant,)+];
+
+            pub const fn from_code(code: u8) -> Option<Self> {
+                match code { $($code => Some(Self::$variant),)+ _ => None }
+            }
+
+            pub const fn name(self) -> &'static str {
+                match self { $(Self::$variant => $text,)+ }
+            }
+        }
+    };
+}
+
+byte_enum! {
+    State {
+        /// Markers were enabled for a trace that does not exist yet.
+        Declared = 0 "declared",
+        Created = 1 "created",
+        /// It has rings.
+        Allocated = 2 "allocated",
+        Stopped = 3 "stopped",
+        Running = 4 "running",
+    }
+}
+
+byte_enum! {
+    Mode {
+        Discard = 0 "discard",
+        Block = 1 "block",
+        Overwrite = 2 "overwrite",
+    }
+}
+
+byte_enum! {
+    Clock {
+        Monotonic = 0 "monotonic",
+        /// Where the program cannot read the TSC, its records have `CLOCK_MONOTONIC` instead.
+        Tsc = 1 "tsc",
+    }
+}
+
+byte_enum! {
+    /// A value that `--context` adds to each event.
+    Context {
+        Ip = 1 "ip",
+        TaskClock = 2 "task-clock",
+        PageFaults = 3 "page-faults",
+        Instructions = 4 "instructions",
+        Cycles = 5 "cycles",
+        ContextSwitches = 6 "context-switches",
+        CacheMisses = 7 "cache-misses",
+        BranchMisses = 8 "branch-misses",
+    }
+}
+
+/// The size of one lane's rings.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Shape {
+    pub subbuf_bytes: u32,
+    pub subbufs: u32,
+}
+
+impl Shape {
+    /// A ring of at least `bytes`, which is at most [`limits::RING_BYTES`].
+    pub fn of_ring(bytes: u64) -> Self {
+        let least = u64::from(limits::MIN_SUBBUF_BYTES);
+        let bytes = bytes.clamp(2 * least, limits::RING_BYTES).next_power_of_two();
+        let subbuf_bytes = (bytes / 16).clamp(least, 256 << 10);
+        Self { subbuf_bytes: subbuf_bytes as u32, subbufs: (bytes / subbuf_bytes) as u32 }
+    }
+
+    /// 16 MiB for each CPU, or less where that would pass 256 MiB in all.
+    pub fn default_for(cpus: u32) -> Self {
+        Self::of_ring(((256 << 20) / u64::from(cpus.max(1).next_power_of_two())).min(16 << 20))
+    }
+
+    /// With another size or number of sub-buffers, each raised to what a ring can have.
+    pub fn with(self, subbuf_bytes: Option<u64>, subbufs: Option<u64>) -> Option<Self> {
+        let raise = |given: Option<u64>, old: u32, least: u32| match given {
+            Some(value) => u32::try_from(value)
+                .ok()
+                .filter(|&value| value > 0)?
+                .max(least)
+                .checked_next_power_of_two(),
+            None => Some(old),
+        };
+        let subbuf_bytes = raise(subbuf_bytes, self.subbuf_bytes, limits::MIN_SUBBUF_BYTES)?;
+        Some(Self { subbuf_bytes, subbufs: raise(subbufs, self.subbufs, 2)? })
+            .filter(|shape| shape.is_valid())
+    }
+
+    pub fn ring_bytes(self) -> u64 {
+        u64::from(self.subbuf_bytes) * u64::from(self.subbufs)
+    }
+
+    pub fn is_valid(self) -> bool {
+        self.subbuf_bytes.is_power_of_two()
+            && (limits::MIN_SUBBUF_BYTES..=limits::MAX_SUBBUF_BYTES).contains(&self.subbuf_bytes)
+            && self.subbufs.is_power_of_two()
+            && self.subbufs >= 2
+            && self.ring_bytes() <= limits::RING_BYTES
+    }
+}
+
+/// The TSC and `CLOCK_MONOTONIC` at one moment.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Anchor {
+    pub ticks: u64,
+    pub ns: u64,
+}
+
+/// The part of a spec that has a fixed size, which a writer can load without allocating.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C, align(8))]
+pub struct Settings {
+    pub uuid: [u8; 16],
+    /// Where the trace's area is in the segment, or 0 until it has one.
+    pub area: u64,
+    pub block_timeout_ns: u64,
+    /// Keep one hit of each site in this many. 0 keeps all.
+    pub every: u64,
+    /// Keep this many hits of each site a second. 0 keeps all.
+    pub rate: u64,
+    /// From before the trace's first event.
+    pub anchor: Anchor,
+    /// Wall-clock time less `CLOCK_MONOTONIC`.
+    pub epoch_offset_ns: i64,
+    pub inbox: Inbox,
+    /// A lane has a ring for each CPU id below this, and one that all others share.
+    pub cpus: u32,
+    /// Sites with an id below this have tallies of their own. The rest share one.
+    pub tallied_sites: u32,
+    pub first_lane: u32,
+    state: u8,
+    mode: u8,
+    clock: u8,
+    pub lane_count: u8,
+    /// Not 0 if a new process joins the trace even when nobody is at the inbox.
+    pub patient: u8,
+    reserved: [u8; 3],
+    context: [u8; limits::CONTEXT],
+    pub lanes: [Shape; limits::LANES],
+}
+
+impl Settings {
+    pub const DEFAULT_BLOCK_TIMEOUT_NS: u64 = 5_000_000_000;
+
+    pub fn new(uuid: [u8; 16], cpus: u32) -> Self {
+        Self {
+            uuid,
+            block_timeout_ns: Self::DEFAULT_BLOCK_TIMEOUT_NS,
+            cpus,
+            lane_count: 1,
+            lanes: [Shape::default_for(cpus); limits::LANES],
+            ..Self::default()
+        }
+    }
+
+    pub fn state(&self) -> State {
+        State::from_code(self.state).unwrap_or(State::Declared)
+    }
+
+    #[inline]
+    pub fn mode(&self) -> Mode {
+        Mode::from_code(self.mode).unwrap_or(Mode::Discard)
+    }
+
+    #[inline]
+    pub fn clock(&self) -> Clock {
+        Clock::from_code(self.clock).unwrap_or(Clock::Monotonic)
+    }
+
+    #[inline]
+    pub fn context(&self) -> impl Iterator<Item = Context> + use<> {
+        self.context.into_iter().map_while(Context::from_code)
+    }
+
+    pub fn set_state(&mut self, state: State) {
+        self.state = state as u8;
+    }
+
+    pub fn set_mode(&mut self, mode: Mode) {
+        self.mode = mode as u8;
+    }
+
+    pub fn set_clock(&mut self, clock: Clock) {
+        self.clock = clock as u8;
+    }
+
+    pub fn set_context(&mut self, context: &[Context]) {
+        self.context = std::array::from_fn(|at| context.get(at).map_or(0, |&value| value as u8));
+    }
+
+    pub fn shapes(&self) -> &[Shape] {
+        &self.lanes[..usize::from(self.lane_count).min(limits::LANES)]
+    }
+
+    /// Every hit needs more than a copy into the ring.
+    pub fn needs_plan(&self) -> bool {
+        self.every > 1 || self.rate > 0 || self.context().next().is_some()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    Disable = 0,
+    Enable = 1,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rule {
+    pub action: Action,
+    pub pattern: String,
+    pub filter: Option<Expr>,
+}
+
+impl Rule {
+    pub fn new(action: Action, pattern: &str) -> Self {
+        Self { action, pattern: pattern.to_owned(), filter: None }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Spec {
+    pub settings: Settings,
+    pub name: String,
+    /// The channels of the second lane and up.
+    pub channels: Vec<String>,
+    /// The last that matches a site decides.
+    pub rules: Vec<Rule>,
+    /// The consumer's own: what another consumer needs to carry on.
+    pub note: Vec<u8>,
+}
+
+impl Spec {
+    /// The rule that enables a site, if it is enabled.
+    pub fn rule_for(&self, name: &str, autoprobed: bool) -> Option<&Rule> {
+        let matches = |rule: &&Rule| {
+            glob(rule.pattern.as_bytes(), name.as_bytes())
+                || (autoprobed && rule.pattern == AUTOPROBE)
+        };
+        self.rules.iter().rfind(matches).filter(|rule| rule.action == Action::Enable)
+    }
+
+    /// Adds a rule, and forgets those that it hides.
+    pub fn push_rule(&mut self, rule: Rule) {
+        self.rules.retain(|old| !glob(rule.pattern.as_bytes(), old.pattern.as_bytes()));
+        if rule.action == Action::Enable || !self.rules.is_empty() {
+            self.rules.push(rule);
+        }
+    }
+
+    pub fn lane_of(&self, channel: &str) -> usize {
+        let own = self.channels.iter().position(|sized| sized == channel).map(|at| at + 1);
+        own.filter(|&lane| lane < self.settings.shapes().len()).unwrap_or(0)
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        let mut out = self.settings.as_bytes().to_vec();
+        wire::put_counted(&mut out, self.name.as_bytes());
+        wire::put_count(&mut out, self.channels.len());
+        self.channels.iter().for_each(|channel| wire::put_counted(&mut out, channel.as_bytes()));
+        wire::put_count(&mut out, self.rules.len());
+        for rule in &self.rules {
+            out.push(rule.action as u8);
+            wire::put_counted(&mut out, rule.pattern.as_bytes());
+            rule.filter.as_ref().unwrap_or(&Expr::default()).encode(&mut out);
+        }
+        wire::put_counted(&mut out, &self.note);
+        out
+    }
+
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
+        let mut input = Input(bytes);
+        let (settings, name) = (input.plain()?, input.counted_text()?);
+        let channels = input.list(Input::counted_text)?;
+        let rules = input.list(|input| {
+            let action = if input.u8()? == 0 { Action::Disable } else { Action::Enable };
+            let (pattern, filter) = (input.counted_text()?, Expr::decode(input)?);
+            Some(Rule { action, pattern, filter: (!filter.terms.is_empty()).then_some(filter) })
+        })?;
+        Some(Self { settings, name, channels, rules, note: input.counted()?.to_vec() })
+    }
+}
