@@ -1,0 +1,108 @@
+//! Generates a marker site.
+//!
+//! A field's type is known only to the compiler, and only from an expression that must not run
+//! while the marker is off. So the site is a pair of generic functions: one finds the gate, and
+//! infers its types from the later call to the other, which records. The tracer's `site!` macro
+//! defines them, since it knows the target.
+
+use std::fmt::Write;
+
+use proc_macro2::{Ident, Literal, Span, TokenStream};
+use quote::{format_ident, quote, quote_spanned};
+use syn::spanned::Spanned;
+use ust_abi::catalog::{Form, Scalar};
+use ust_abi::format::Takes;
+
+use crate::marker::{Capture, Field, Marker};
+
+pub fn site(marker: &Marker, form: Form) -> TokenStream {
+    let count = marker.fields.len();
+    let types = (0..count).map(|at| format_ident!("F{at}"));
+    // Each field's index, and the offsets of its word and its tail among the arguments.
+    let places = (0..count).map(|at| [at, 16 * at, 16 * at + 8].map(Literal::usize_unsuffixed));
+    let places = places.map(|numbers| quote!(#(#numbers)*));
+    let locals: Vec<_> =
+        (0..count).map(|at| Ident::new(&format!("field{at}"), Span::mixed_site())).collect();
+    let values = marker.fields.iter().map(capture);
+    let site = Ident::new("site", Span::mixed_site());
+
+    let place = marker.name.span.unwrap();
+    let (channel, event) = (&marker.name.channel, &marker.name.event);
+    let head =
+        [format!("{channel}/{event}"), place.file(), marker.format.clone().unwrap_or_default()];
+    let strings = directive(head.iter().chain(marker.fields.iter().map(|field| &field.name)));
+    let usdt_name = directive([channel, event].into_iter());
+    let (line, code) = (place.line() as u32, form as u8);
+
+    let fire = |deed| {
+        quote! {
+            ::core::hint::cold_path();
+            match (#(#values,)*) {
+                (#(#locals,)*) => #site.#deed(__ust_arguments(&#site, #(#locals),*)),
+            }
+        }
+    };
+    let body = match form {
+        Form::Instant => {
+            let fire = fire(quote!(mark));
+            quote!(if #site.is_on() { #fire })
+        }
+        Form::Span => {
+            let fire = fire(quote!(begin));
+            quote!(if #site.is_on() { #fire } else { ::ust::Span::none() })
+        }
+        Form::Query => quote!(#site.is_on()),
+    };
+    quote!({
+        ::ust::__site!(#code, #line, #count, #strings, #usdt_name, #(#types #locals #places)*);
+        let #site = __ust_site();
+        #body
+    })
+}
+
+/// An expression that checks the value's type, and blames the user's tokens if it is wrong.
+fn capture(field: &Field) -> TokenStream {
+    let (value, span) = (&field.value, field.value.span());
+    let mut borrowed = quote_spanned!(span.resolved_at(Span::call_site())=> &(#value));
+    let mut call = |function: &str| {
+        let function = Ident::new(function, span);
+        borrowed = quote_spanned!(span=> ::ust::__private::#function(#borrowed));
+        borrowed.clone()
+    };
+    match field.capture {
+        Capture::Typed => call("typed"),
+        Capture::Converted(Takes::Signed | Takes::Unsigned) => call("integer"),
+        Capture::Converted(Takes::Float) => call("float"),
+        Capture::Converted(Takes::Char) => call("character"),
+        Capture::Converted(Takes::Text) => call("text"),
+        Capture::Converted(Takes::Pointer) => call("pointer"),
+        Capture::Display => {
+            let text = call("display");
+            quote!(&#text)
+        }
+        Capture::Debug => {
+            let text = call("debug");
+            quote!(&#text)
+        }
+        Capture::Prefixed(prefix) => {
+            let bits = call("bits");
+            let stored = format_ident!("{}", Scalar::integer(prefix.bytes, prefix.signed).name());
+            let order = if prefix.network { quote!(#stored::from_be) } else { quote!() };
+            quote!(&#order(#bits as #stored))
+        }
+    }
+}
+
+/// An assembler directive for the strings, each with its NUL. Escaping all but letters and digits
+/// keeps users' text from meaning anything to the assembler, or to `asm!`.
+fn directive<'a>(strings: impl Iterator<Item = &'a String>) -> String {
+    let mut out = String::from(".ascii \"");
+    for byte in strings.flat_map(|string| string.bytes().chain([0])) {
+        if byte.is_ascii_alphanumeric() {
+            out.push(byte.into());
+        } else {
+            write!(out, "\\{byte:03o}").expect("writing to a string cannot fail");
+        }
+    }
+    out + "\""
+}

@@ -1,0 +1,130 @@
+//! A field on its way to a ring.
+
+use std::marker::PhantomData;
+use std::ptr;
+
+use ust_abi::catalog::{Kind, Scalar};
+use ust_abi::limits;
+use ust_abi::record::Tail;
+
+use crate::field::{Field, List, Value};
+
+/// The field's word in a record and, for a string or slice, the bytes that follow it. USDT probes
+/// and the rseq writer read this layout.
+#[derive(Clone, Copy, Debug)]
+#[repr(C, align(8))]
+pub struct Argument<'a> {
+    word: u64,
+    /// Null, or as many bytes as `word` says.
+    tail: *const u8,
+    borrow: PhantomData<&'a [u8]>,
+}
+
+const _: () = assert!(size_of::<Argument>() == 16);
+
+impl<'a> Argument<'a> {
+    #[inline(always)]
+    pub fn of<F: Field + ?Sized>(field: &'a F) -> Self {
+        Self::new(F::TYPE.kind, field.value())
+    }
+
+    #[inline(always)]
+    pub const fn scalar(word: u64) -> Self {
+        Self { word, tail: ptr::null(), borrow: PhantomData }
+    }
+
+    #[inline(always)]
+    pub fn text(bytes: &'a [u8]) -> Self {
+        Self::with_tail(bytes, 0)
+    }
+
+    #[inline(always)]
+    pub(crate) fn new(kind: Kind, value: Value<'a>) -> Self {
+        let (word, bytes) = match value {
+            Value::Unsigned(n) | Value::Pointer(n) => (n, &[][..]),
+            Value::Signed(n) | Value::Enum(n, _) => (n as u64, &[][..]),
+            Value::F32(x) if kind == Kind::Scalar(Scalar::F32) => (x.to_bits().into(), &[][..]),
+            Value::F64(x) if kind == Kind::Scalar(Scalar::F32) => {
+                ((x as f32).to_bits().into(), &[][..])
+            }
+            Value::F32(x) => (f64::from(x).to_bits(), &[][..]),
+            Value::F64(x) => (x.to_bits(), &[][..]),
+            Value::Bool(b) => (b.into(), &[][..]),
+            Value::Char(c) => (c.into(), &[][..]),
+            Value::Duration(time) => (time.as_nanos().try_into().unwrap_or(u64::MAX), &[][..]),
+            Value::Str(text) => (0, text.as_bytes()),
+            Value::RawStr(bytes) | Value::Bytes(bytes) | Value::List(List { bytes, .. }) => {
+                (0, bytes)
+            }
+        };
+        match kind {
+            Kind::Text => Self::text(bytes),
+            Kind::List(element) => Self::with_tail(bytes, element.width()),
+            _ => Self::scalar(word),
+        }
+    }
+
+    #[inline(always)]
+    fn with_tail(bytes: &'a [u8], element_width: usize) -> Self {
+        let len = if bytes.len() > limits::FIELD_BYTES {
+            boundary(bytes, limits::FIELD_BYTES, element_width)
+        } else {
+            bytes.len()
+        };
+        let word = Tail::new(len, element_width, len < bytes.len()).0;
+        Self { word, tail: bytes.as_ptr(), borrow: PhantomData }
+    }
+
+    #[inline(always)]
+    pub(crate) fn word(&self) -> u64 {
+        self.word
+    }
+
+    #[inline(always)]
+    pub(crate) fn tail(&self) -> Option<&'a [u8]> {
+        // SAFETY: a tail that is not null came from a slice of at least that length, which lives
+        // for `'a`.
+        (!self.tail.is_null())
+            .then(|| unsafe { std::slice::from_raw_parts(self.tail, Tail(self.word).bytes()) })
+    }
+
+    /// With no more than `limit` bytes in its tail.
+    #[cfg_attr(feature = "off", allow(dead_code))]
+    pub(crate) fn cut(self, limit: usize) -> Self {
+        let width = Tail(self.word).element_width();
+        match self.tail() {
+            Some(bytes) if bytes.len() > limit => {
+                Self { word: Tail::new(boundary(bytes, limit, width), width, true).0, ..self }
+            }
+            _ => self,
+        }
+    }
+
+    /// The value, as a probe sees it.
+    pub(crate) fn value(&self, field: &'a ust_abi::catalog::Field) -> Value<'a> {
+        let bytes = self.tail().unwrap_or_default();
+        match field.kind {
+            Kind::Scalar(scalar) => Value::of_word(scalar, self.word),
+            Kind::Char => {
+                Value::Char(char::from_u32(self.word as u32).unwrap_or(char::REPLACEMENT_CHARACTER))
+            }
+            Kind::Enum => {
+                let label = field.labels.iter().find(|label| label.1 == self.word as i64);
+                Value::Enum(self.word as i64, label.map_or("", |label| &label.0))
+            }
+            Kind::Text => str::from_utf8(bytes).map_or(Value::RawStr(bytes), Value::Str),
+            Kind::List(Scalar::U8) => Value::Bytes(bytes),
+            Kind::List(element) => Value::List(List { element, bytes }),
+        }
+    }
+}
+
+/// The last place up to `limit`, which is within `bytes`, where an element or a character begins.
+#[cold]
+fn boundary(bytes: &[u8], limit: usize, element_width: usize) -> usize {
+    if element_width > 0 {
+        return limit - limit % element_width;
+    }
+    let continues = |at: &usize| bytes.get(*at).is_some_and(|byte| byte & 0xC0 == 0x80);
+    (limit.saturating_sub(3)..=limit).rfind(|at| !continues(at)).unwrap_or(limit)
+}

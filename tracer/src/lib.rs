@@ -1,0 +1,98 @@
+//! Static tracepoints to leave in production. Off, a marker is one untaken branch. On, it writes to
+//! a lock-free per-CPU ring in shared memory, for about the price of a clock read.
+//!
+//! ```
+//! use ust::{trace_mark, trace_span};
+//!
+//! let (rows, table) = (4_u32, "users");
+//! let _span = trace_span!(http, request, id = 7);
+//! trace_mark!(db, query, rows, table);
+//! ```
+//!
+//! There is nothing to initialize. Record with `ustctl record -- ./app`, or `ustctl record -p PID`.
+//!
+//! The tracer starts no thread, handles no signal, never prints and keeps `errno`. Recording takes
+//! no lock and allocates nothing, so a marker may stand in a signal handler or an allocator.
+//!
+//! With the feature `off`, and on targets other than Linux on x86-64, x86 and little-endian
+//! AArch64, markers are type-checked and then vanish.
+
+#![warn(missing_docs)]
+
+#[allow(missing_docs)]
+mod argument;
+#[allow(missing_docs)]
+mod capture;
+mod field;
+#[allow(missing_docs)]
+mod formatted;
+mod marker;
+mod probe;
+mod span;
+
+cfg_select! {
+    all(
+        target_os = "linux",
+        target_endian = "little",
+        any(all(target_arch = "x86_64", target_pointer_width = "64"), target_arch = "x86", target_arch = "aarch64"),
+        not(feature = "off"),
+    ) => {
+        #[allow(missing_docs)]
+        mod live;
+        use live as engine;
+    }
+    _ => {
+        #[allow(missing_docs)]
+        mod off;
+        use off as engine;
+    }
+}
+
+/// Records an event, if a trace or a probe wants it. The arguments are evaluated only then.
+///
+/// ```
+/// # use ust::trace_mark;
+/// # let (n, table, addr, error) = (4, "users", std::net::Ipv4Addr::LOCALHOST, std::fmt::Error);
+/// trace_mark!(app, started);
+/// trace_mark!(db, query, rows = n, table, peer = %addr, cause = ?error);
+/// trace_mark!(db, query, "rows %d table %s", n, table);
+/// ```
+///
+/// A field is `name = value`, or a variable alone. The value is any [`trait@Field`]; `%` records
+/// it through `Display` and `?` through `Debug`. In the printf form, each field is named by the
+/// word before its conversion.
+pub use ust_macros::trace_mark;
+
+/// Begins a [`Span`], which ends when it is dropped. Takes what [`trace_mark!`] takes.
+pub use ust_macros::trace_span;
+
+/// Whether anything wants the marker `channel, event`: a guard for costly preparation.
+pub use ust_macros::enabled;
+
+/// Makes each call of a function a [`Span`]. An `async fn`'s span follows it between threads.
+///
+/// ```
+/// #[ust::instrument(http, parse, fields(len = text.len()))]
+/// fn parse(text: &str) {}
+///
+/// #[ust::instrument] // named after the crate and the function
+/// async fn serve() {}
+/// ```
+pub use ust_macros::instrument;
+
+/// Makes an enum without fields a [`trait@Field`]. Traces show its variants by name.
+pub use ust_macros::Field;
+
+pub use crate::field::{Field, FieldType, List, Value};
+pub use crate::marker::{Level, Marker, MarkerBuilder, MarkerError, MarkerInfo, markers};
+pub use crate::probe::{Event, Phase, Probe, connect};
+pub use crate::span::{Instrumented, Span};
+
+/// What the macros, and ust's other crates, expand to. It may change in any release.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::argument::Argument;
+    pub use crate::capture::*;
+    pub use crate::engine::exported::*;
+    pub use crate::formatted::{Formatted, debug, display};
+}

@@ -1,0 +1,128 @@
+//! The traces that a new process, or a new copy of the tracer, joins by itself.
+
+use std::ffi::{CStr, CString};
+use std::fs::{self, OpenOptions};
+use std::os::fd::AsRawFd;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::FileExt;
+
+use ust_abi::inbox::{self, Inbox};
+use ust_abi::segment::{self, BASE_BYTES, Base, Identity};
+use ust_abi::spec::{self, Action, Anchor, Mode, Rule, Settings, Shape, Spec, State};
+use ust_abi::{host, limits};
+use zerocopy::{FromZeros, IntoBytes};
+
+use super::arch;
+use super::os::{self, Mapping};
+
+/// `siblings` says whether another copy of the tracer may have been loaded before this one.
+pub fn traces(siblings: bool) -> Vec<Spec> {
+    let mut specs = if siblings { of_siblings() } else { Vec::new() };
+    let launched = os::variable(inbox::SPECS_VARIABLE).unwrap_or_default();
+    let launched = launched.split(|&byte| byte == b':').filter_map(|digits| Spec::decode(&inbox::unhex(digits)?));
+    for spec in launched.chain(automatic()) {
+        if specs.iter().all(|known| known.name != spec.name) {
+            specs.push(spec);
+        }
+    }
+    specs
+}
+
+fn of_siblings() -> Vec<Spec> {
+    let mut specs: Vec<Spec> = Vec::new();
+    for entry in fs::read_dir("/proc/self/fd").into_iter().flatten().flatten() {
+        let target = fs::read_link(entry.path()).unwrap_or_default();
+        if segment::is_named(target.as_os_str().as_bytes(), segment::NAME) {
+            for spec in running_in(&entry.path()).into_iter().flatten() {
+                if specs.iter().all(|known| known.name != spec.name) {
+                    specs.push(spec);
+                }
+            }
+        }
+    }
+    specs
+}
+
+fn running_in(path: &std::path::Path) -> Option<Vec<Spec>> {
+    let file = OpenOptions::new().read(true).write(true).open(path).ok()?;
+    let mut identity = Identity::new_zeroed();
+    file.read_exact_at(identity.as_mut_bytes(), 0).ok()?;
+    let known = (identity.magic, identity.abi_version) == (segment::MAGIC, segment::ABI_VERSION);
+    if !known || identity.pid != os::pid() || file.metadata().ok()?.len() < BASE_BYTES as u64 {
+        return None;
+    }
+    let mapping = Mapping::shared(file.as_raw_fd(), 0, BASE_BYTES)?;
+    // SAFETY: the mapping is the front of a segment, and the specs are copies that outlive it.
+    let specs: Vec<_> = unsafe {
+        let specs = (0..limits::TRACES).filter_map(|slot| Base::at(mapping.start.as_ptr()).spec(slot)).collect();
+        mapping.unmap();
+        specs
+    };
+    Some(specs.into_iter().filter(|spec| spec.settings.state() == State::Running).collect())
+}
+
+/// The trace that `UST_TRACE` and `UST_AUTOPROBE` ask for.
+fn automatic() -> Option<Spec> {
+    let (started, autoprobe) = (os::switch(c"UST_TRACE"), os::switch(c"UST_AUTOPROBE"));
+    if !started && !autoprobe {
+        return None;
+    }
+    let wall_ns = os::clock_ns(libc::CLOCK_REALTIME);
+    let anchor = Anchor { ticks: arch::ticks().unwrap_or(0), ns: os::clock_ns(libc::CLOCK_MONOTONIC) };
+    let unique = u128::from(os::pid()) << 96 | u128::from(anchor.ns as u32) << 64 | u128::from(wall_ns);
+    let mut settings = Settings::new(unique.to_le_bytes(), host::cpus());
+    (settings.anchor, settings.epoch_offset_ns) = (anchor, wall_ns.wrapping_sub(anchor.ns) as i64);
+    settings.set_clock(host::best_clock());
+    settings.set_mode(if os::switch(c"UST_OVERWRITE") { Mode::Overwrite } else { Mode::Discard });
+    settings.set_state(if started { State::Running } else { State::Declared });
+    settings.lanes[0] = shape(settings.lanes[0]);
+    let socket = os::variable(c"UST_DAEMON_SOCKET").map(|socket| inbox::socket_name(&std::ffi::OsString::from_vec(socket)));
+    (settings.inbox, settings.patient) = (Inbox::of_daemon(os::uid(), socket.as_deref()), 1);
+    let rules = autoprobe.then(|| Rule::new(Action::Enable, spec::AUTOPROBE)).into_iter().collect();
+    Some(Spec { settings, name: spec::DEFAULT_NAME.to_owned(), rules, ..Spec::default() })
+}
+
+/// A value that makes no sense leaves the default, since there is nobody to tell.
+fn shape(default: Shape) -> Shape {
+    let number = |name: &CStr| host::parse_size(str::from_utf8(&os::variable(name)?).ok()?);
+    default.with(number(c"UST_SUBBUF_SIZE"), number(c"UST_SUBBUF_NUM")).unwrap_or(default)
+}
+
+/// Which markers `UST_AUTOPROBE` chooses.
+pub enum Autoprobe {
+    All,
+    Matching(Box<libc::regex_t>),
+}
+
+// SAFETY: a compiled expression belongs to no thread.
+unsafe impl Send for Autoprobe {}
+
+impl Autoprobe {
+    pub fn from_environment() -> Option<Self> {
+        let value = os::variable(c"UST_AUTOPROBE").filter(|value| value != b"0")?;
+        let Some(expression) = value.strip_prefix(b"/") else { return Some(Self::All) };
+        let expression = CString::new(expression).ok()?;
+        // SAFETY: `regcomp` fills the structure, which is kept only if it succeeds.
+        unsafe {
+            let mut compiled = Box::new(std::mem::zeroed());
+            (libc::regcomp(&mut *compiled, expression.as_ptr(), libc::REG_EXTENDED | libc::REG_NOSUB) == 0).then(|| Self::Matching(compiled))
+        }
+    }
+
+    /// The expression may match `channel/event`, or the event's name alone.
+    pub fn chooses(&self, name: &str) -> bool {
+        let Self::Matching(compiled) = self else { return true };
+        let mut names = [name, name.split_once('/').map_or(name, |name| name.1)].into_iter().flat_map(CString::new);
+        // SAFETY: the expression is compiled, and no places are asked for.
+        names.any(|name| unsafe { libc::regexec(&**compiled, name.as_ptr(), 0, std::ptr::null_mut(), 0) } == 0)
+    }
+}
+
+impl Drop for Autoprobe {
+    fn drop(&mut self) {
+        if let Self::Matching(compiled) = self {
+            // SAFETY: the expression is compiled, and is not used again.
+            unsafe { libc::regfree(&mut **compiled) };
+        }
+    }
+}

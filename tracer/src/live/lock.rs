@@ -1,0 +1,45 @@
+//! A lock for the cold paths. It allocates nothing, can be held across `fork`, and is never waited
+//! for without end: its holder may be code that the waiter has interrupted.
+
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::time::Duration;
+
+use super::os;
+
+const FREE: u32 = 0;
+const HELD: u32 = 1;
+const WANTED: u32 = 2;
+const NAP: Duration = Duration::from_millis(1);
+
+pub struct Lock(AtomicU32);
+
+pub struct Guard<'a>(&'a Lock);
+
+impl Lock {
+    pub const fn new() -> Self {
+        Self(AtomicU32::new(FREE))
+    }
+
+    pub fn acquire(&self, patience: Duration) -> Option<Guard<'_>> {
+        // Acquire, here and below, with the release in `drop`.
+        if self.0.compare_exchange(FREE, HELD, Acquire, Acquire).is_ok() {
+            return Some(Guard(self));
+        }
+        for _ in 0..patience.as_millis() {
+            if self.0.swap(WANTED, Acquire) == FREE {
+                return Some(Guard(self));
+            }
+            os::futex_wait(&self.0, WANTED, NAP);
+        }
+        None
+    }
+}
+
+impl Drop for Guard<'_> {
+    fn drop(&mut self) {
+        if self.0.0.swap(FREE, Release) == WANTED {
+            os::futex_wake(&self.0.0);
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! The tracer where it is compiled in.
+//!
+//! - `site`: what a marker's code calls.
+//! - `record`: from a hit to the rings. It never locks or allocates.
+//! - `table`: the markers, modules and probes of the process.
+//! - `process`: the segment, from start-up through forks to unloading.
+//! - `os` and `arch`: the system calls and the assembly beneath them all.
+
+mod arch;
+mod environment;
+mod life;
+mod lock;
+mod os;
+mod process;
+mod record;
+mod scratch;
+mod site;
+mod span;
+mod state;
+mod table;
+mod template;
+mod thread;
+
+pub use self::scratch::Scratch;
+pub use self::site::RuntimeSite;
+pub use self::span::{OpenSpan, within};
+pub use self::table::{connect, disconnect, markers};
+
+pub mod exported {
+    pub use super::life::{register_module, start, unregister_module};
+    pub use super::site::{Site, begin_at, mark_at};
+    pub use super::span::enter;
+    pub use super::state::State;
+    pub use super::template::*;
+}

@@ -1,0 +1,355 @@
+//! The system calls of the tracer. Any of them may fail, and none may be noticed by the program.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::mem::MaybeUninit;
+use std::ptr::{self, NonNull};
+use std::sync::atomic::AtomicU32;
+use std::time::Duration;
+
+// musl's offsets are 64 bits wide everywhere, and it has no separate names for the calls.
+#[cfg(not(target_env = "gnu"))]
+use libc::{fallocate, fstat, ftruncate, getrlimit, mmap, pwrite, stat};
+#[cfg(target_env = "gnu")]
+use libc::{
+    fallocate64 as fallocate, fstat64 as fstat, ftruncate64 as ftruncate, getrlimit64 as getrlimit,
+    mmap64 as mmap, pwrite64 as pwrite, stat64 as stat,
+};
+
+unsafe extern "C" {
+    fn pthread_setcancelstate(state: c_int, old: *mut c_int) -> c_int;
+    fn secure_getenv(name: *const c_char) -> *const c_char;
+}
+
+const CANCEL_DISABLE: c_int = 1;
+
+/// Puts `errno` back when it is dropped.
+pub struct KeepErrno(*mut c_int, c_int);
+
+impl KeepErrno {
+    #[inline]
+    pub fn new() -> Self {
+        // SAFETY: libc gives a valid pointer to this thread's `errno`.
+        unsafe {
+            let place = libc::__errno_location();
+            Self(place, *place)
+        }
+    }
+}
+
+impl Drop for KeepErrno {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: the guard holds a raw pointer, so it is still on the thread that made it.
+        unsafe { *self.0 = self.1 };
+    }
+}
+
+pub fn errno() -> c_int {
+    KeepErrno::new().1
+}
+
+/// While it lives, the thread is neither cancelled nor interrupted by a signal handler, and
+/// afterwards `errno` is as it was.
+pub struct Undisturbed {
+    signals: Option<libc::sigset_t>,
+    cancel_state: c_int,
+    _errno: KeepErrno,
+}
+
+impl Undisturbed {
+    pub fn new() -> Self {
+        let (errno, mut cancel_state) = (KeepErrno::new(), 0);
+        // SAFETY: zeros are a valid signal set, and every pointer is to a live local.
+        let signals = unsafe {
+            pthread_setcancelstate(CANCEL_DISABLE, &mut cancel_state);
+            let (mut blocked, mut old) = std::mem::zeroed();
+            libc::sigfillset(&mut blocked);
+            // Blocking a signal that the thread's own deeds raise would turn it into a kill.
+            for signal in [libc::SIGSYS, libc::SIGSEGV, libc::SIGBUS, libc::SIGTRAP] {
+                libc::sigdelset(&mut blocked, signal);
+            }
+            (libc::pthread_sigmask(libc::SIG_BLOCK, &blocked, &mut old) == 0).then_some(old)
+        };
+        Self { signals, cancel_state, _errno: errno }
+    }
+}
+
+impl Drop for Undisturbed {
+    fn drop(&mut self) {
+        // SAFETY: both calls restore what `new` saved.
+        unsafe {
+            if let Some(signals) = &self.signals {
+                libc::pthread_sigmask(libc::SIG_SETMASK, signals, ptr::null_mut());
+            }
+            pthread_setcancelstate(self.cancel_state, ptr::null_mut());
+        }
+    }
+}
+
+/// A variable's value, unless it is empty or the program is setuid.
+pub fn variable(name: &CStr) -> Option<Vec<u8>> {
+    // SAFETY: the result is null or a C string, which is copied at once.
+    let value = unsafe { CStr::from_ptr(secure_getenv(name.as_ptr()).as_ref()?) };
+    (!value.is_empty()).then(|| value.to_bytes().to_vec())
+}
+
+/// Whether a variable is set to anything but `0`.
+pub fn switch(name: &CStr) -> bool {
+    variable(name).is_some_and(|value| value != b"0")
+}
+
+#[inline]
+pub fn clock_ns(clock: libc::clockid_t) -> u64 {
+    let _errno = KeepErrno::new();
+    let mut now = MaybeUninit::<libc::timespec>::zeroed();
+    // SAFETY: the pointer is to a live local, which stays zero if the call fails.
+    let now = unsafe {
+        libc::clock_gettime(clock, now.as_mut_ptr());
+        now.assume_init()
+    };
+    (now.tv_sec as u64).wrapping_mul(1_000_000_000).wrapping_add(now.tv_nsec as u64)
+}
+
+/// The thread's CPU, or `u32::MAX`.
+#[inline]
+pub fn cpu() -> u32 {
+    let _errno = KeepErrno::new();
+    // SAFETY: it takes no arguments.
+    unsafe { libc::sched_getcpu() as u32 }
+}
+
+/// The id that libc keeps for the thread. The id of its CPU clock holds it, and costs no system
+/// call.
+#[inline]
+pub fn tid() -> u32 {
+    let mut clock = 0;
+    // SAFETY: the thread is alive, and the pointer is to a live local.
+    unsafe { libc::pthread_getcpuclockid(libc::pthread_self(), &mut clock) };
+    !(clock >> 3) as u32 & 0x3F_FFFF
+}
+
+pub fn pid() -> u32 {
+    std::process::id()
+}
+
+pub fn uid() -> u32 {
+    // SAFETY: it takes no arguments.
+    unsafe { libc::geteuid() }
+}
+
+pub fn page_bytes() -> usize {
+    // SAFETY: any key may be asked for.
+    unsafe { libc::getauxval(libc::AT_PAGESZ) as usize }
+}
+
+/// The longest file that can be made without a fatal `SIGXFSZ`.
+pub fn file_size_limit() -> Option<u64> {
+    let mut limit = MaybeUninit::uninit();
+    // SAFETY: the call fills the local if it succeeds.
+    unsafe { (getrlimit(libc::RLIMIT_FSIZE, limit.as_mut_ptr()) == 0).then(|| limit.assume_init().rlim_cur) }
+}
+
+pub fn inode_of(path: &CStr) -> Option<u64> {
+    let mut status = MaybeUninit::uninit();
+    // SAFETY: the call fills the local if it succeeds.
+    unsafe { (stat(path.as_ptr(), status.as_mut_ptr()) == 0).then(|| status.assume_init().st_ino) }
+}
+
+pub fn remove(path: &CStr) {
+    // SAFETY: the path is a C string.
+    unsafe { libc::unlink(path.as_ptr()) };
+}
+
+/// Sleeps while `word` is `expected`, for `timeout` at most.
+pub fn futex_wait(word: &AtomicU32, expected: u32, timeout: Duration) {
+    let _errno = KeepErrno::new();
+    // The call's own `timespec`, whatever libc's `time_t` is.
+    let timeout = [timeout.as_secs() as libc::c_long, timeout.subsec_nanos() as libc::c_long];
+    // SAFETY: both pointers are valid for the call.
+    unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), libc::FUTEX_WAIT, expected, &timeout) };
+}
+
+pub fn futex_wake(word: &AtomicU32) {
+    let _errno = KeepErrno::new();
+    // SAFETY: the pointer is valid.
+    unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), libc::FUTEX_WAKE, c_int::MAX) };
+}
+
+/// A descriptor that the tracer opened. The program may close it and reuse its number at any time,
+/// so after set-up it is used only if [`Descriptor::is_ours`].
+#[derive(Clone, Copy, Debug)]
+pub struct Descriptor {
+    pub number: c_int,
+    device: u64,
+    pub inode: u64,
+}
+
+impl Descriptor {
+    pub fn memfd(name: &CStr) -> Option<Self> {
+        // SAFETY: the name is a C string.
+        Self::adopt(unsafe { libc::memfd_create(name.as_ptr(), libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING) })
+    }
+
+    pub fn create(path: &CStr) -> Option<Self> {
+        let flags = libc::O_RDWR | libc::O_CREAT | libc::O_EXCL | libc::O_CLOEXEC | libc::O_LARGEFILE;
+        // SAFETY: the path is a C string.
+        Self::adopt(unsafe { libc::open(path.as_ptr(), flags, 0o600) })
+    }
+
+    /// Takes a new descriptor, moving it above 2: a program that starts with those closed would
+    /// print into it.
+    pub fn adopt(mut number: c_int) -> Option<Self> {
+        if (0..=2).contains(&number) {
+            // SAFETY: the descriptor was opened a moment ago.
+            let high = unsafe { libc::fcntl(number, libc::F_DUPFD_CLOEXEC, 3) };
+            close(std::mem::replace(&mut number, high));
+        }
+        let identity = Self::identify(number);
+        if identity.is_none() && number >= 0 {
+            close(number);
+        }
+        identity.map(|(device, inode)| Self { number, device, inode })
+    }
+
+    fn identify(number: c_int) -> Option<(u64, u64)> {
+        let mut status = MaybeUninit::uninit();
+        // SAFETY: the call fills the local if it succeeds.
+        let status = unsafe { (number >= 0 && fstat(number, status.as_mut_ptr()) == 0).then(|| status.assume_init()) };
+        status.map(|status| (status.st_dev, status.st_ino))
+    }
+
+    pub fn is_ours(self) -> bool {
+        Self::identify(self.number) == Some((self.device, self.inode))
+    }
+
+    pub fn close(self) {
+        if self.is_ours() {
+            close(self.number);
+        }
+    }
+
+    pub fn set_len(self, len: u64) -> Option<()> {
+        // SAFETY: it takes no pointers.
+        (unsafe { ftruncate(self.number, len as i64) } == 0).then_some(())
+    }
+
+    /// Takes disk space now, so that a later store cannot raise `SIGBUS`.
+    pub fn reserve(self, offset: u64, len: usize) -> Option<()> {
+        // SAFETY: it takes no pointers.
+        (unsafe { fallocate(self.number, 0, offset as i64, len as i64) } == 0).then_some(())
+    }
+
+    pub fn seal(self, seals: c_int) -> Option<()> {
+        // SAFETY: it takes no pointers.
+        (unsafe { libc::fcntl(self.number, libc::F_ADD_SEALS, seals | libc::F_SEAL_SEAL) } == 0).then_some(())
+    }
+
+    /// Locks one byte for as long as the open file lives.
+    pub fn lock_byte(self, offset: u64) -> Option<()> {
+        #[cfg(not(target_pointer_width = "32"))]
+        use libc::{SYS_fcntl as FCNTL, flock};
+        #[cfg(target_pointer_width = "32")]
+        use libc::{SYS_fcntl64 as FCNTL, flock64 as flock};
+        let lock = flock { l_type: libc::F_WRLCK as _, l_whence: 0, l_start: offset as _, l_len: 1, l_pid: 0 };
+        // SAFETY: the pointer is to a live local of the layout that the call takes.
+        (unsafe { libc::syscall(FCNTL, self.number, libc::F_OFD_SETLK, &lock) } == 0).then_some(())
+    }
+
+    /// Copies from memory. The kernel checks `from`, so a stale address is only an error.
+    pub fn write(self, offset: u64, from: *const u8, len: usize) -> Option<()> {
+        // SAFETY: the kernel only reads the memory.
+        (len == 0 || unsafe { pwrite(self.number, from.cast(), len, offset as i64) } == len as isize).then_some(())
+    }
+}
+
+fn close(number: c_int) {
+    // SAFETY: every caller has just made or checked the descriptor.
+    unsafe { libc::close(number) };
+}
+
+/// Memory that the tracer mapped. Dropping it unmaps nothing.
+#[derive(Clone, Copy, Debug)]
+pub struct Mapping {
+    pub start: NonNull<u8>,
+    pub len: usize,
+}
+
+// SAFETY: it is only an address.
+unsafe impl Send for Mapping {}
+
+const READ_WRITE: c_int = libc::PROT_READ | libc::PROT_WRITE;
+
+impl Mapping {
+    fn checked(start: *mut c_void, len: usize) -> Option<Self> {
+        NonNull::new(start.cast()).filter(|_| start != libc::MAP_FAILED).map(|start| Self { start, len })
+    }
+
+    /// Zeroed private memory.
+    pub fn anonymous(len: usize) -> Option<Self> {
+        let _errno = KeepErrno::new();
+        // SAFETY: the kernel chooses an unused place.
+        Self::checked(unsafe { mmap(ptr::null_mut(), len, READ_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1, 0) }, len)
+    }
+
+    pub fn shared(file: c_int, offset: u64, len: usize) -> Option<Self> {
+        // SAFETY: the kernel chooses an unused place.
+        Self::checked(unsafe { mmap(ptr::null_mut(), len, READ_WRITE, libc::MAP_SHARED, file, offset as i64) }, len)
+    }
+
+    pub fn read_only(file: c_int, len: usize) -> Option<Self> {
+        // SAFETY: the kernel chooses an unused place.
+        Self::checked(unsafe { mmap(ptr::null_mut(), len, libc::PROT_READ, libc::MAP_PRIVATE, file, 0) }, len)
+    }
+
+    /// Puts part of another file, or else zeroed private memory, at the same addresses.
+    ///
+    /// # Safety
+    /// The memory is still mapped, and is reached only as atomics.
+    pub unsafe fn replace(self, file: Option<Descriptor>, offset: u64) -> Option<()> {
+        let (flags, number, offset) = match file {
+            Some(file) => (libc::MAP_SHARED, file.number, offset as i64),
+            None => (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE, -1, 0),
+        };
+        // SAFETY: the caller vouches that the place is ours.
+        let start = unsafe { mmap(self.start.as_ptr().cast(), self.len, READ_WRITE, flags | libc::MAP_FIXED, number, offset) };
+        Self::checked(start, self.len).map(drop)
+    }
+
+    /// Extends the mapping further into its file, which needs no descriptor.
+    ///
+    /// # Safety
+    /// Nothing points into the memory, since it may move.
+    pub unsafe fn grow(&mut self, len: usize) -> Option<()> {
+        // SAFETY: the caller vouches for the mapping. Under `mlockall`, growing a locked one would
+        // make all of it resident, and use up the program's allowance.
+        let start = unsafe {
+            libc::munlock(self.start.as_ptr().cast(), self.len);
+            libc::mremap(self.start.as_ptr().cast(), self.len, len, libc::MREMAP_MAYMOVE)
+        };
+        *self = Self::checked(start, len)?;
+        Some(())
+    }
+
+    /// Splits off the first `len` bytes.
+    pub fn take_front(&mut self, len: usize) -> Self {
+        let front = Self { start: self.start, len };
+        // SAFETY: callers take less than the whole, so the result is within the mapping.
+        *self = Self { start: unsafe { self.start.add(len) }, len: self.len - len };
+        front
+    }
+
+    /// For advice that leaves the contents as they are.
+    pub fn advise(self, advice: c_int) -> Option<()> {
+        let _errno = KeepErrno::new();
+        // SAFETY: such advice changes nothing that the program can see.
+        (unsafe { libc::madvise(self.start.as_ptr().cast(), self.len, advice) } == 0).then_some(())
+    }
+
+    /// # Safety
+    /// Nothing uses the memory again.
+    pub unsafe fn unmap(self) {
+        let _errno = KeepErrno::new();
+        // SAFETY: as the caller vouches.
+        unsafe { libc::munmap(self.start.as_ptr().cast(), self.len) };
+    }
+}

@@ -1,0 +1,166 @@
+//! Gives a forked child a segment of its own, at the addresses of its parent's, with its parent's
+//! running traces and empty rings. So no site and no pointer needs to change.
+
+use std::ptr::{self, NonNull};
+use std::sync::atomic::Ordering::{Relaxed, Release};
+
+use ust_abi::area::{Area, Layout};
+use ust_abi::gate::{Gate, Route};
+use ust_abi::limits;
+use ust_abi::segment::{BASE_BYTES, Base};
+use ust_abi::spec::{Settings, State};
+
+use super::file::{self, File};
+use super::{BASE, Exclusive, PER_PROCESS, PID, POINTER_BITS, Process, areas};
+use crate::live::os::{self, Mapping};
+
+/// Held across `fork`, so that the child finds the segment between changes.
+pub struct Forking(Exclusive);
+
+impl Forking {
+    pub fn begin() -> Option<Self> {
+        super::base_for_writing()?;
+        let mut exclusive = Exclusive::acquire()?;
+        let process = exclusive.process().as_mut()?;
+        process.catalog.prepare_heirloom(&process.file);
+        Some(Self(exclusive))
+    }
+
+    pub fn finish_in_child(forking: Option<Self>) {
+        PER_PROCESS.owner.store(false, Relaxed);
+        match forking {
+            Some(Self(mut exclusive)) => adopt(&mut exclusive),
+            None => _ = notice(),
+        }
+    }
+}
+
+/// The cold path of a child that ran no `fork` handler, and of a process without a segment.
+#[cold]
+pub(super) fn notice() -> Option<()> {
+    NonNull::new(BASE.load(Relaxed))?;
+    let mut exclusive = Exclusive::acquire()?;
+    if !PER_PROCESS.owner.load(Relaxed) {
+        adopt(&mut exclusive);
+    }
+    Some(())
+}
+
+fn adopt(exclusive: &mut Exclusive) {
+    PID.store(os::pid(), Relaxed);
+    let torn = exclusive.torn;
+    let process = exclusive.process();
+    if torn || process.as_mut().and_then(Process::adopt).is_none() {
+        // The parent's rings must not be written to. With zeros for gates, no marker is on.
+        if let Some(start) = NonNull::new(BASE.swap(ptr::null_mut(), Relaxed)) {
+            // SAFETY: the base is mapped, and holds only atomics.
+            unsafe { Mapping { start: start.cast(), len: BASE_BYTES }.replace(None, 0) };
+        }
+        areas::move_mapped_to(None);
+        if let Some(process) = process.take() {
+            process.file.descriptor.close();
+            if !torn {
+                let Process { catalog, mut areas, .. } = process;
+                areas.move_to(None);
+                // SAFETY: no change was under way.
+                unsafe { catalog.release() };
+            }
+            // Freeing is not safe in every child.
+            std::mem::forget(process.home);
+        }
+    }
+    // Release, with the load in `base_for_writing`.
+    PER_PROCESS.owner.store(true, Release);
+}
+
+impl Process {
+    fn adopt(&mut self) -> Option<()> {
+        // First, so that a child with no descriptor to spare can still have a segment.
+        self.file.descriptor.close();
+        let parent_bytes = self.file.bytes;
+        self.file = self.home.create_file()?;
+        let staging = Mapping::shared(self.file.descriptor.number, 0, BASE_BYTES)?;
+        // SAFETY: it is the front of the new file, and outlives `child`.
+        let filled = self.fill(unsafe { Base::at(staging.start.as_ptr()) }, parent_bytes);
+        // SAFETY: `child` is gone.
+        unsafe { staging.unmap() };
+        let traces = filled?;
+
+        // SAFETY: the base is mapped, and holds only atomics.
+        unsafe { self.base.replace(Some(self.file.descriptor), 0)? };
+        self.areas.move_to(Some(self.file.descriptor))?;
+        for slot in (0..limits::TRACES).filter(|&slot| traces[slot]) {
+            if self.base().settings(slot).is_some_and(|settings| !self.offer(slot, &settings)) {
+                (0..self.catalog.sites).for_each(|site| self.base().close_gate(site, slot));
+            }
+        }
+        Some(())
+    }
+
+    /// Copies from the parent's segment, which is still mapped, and says which slots are in use.
+    /// A controller may be changing it, so the consumer sets the child's gates again.
+    fn fill(&mut self, child: &Base, parent_bytes: u64) -> Option<[bool; limits::TRACES]> {
+        let parent = self.base();
+        let traces: [bool; limits::TRACES] = std::array::from_fn(|slot| {
+            let is_running = |settings: &Settings| settings.state() == State::Running;
+            let inherited = parent.settings(slot).filter(is_running).and_then(|_| child.inherit_spec(parent, slot));
+            let kept = inherited.filter(is_running).and_then(|settings| self.inherit_area(&settings, slot, parent_bytes));
+            if inherited.is_some() && kept.is_none() {
+                // No spec is too short.
+                _ = child.publish_spec(slot, None);
+            }
+            kept.is_some()
+        });
+        // Areas that are mapped must exist in the child's file, which a new limit may have shortened.
+        if self.areas.end() > self.file.bytes {
+            return None;
+        }
+        child.heap_end.store(parent.heap_end.load(Relaxed), Relaxed);
+        child.next_lane.store(parent.next_lane.load(Relaxed), Relaxed);
+        for site in 0..self.catalog.sites {
+            // Zeros are not stored, so that their pages need not exist.
+            let (gate, flags) = (Gate(parent.gates[site].load(Relaxed)), parent.site_flags[site].load(Relaxed));
+            if flags != 0 {
+                child.site_flags[site].store(flags, Relaxed);
+            }
+            if gate.0 != 0 {
+                let left_out = (0..limits::TRACES).filter(|&slot| !traces[slot]);
+                let gate = left_out.fold(gate, |gate, slot| gate.with_route(slot, Route::Off));
+                child.update_gate(site, |_| gate);
+            }
+        }
+
+        let mut identity = file::identity(self.protocol);
+        (identity.heirloom_inode, identity.heirloom_bytes) = self.catalog.move_to(&self.file)?;
+        let believed = os::tid();
+        // After `fork` the only thread's id is the pid. After a raw `clone` libc does not know that.
+        identity.stale_tid = if believed == identity.pid { 0 } else { believed };
+        child.publish_catalog(self.catalog.bytes());
+        child.initialize(&identity);
+        Some(traces)
+    }
+
+    fn inherit_area(&mut self, settings: &Settings, slot: usize, parent_bytes: u64) -> Option<()> {
+        let (parent, sites, layout) = (self.base(), self.catalog.sites, Layout::new(settings, POINTER_BITS).ok()?);
+        if settings.area.checked_add(layout.bytes() as u64)? >= self.file.bytes {
+            return None;
+        }
+        self.file.reserve(settings.area, layout.bytes())?;
+        let mut gates = parent.gates[..sites].iter().map(|gate| Gate(gate.load(Relaxed)));
+        if !gates.any(|gate| gate.routes().any(|route| route == (slot, Route::Planned))) {
+            return Some(());
+        }
+        self.areas.map_new(parent, parent_bytes, self.protocol);
+        copy_plans(self.areas.find(settings.first_lane)?, &self.file, settings, layout, sites)
+    }
+}
+
+fn copy_plans(from: &Area<'_>, file: &File, settings: &Settings, layout: Layout, sites: usize) -> Option<()> {
+    let mapping = Mapping::shared(file.descriptor.number, settings.area, layout.bytes())?;
+    // SAFETY: the mapping is the area's, and the view of it is gone before it is.
+    unsafe {
+        Area::at(mapping.start.as_ptr(), layout, *settings, ust_abi::ring::Protocol::Portable).inherit_plans(from, sites);
+        mapping.unmap();
+    }
+    Some(())
+}

@@ -1,0 +1,231 @@
+//! This process's segment.
+//!
+//! All of it but `Process::create` may run in a signal handler or a forked child, so it allocates
+//! nothing.
+
+mod areas;
+mod catalog;
+mod file;
+mod fork;
+mod handoff;
+
+use std::cell::UnsafeCell;
+use std::ptr::{self, NonNull};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
+use std::time::Duration;
+
+use ust_abi::area::{self, Area};
+use ust_abi::limits;
+use ust_abi::ring::Protocol;
+use ust_abi::segment::{BASE_BYTES, Base};
+use ust_abi::spec::{Settings, Spec, State};
+
+use self::areas::Areas;
+pub use self::areas::each_area;
+use self::catalog::Catalog;
+use self::file::{File, Home};
+pub use self::fork::Forking;
+use super::lock::{Guard, Lock};
+use super::os::{self, Mapping, Undisturbed};
+
+pub const POINTER_BITS: u8 = usize::BITS as u8;
+
+pub struct Process {
+    home: Home,
+    file: File,
+    base: Mapping,
+    catalog: Catalog,
+    areas: Areas,
+    protocol: Protocol,
+}
+
+/// What the kernel zeroes in a forked child.
+#[cfg_attr(target_arch = "aarch64", repr(align(65536)))]
+#[cfg_attr(not(target_arch = "aarch64"), repr(align(4096)))]
+struct PerProcess {
+    /// The segment is this process's, and not its parent's.
+    owner: AtomicBool,
+    lock: Lock,
+}
+
+struct Guarded(UnsafeCell<Option<Process>>);
+
+// SAFETY: it is reached only through `Exclusive`, which holds the lock.
+unsafe impl Sync for Guarded {}
+
+static PER_PROCESS: PerProcess = PerProcess { owner: AtomicBool::new(false), lock: Lock::new() };
+static PROCESS: Guarded = Guarded(UnsafeCell::new(None));
+/// Set while the lock is held. A child that finds it set was cloned in the middle of a change.
+static CHANGING: AtomicBool = AtomicBool::new(false);
+static BASE: AtomicPtr<Base> = AtomicPtr::new(ptr::null_mut());
+static PID: AtomicU32 = AtomicU32::new(0);
+
+/// The right to change the [`Process`]. Its holder makes a few system calls and no more.
+struct Exclusive {
+    // Dropped in this order.
+    _lock: Guard<'static>,
+    _quiet: Undisturbed,
+    torn: bool,
+}
+
+impl Exclusive {
+    fn acquire() -> Option<Self> {
+        let quiet = Undisturbed::new();
+        let lock = PER_PROCESS.lock.acquire(Duration::from_secs(2))?;
+        Some(Self { _lock: lock, _quiet: quiet, torn: CHANGING.swap(true, Acquire) })
+    }
+
+    fn process(&mut self) -> &mut Option<Process> {
+        // SAFETY: this value holds the lock, and is borrowed for as long as the result.
+        unsafe { &mut *PROCESS.0.get() }
+    }
+}
+
+impl Drop for Exclusive {
+    fn drop(&mut self) {
+        // Release, with the swap in `acquire`.
+        CHANGING.store(false, Release);
+    }
+}
+
+/// Makes the segment, and says whether that worked.
+pub fn create(shm_dir: Option<Vec<u8>>, protocol: Protocol) -> bool {
+    let Some(process) = Process::create(Home::new(shm_dir), protocol) else { return false };
+    let Some(mut exclusive) = Exclusive::acquire() else { return false };
+    Mapping { start: NonNull::from(&PER_PROCESS).cast(), len: size_of::<PerProcess>() }.advise(libc::MADV_WIPEONFORK);
+    PID.store(os::pid(), Relaxed);
+    // Release, both, with the loads in `base_for_writing`.
+    BASE.store(process.base.start.as_ptr().cast(), Release);
+    PER_PROCESS.owner.store(true, Release);
+    *exclusive.process() = Some(process);
+    true
+}
+
+/// The segment, if there is one. In a child that has yet to notice its fork, this makes its own.
+#[inline(always)]
+pub fn base_for_writing() -> Option<&'static Base> {
+    // Acquire, both, with the stores in `create` and in `fork`.
+    if !PER_PROCESS.owner.load(Acquire) {
+        fork::notice()?;
+    }
+    // SAFETY: the pointer is null, or to a mapping that stays until the tracer is unloaded.
+    unsafe { BASE.load(Acquire).as_ref() }
+}
+
+pub fn pid() -> u32 {
+    PID.load(Relaxed)
+}
+
+/// `work` must not allocate: an allocator may hold a marker, which may come here.
+pub fn exclusively<T>(work: impl FnOnce(&mut Process) -> T) -> Option<T> {
+    base_for_writing()?;
+    Exclusive::acquire()?.process().as_mut().map(work)
+}
+
+/// Gives the new segment its first traces, and only then shows it to controllers, who therefore
+/// never meet the program writing a slot. No site is registered yet.
+pub fn open(mut traces: Vec<Spec>) -> Option<()> {
+    let base = base_for_writing()?;
+    traces.truncate(limits::TRACES);
+    traces.retain_mut(|Spec { settings, .. }| {
+        settings.state() != State::Running || exclusively(|process| process.allot(settings)).flatten().is_some()
+    });
+    let published: Vec<_> = traces.iter().enumerate().filter(|(slot, spec)| base.publish_spec(*slot, Some(spec)).is_ok()).collect();
+    exclusively(|process| {
+        base.initialize(&file::identity(process.protocol));
+        for (slot, spec) in published.iter().filter(|(_, spec)| spec.settings.state() == State::Running) {
+            process.offer(*slot, &spec.settings);
+        }
+    })
+}
+
+/// Leaves no file behind that holds no trace.
+pub fn tidy_at_exit() {
+    if PER_PROCESS.owner.load(Relaxed) {
+        exclusively(|process| {
+            if (0..limits::TRACES).all(|slot| process.base().settings(slot).is_none_or(|s| s.area == 0)) {
+                process.home.remove_file();
+            }
+        });
+    }
+}
+
+/// # Safety
+/// No code of this copy of the tracer runs again.
+pub unsafe fn release() {
+    let process = Exclusive::acquire().and_then(|mut exclusive| exclusive.process().take());
+    BASE.store(ptr::null_mut(), Relaxed);
+    if let Some(process) = process {
+        process.file.descriptor.close();
+        // SAFETY: as the caller vouches.
+        unsafe {
+            process.catalog.release();
+            process.areas.release();
+            process.base.unmap();
+        }
+    }
+}
+
+impl Process {
+    fn create(mut home: Home, protocol: Protocol) -> Option<Self> {
+        let file = home.create_file()?;
+        let number = file.descriptor.number;
+        let (base, catalog, areas) = (Mapping::shared(number, 0, BASE_BYTES), Catalog::new(&file), Areas::new(&file));
+        let (base, catalog, areas) = match (base, catalog, areas) {
+            (Some(base), Some(catalog), Some(areas)) => (base, catalog, areas),
+            (base, catalog, areas) => {
+                file.descriptor.close();
+                home.remove_file();
+                // SAFETY: nobody has seen these mappings.
+                unsafe {
+                    base.into_iter().for_each(|base| base.unmap());
+                    catalog.into_iter().for_each(|catalog| catalog.release());
+                    areas.into_iter().for_each(|areas| areas.release());
+                }
+                return None;
+            }
+        };
+        Some(Self { home, file, base, catalog, areas, protocol })
+    }
+
+    fn base(&self) -> &'static Base {
+        // SAFETY: it is the front of the segment, and stays until the tracer is unloaded.
+        unsafe { Base::at(self.base.start.as_ptr()) }
+    }
+
+    /// The area of the trace whose lanes begin at `first_lane`, mapped now if need be.
+    pub fn area(&mut self, first_lane: u32) -> Option<&'static Area<'static>> {
+        let base = self.base();
+        self.areas.find(first_lane).or_else(|| {
+            self.areas.map_new(base, self.file.bytes, self.protocol);
+            self.areas.find(first_lane)
+        })
+    }
+
+    /// Publishes `entries`, after which the catalog has `sites` sites.
+    pub fn add_to_catalog(&mut self, entries: &[u8], sites: usize) -> Option<()> {
+        self.catalog.append(&self.file, entries, sites)?;
+        self.base().publish_catalog(self.catalog.bytes());
+        Some(())
+    }
+
+    fn allot(&mut self, settings: &mut Settings) -> Option<()> {
+        // The sites are yet to come, so there is no telling how many tallies they need.
+        let sites = if POINTER_BITS == 32 { 0 } else { limits::SITES };
+        let layout = area::allot(self.base(), settings, sites, POINTER_BITS, self.file.bytes).ok()?;
+        self.file.reserve(settings.area, layout.bytes())
+    }
+
+    /// Hands the segment to a trace's consumer. If there is none, the trace ends here, unless it
+    /// is meant to wait for one. Says whether it goes on.
+    fn offer(&self, slot: usize, settings: &Settings) -> bool {
+        let heirloom = self.catalog.heirloom_descriptor();
+        let goes_on = handoff::send(&settings.inbox, self.file.descriptor, heirloom) || settings.patient != 0;
+        if !goes_on {
+            // No spec is too short.
+            _ = self.base().publish_spec(slot, None);
+        }
+        goes_on
+    }
+}

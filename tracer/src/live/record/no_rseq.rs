@@ -1,0 +1,33 @@
+//! Stands in for `rseq` on architectures where every ring is portable.
+
+use std::ops::Range;
+
+use ust_abi::record::{Header, Role};
+use ust_abi::ring::Ring;
+
+use super::lanes::Lane;
+use crate::argument::Argument;
+pub use crate::live::os::{cpu, tid};
+
+pub fn detect() -> bool {
+    false
+}
+
+pub fn offset() -> usize {
+    0
+}
+
+#[inline(always)]
+pub fn write_direct<const N: usize>(_: &Lane, _: Role, _: Header, _: [u64; 5]) -> bool {
+    false
+}
+
+/// # Safety
+/// It does nothing.
+pub unsafe fn write(_: &Ring<'_>, _: u32, _: Range<u64>, _: &[u64], _: &[Argument<'_>]) -> bool {
+    false
+}
+
+pub fn enter(_: &Ring<'_>, _: u32, _: u64, _: u64, _: u64) -> bool {
+    false
+}

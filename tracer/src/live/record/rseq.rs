@@ -1,0 +1,328 @@
+//! Restartable sequences on x86-64.
+//!
+//! The kernel aborts a sequence if its thread is preempted, moved or signalled before the last
+//! instruction. Each sequence here writes only beyond the head until that instruction, which
+//! stores the head and the event count together. So no record is ever half-reserved.
+//!
+//! The thread's `struct rseq` is glibc's. The tracer writes only its `rseq_cs`, and clears that
+//! afterwards, since this code may be unloaded.
+
+use std::arch::asm;
+use std::mem::offset_of;
+use std::ops::Range;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+
+use ust_abi::record::{HEAD_WORDS, Header, Role};
+use ust_abi::ring::{Cursors, Ring};
+
+use super::lanes::Lane;
+use crate::argument::Argument;
+use crate::live::os;
+
+/// Where glibc keeps a thread's id, from the thread pointer. [`detect`] checks it.
+const TID_AT: usize = 0x2D0;
+
+/// From the thread pointer to the `struct rseq`, or 0 if sequences cannot be used.
+static OFFSET: AtomicUsize = AtomicUsize::new(0);
+
+/// Wraps the instructions of a sequence. They leave it by `jmp 6f`, or by committing.
+macro_rules! sequence {
+    ($($instruction:expr),+ $(,)?) => {
+        concat!(
+            ".pushsection __rseq_cs, \"aw\"\n",
+            ".balign 32\n",
+            "3: .long 0, 0\n",
+            ".quad 4f, 5f - 4f, 6f\n",
+            ".popsection\n",
+            "lea rax, [rip + 3b]\n",
+            "mov fs:[{rseq} + 8], rax\n",
+            "4:\n",
+            $($instruction, "\n",)+
+            "5: mov qword ptr fs:[{rseq} + 8], 0\n",
+            // The kernel wants glibc's signature before the abort label. This makes it a `ud1`.
+            ".subsection 1\n",
+            ".byte 0x0F, 0xB9, 0x3D\n",
+            ".long 0x53053053\n",
+            "6: mov qword ptr fs:[{rseq} + 8], 0\n",
+            "jmp {aborted}\n",
+            ".subsection 0\n",
+        )
+    };
+}
+
+/// Learns whether glibc has registered this thread, and keeps its id where expected.
+pub fn detect() -> bool {
+    let (offset, size): (*const isize, *const u32);
+    // SAFETY: the symbols are weak, so each address is null where libc has no such variable.
+    let registered = unsafe {
+        asm!(
+            ".weak __rseq_offset, __rseq_size",
+            "mov {}, [rip + __rseq_offset@GOTPCREL]",
+            "mov {}, [rip + __rseq_size@GOTPCREL]",
+            out(reg) offset,
+            out(reg) size,
+            options(nostack, readonly, preserves_flags),
+        );
+        offset.as_ref().filter(|_| size.as_ref().is_some_and(|&size| size > 0))
+    };
+    // SAFETY: only glibc has those symbols, and its thread descriptor is longer than `TID_AT`.
+    let usable = registered.filter(|_| unsafe { read_thread_word(TID_AT) } == os::tid());
+    OFFSET.store(usable.map_or(0, |&offset| offset as usize), Relaxed);
+    usable.is_some()
+}
+
+#[inline(always)]
+pub fn offset() -> usize {
+    OFFSET.load(Relaxed)
+}
+
+/// # Safety
+/// The thread's own memory reaches `offset` from the thread pointer.
+#[inline(always)]
+unsafe fn read_thread_word(offset: usize) -> u32 {
+    let word;
+    // SAFETY: as the caller vouches.
+    unsafe { asm!("mov {:e}, fs:[{}]", lateout(reg) word, in(reg) offset, options(nostack, readonly, preserves_flags)) };
+    word
+}
+
+#[inline(always)]
+pub fn tid() -> u32 {
+    // SAFETY: `detect` has checked the place.
+    if offset() == 0 { os::tid() } else { unsafe { read_thread_word(TID_AT) } }
+}
+
+/// Above every CPU's id in a thread that is not registered.
+#[inline(always)]
+pub fn cpu() -> u32 {
+    // SAFETY: `cpu_id` is the second word of the `struct rseq`.
+    if offset() == 0 { os::cpu() } else { unsafe { read_thread_word(offset().wrapping_add(4)) } }
+}
+
+/// Writes a record of the first `N` words, if this CPU's ring has room in its sub-buffer.
+///
+/// ```text
+/// cpu = rseq.cpu_id;             leave unless the lane has a ring for it
+/// head = cursors[cpu].head;      leave unless the record fits before the boundary
+/// ring[cpu][head..] = header, rdtsc, words
+/// cursors[cpu].(head, count) += (size, 1)
+/// ```
+#[inline(always)]
+pub fn write_direct<const N: usize>(lane: &Lane, role: Role, header: Header, words: [u64; 5]) -> bool {
+    // Acquire, with the stores in `lanes::open`.
+    let cpus = if role == Role::Instant { &lane.cpus_for_instants } else { &lane.cpus_for_spans }.load(Acquire);
+    if cpus == 0 {
+        return false;
+    }
+    let bytes = (HEAD_WORDS + N) * 8;
+    let header = header | Header::of_role(role) | Header::of_words(HEAD_WORDS + N);
+    // SAFETY: a lane has CPUs only once `detect` has checked the place.
+    let header = header | Header::of_tid(unsafe { read_thread_word(TID_AT) });
+    // SAFETY: the two have one size, and any bits are valid.
+    let step: std::arch::x86_64::__m128i = unsafe { std::mem::transmute([bytes as u64, 1]) };
+
+    macro_rules! write_words {
+        ($($name:ident $at:literal)*) => {
+            // SAFETY: the lane describes rings that stay mapped. The CPU is below their count, the
+            // mask keeps the record's start in the ring, and it ends within its sub-buffer.
+            unsafe {
+                asm!(
+                    sequence!(
+                        "mov r10d, fs:[{rseq} + 4]",
+                        "cmp r10d, {cpus:e}",
+                        "jae 6f",
+                        "mov r11, [{lane} + {ring_bytes}]",
+                        "imul r11, r10",
+                        "shl r10, {cursors_shift}",
+                        "add r10, [{lane} + {cursors}]",
+                        "mov rax, [r10]",
+                        "mov rdx, [{lane} + {ring_mask}]",
+                        "and rdx, rax",
+                        "neg rax",
+                        "and rax, [{lane} + {subbuf_mask}]",
+                        "cmp rax, {bytes}",
+                        "jb 6f",
+                        "add r11, [{lane} + {rings}]",
+                        "add r11, rdx",
+                        "mov [r11], {header}",
+                        $(concat!("mov [r11 + 16 + 8 * ", $at, "], {", stringify!($name), "}"),)*
+                        "movdqa xmm15, [r10]",
+                        "paddq xmm15, {step}",
+                        "rdtsc",
+                        "mov [r11 + 8], eax",
+                        "mov [r11 + 12], edx",
+                        "movdqa [r10], xmm15",
+                    ),
+                    $($name = in(reg) words[$at],)*
+                    header = in(reg) header.0,
+                    lane = in(reg) lane,
+                    cpus = in(reg) cpus,
+                    rseq = in(reg) lane.rseq_offset.load(Relaxed),
+                    step = in(xmm_reg) step,
+                    bytes = const (HEAD_WORDS + N) * 8,
+                    cursors_shift = const size_of::<Cursors>().ilog2(),
+                    cursors = const offset_of!(Lane, cursors),
+                    rings = const offset_of!(Lane, rings),
+                    ring_bytes = const offset_of!(Lane, ring_bytes),
+                    ring_mask = const offset_of!(Lane, ring_mask),
+                    subbuf_mask = const offset_of!(Lane, subbuf_mask),
+                    aborted = label { return false },
+                    out("rax") _, out("rdx") _, out("r10") _, out("r11") _, out("xmm15") _,
+                    options(nostack),
+                )
+            }
+        };
+    }
+    match N {
+        0 => write_words!(),
+        1 => write_words!(a 0),
+        2 => write_words!(a 0 b 1),
+        3 => write_words!(a 0 b 1 c 2),
+        4 => write_words!(a 0 b 1 c 2 d 3),
+        _ => write_words!(a 0 b 1 c 2 d 3 e 4),
+    }
+    true
+}
+
+/// Writes any record at `place`, straight from where its parts are.
+///
+/// ```text
+/// leave unless rseq.cpu_id == cpu and cursors.head == place.start
+/// ring[place] = prefix, then each argument's word and tail
+/// cursors.(head, count) = (place.end, count + 1)
+/// ```
+///
+/// # Safety
+/// `ring` is an rseq ring, `prefix` is not empty, and the record fills `place`, which lies within
+/// one sub-buffer.
+#[inline(always)]
+pub unsafe fn write(ring: &Ring<'_>, cpu: u32, place: Range<u64>, prefix: &[u64], arguments: &[Argument<'_>]) -> bool {
+    // What the sequence reads from memory, for want of registers.
+    let plan: [u64; 8] = [
+        place.start,
+        place.end,
+        ring.words_at(place.start).as_ptr().expose_provenance() as u64,
+        prefix.as_ptr().expose_provenance() as u64,
+        prefix.len() as u64,
+        arguments.as_ptr_range().start.expose_provenance() as u64,
+        arguments.as_ptr_range().end.expose_provenance() as u64,
+        cpu.into(),
+    ];
+    // SAFETY: as the caller vouches. No copy reads or writes beyond a tail's length.
+    unsafe {
+        asm!(
+            sequence!(
+                "mov eax, fs:[{rseq} + 4]",
+                "cmp eax, [{plan} + 56]",
+                "jne 6f",
+                "mov rax, [{plan}]",
+                "cmp rax, [{cursors}]",
+                "jne 6f",
+                "mov rdx, [{plan} + 16]",
+                "mov rsi, [{plan} + 24]",
+                "mov rcx, [{plan} + 32]",
+                "20: mov rax, [rsi]", // The prefix.
+                "mov [rdx], rax",
+                "add rsi, 8",
+                "add rdx, 8",
+                "dec rcx",
+                "jnz 20b",
+                "mov r8, [{plan} + 40]",
+                "21: cmp r8, [{plan} + 48]", // An argument.
+                "je 29f",
+                "mov rcx, [r8]",
+                "mov rsi, [r8 + 8]",
+                "add r8, 16",
+                "mov [rdx], rcx",
+                "add rdx, 8",
+                "test rsi, rsi",
+                "jz 21b",
+                "mov ecx, ecx", // Its tail.
+                "mov rdi, rdx",
+                "lea rax, [rcx + 7]",
+                "and rax, -8",
+                "add rdx, rax",
+                "cmp ecx, 16",
+                "jb 24f",
+                "cmp ecx, 512",
+                "jb 22f",
+                "rep movsb",
+                "jmp 21b",
+                "22: movups xmm15, [rsi]", // From 16 bytes: the first block, then from the end.
+                "movups [rdi], xmm15",
+                "23: movups xmm15, [rsi + rcx - 16]",
+                "movups [rdi + rcx - 16], xmm15",
+                "sub ecx, 16",
+                "cmp ecx, 16",
+                "ja 23b",
+                "jmp 21b",
+                "24: cmp ecx, 8",
+                "jb 25f",
+                "mov rax, [rsi]", // From 8 bytes: two words that overlap.
+                "mov [rdi], rax",
+                "mov rax, [rsi + rcx - 8]",
+                "mov [rdi + rcx - 8], rax",
+                "jmp 21b",
+                "25: sub ecx, 1",
+                "jb 21b",
+                "mov al, [rsi + rcx]",
+                "mov [rdi + rcx], al",
+                "jmp 25b",
+                "29: mov rax, [{cursors} + 8]",
+                "inc rax",
+                "movq xmm14, rax",
+                "movq xmm15, [{plan} + 8]",
+                "punpcklqdq xmm15, xmm14",
+                "movdqa [{cursors}], xmm15",
+            ),
+            rseq = in(reg) offset(),
+            plan = in(reg) &plan,
+            cursors = in(reg) ring.cursors,
+            aborted = label { return false },
+            out("rax") _, out("rcx") _, out("rdx") _, out("rsi") _, out("rdi") _, out("r8") _,
+            out("xmm14") _, out("xmm15") _,
+            options(nostack),
+        );
+    }
+    true
+}
+
+/// Moves the head of an rseq ring into the sub-buffer that begins at `boundary`.
+///
+/// ```text
+/// leave unless rseq.cpu_id == cpu and cursors.head == head
+/// ring[head] = padding;  ring[boundary] = cursors.count
+/// cursors.head = opened
+/// ```
+#[cold]
+pub fn enter(ring: &Ring<'_>, cpu: u32, head: u64, boundary: u64, opened: u64) -> bool {
+    // SAFETY: both words are within the ring, and only rseq rings are given. Where the head is on
+    // the boundary they are one word, and the count is written last.
+    unsafe {
+        asm!(
+            sequence!(
+                "cmp fs:[{rseq} + 4], {cpu:e}",
+                "jne 6f",
+                "cmp [{cursors}], {head}",
+                "jne 6f",
+                "mov qword ptr [{last}], {padding}",
+                "mov rax, [{cursors} + 8]",
+                "mov [{first}], rax",
+                "mov [{cursors}], {opened}",
+            ),
+            rseq = in(reg) offset(),
+            cpu = in(reg) cpu,
+            cursors = in(reg) ring.cursors,
+            head = in(reg) head,
+            opened = in(reg) opened,
+            last = in(reg) ring.words_at(head).as_ptr(),
+            first = in(reg) ring.words_at(boundary).as_ptr(),
+            padding = const Header::of_role(Role::Padding).0,
+            aborted = label { return false },
+            out("rax") _,
+            options(nostack),
+        );
+    }
+    true
+}

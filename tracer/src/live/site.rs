@@ -1,0 +1,114 @@
+//! What a marker's code calls.
+
+use std::marker::PhantomData;
+use std::sync::atomic::AtomicU16;
+use std::sync::atomic::Ordering::Relaxed;
+
+use ust_abi::catalog;
+use ust_abi::gate::Gate;
+
+use super::record::{self, Hit};
+use super::span::OpenSpan;
+use super::state::State;
+use super::template::Fields;
+use super::{life, table};
+use crate::argument::Argument;
+use crate::span::Span;
+
+/// One pass through a compiled site.
+pub struct Site<List> {
+    state: &'static State,
+    gate: Gate,
+    semaphore: &'static AtomicU16,
+    fields: PhantomData<List>,
+}
+
+impl<List: Fields> Site<List> {
+    /// # Safety
+    /// `state` is the address of a site's [`State`].
+    #[inline(always)]
+    pub unsafe fn new(state: usize, semaphore: &'static AtomicU16) -> Self {
+        // SAFETY: as the caller vouches.
+        let state = unsafe { &*std::ptr::with_exposed_provenance::<State>(state) };
+        Self { state, gate: state.gate(), semaphore, fields: PhantomData }
+    }
+
+    #[inline(always)]
+    pub fn is_on(&self) -> bool {
+        self.gate.0 | u32::from(self.semaphore.load(Relaxed)) != 0
+    }
+
+    #[inline(always)]
+    pub fn has_usdt_client(&self) -> bool {
+        self.semaphore.load(Relaxed) != 0
+    }
+
+    #[inline(always)]
+    pub fn mark<const N: usize>(&self, arguments: [Argument<'_>; N]) {
+        let (gate, header) = (self.gate, self.state.header());
+        let word = |at: usize| arguments[at].word();
+        // With a function for each count, the words travel in registers.
+        match N {
+            _ if List::HAS_TAIL => mark_at(self.state, &arguments),
+            0 => record::mark::<0>(gate, header, 0, 0, 0, 0),
+            1 => record::mark::<1>(gate, header, word(0), 0, 0, 0),
+            2 => record::mark::<2>(gate, header, word(0), word(1), 0, 0),
+            3 => record::mark::<3>(gate, header, word(0), word(1), word(2), 0),
+            4 => record::mark::<4>(gate, header, word(0), word(1), word(2), word(3)),
+            _ => mark_at(self.state, &arguments),
+        }
+    }
+
+    #[inline(always)]
+    pub fn begin<const N: usize>(&self, arguments: [Argument<'_>; N]) -> Span {
+        if List::HAS_TAIL || N > 3 {
+            return begin_at(self.state, &arguments);
+        }
+        Span(OpenSpan::begin_with_words(self.gate, self.state.header(), arguments.map(|argument| argument.word())))
+    }
+}
+
+/// Records an instant at any site.
+#[inline(never)]
+pub fn mark_at(state: &State, arguments: &[Argument<'_>]) {
+    record::instant(state.gate(), Hit::instant(state.header(), arguments));
+}
+
+/// Begins a span at any site.
+#[inline(never)]
+pub fn begin_at(state: &State, arguments: &[Argument<'_>]) -> Span {
+    Span(OpenSpan::begin(state.gate(), state.header(), arguments))
+}
+
+/// A site that no section describes.
+#[derive(Debug)]
+pub struct RuntimeSite(Box<State>);
+
+impl RuntimeSite {
+    /// `None` if the catalog is full. Without a segment, the site is simply never on.
+    pub fn new(site: &catalog::Site) -> Option<Self> {
+        let state = Box::<State>::default();
+        (!life::start() || table::add_site(&state, &site.encode())).then_some(Self(state))
+    }
+
+    #[inline]
+    pub fn is_on(&self) -> bool {
+        self.0.gate().0 != 0
+    }
+
+    pub fn mark(&self, arguments: &[Argument<'_>]) {
+        mark_at(&self.0, arguments);
+    }
+
+    pub fn begin(&self, arguments: &[Argument<'_>]) -> Option<OpenSpan> {
+        OpenSpan::begin(self.0.gate(), self.0.header(), arguments)
+    }
+}
+
+impl Drop for RuntimeSite {
+    fn drop(&mut self) {
+        if let Some(id) = self.0.id() {
+            table::remove_site(id);
+        }
+    }
+}

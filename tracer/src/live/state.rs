@@ -1,0 +1,51 @@
+//! The private word of a site that leads to its shared gate.
+
+use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::{AtomicIsize, AtomicU32, AtomicU64};
+
+use ust_abi::gate::Gate;
+use ust_abi::record::Header;
+
+use crate::field::FieldType;
+
+/// Calls its argument with the type of each of a site's fields.
+pub type DescribeFields = fn(&mut dyn FnMut(FieldType));
+
+/// A site's assembly, in Rust or in C, defines one as zeros: the gate is then `closed`, and the
+/// loader has nothing to relocate.
+#[derive(Debug, Default)]
+#[repr(C, align(8))]
+pub struct State {
+    closed: AtomicU32,
+    /// From this state to its gate.
+    distance: AtomicIsize,
+    header: AtomicU64,
+    /// Only for a site with an enum, whose labels the assembler cannot list.
+    pub(super) describe: Option<DescribeFields>,
+}
+
+impl State {
+    /// `gate` stays mapped for as long as the site can run.
+    pub(super) fn attach(&self, id: usize, gate: &'static AtomicU32) {
+        self.header.store(Header::of_site(id).0, Relaxed);
+        let (own, gate) = (&raw const *self, gate.as_ptr().expose_provenance());
+        // Release, with the fence in `record::hit`. The rseq writer is on x86-64, which needs none.
+        self.distance.store(gate.wrapping_sub(own.addr()) as isize, Release);
+    }
+
+    #[inline(always)]
+    pub(super) fn gate(&self) -> Gate {
+        let address = (&raw const *self).expose_provenance().wrapping_add_signed(self.distance.load(Relaxed));
+        // SAFETY: the address is that of `closed`, or of the gate that `attach` was given.
+        Gate(unsafe { &*std::ptr::with_exposed_provenance::<AtomicU32>(address) }.load(Relaxed))
+    }
+
+    #[inline(always)]
+    pub(super) fn header(&self) -> Header {
+        Header(self.header.load(Relaxed))
+    }
+
+    pub(super) fn id(&self) -> Option<usize> {
+        (self.distance.load(Relaxed) != 0).then(|| self.header().site())
+    }
+}

@@ -1,0 +1,342 @@
+//! The markers and probes of the process.
+//!
+//! Readers load the table and never block. A writer, who holds the [`Editor`], publishes a new one
+//! that shares most of the old. Recording never comes here: a load costs more than a whole event,
+//! and a thread's first may allocate.
+
+use std::cell::UnsafeCell;
+use std::collections::HashMap;
+use std::hash::{BuildHasherDefault, DefaultHasher};
+use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use ust_abi::catalog::{self, FLAG_UNLABELLED, Form, Site};
+use ust_abi::pattern::glob;
+use ust_abi::record::{Header, Role};
+use ust_abi::segment::{Base, SITE_AUTOPROBED, SITE_RETIRED};
+use ust_abi::spec::State as TraceState;
+use ust_abi::{arm, limits};
+
+use super::environment::Autoprobe;
+use super::lock::{Guard, Lock};
+use super::process::{self, POINTER_BITS};
+use super::state::State;
+use crate::argument::Argument;
+use crate::marker::MarkerInfo;
+use crate::probe::{Callback, Event, Phase};
+
+/// Adding a site copies one chunk, and not every site.
+const CHUNK: usize = 256;
+
+#[derive(Clone)]
+struct Entry {
+    bytes: Arc<[u8]>,
+    /// A program that nobody traces never decodes its sites.
+    site: OnceLock<Option<Arc<Site>>>,
+}
+
+impl Entry {
+    fn site(&self) -> Option<&Arc<Site>> {
+        self.site.get_or_init(|| Site::decode(&self.bytes, POINTER_BITS).map(Arc::new)).as_ref()
+    }
+}
+
+#[derive(Clone)]
+struct Connection {
+    id: u64,
+    pattern: Arc<str>,
+    callback: Arc<Callback>,
+}
+
+#[derive(Clone, Default)]
+struct Table {
+    /// By site id.
+    chunks: Vec<Arc<Vec<Entry>>>,
+    probes: Vec<Connection>,
+}
+
+impl Table {
+    fn site(&self, id: usize) -> Option<&Arc<Site>> {
+        self.chunks.get(id / CHUNK)?.get(id % CHUNK)?.site()
+    }
+
+    fn sites(&self, ids: Range<usize>) -> impl Iterator<Item = (usize, &Arc<Site>)> {
+        ids.filter_map(|id| Some((id, self.site(id)?)))
+    }
+
+    fn probes_of(&self, site: &Site) -> impl Iterator<Item = &Connection> {
+        self.probes.iter().filter(|probe| glob(probe.pattern.as_bytes(), site.name.as_bytes()))
+    }
+
+    fn push(&mut self, bytes: Arc<[u8]>) {
+        if self.chunks.last().is_none_or(|chunk| chunk.len() == CHUNK) {
+            self.chunks.push(Arc::default());
+        }
+        if let Some(chunk) = self.chunks.last_mut() {
+            Arc::make_mut(chunk).push(Entry { bytes, site: OnceLock::new() });
+        }
+    }
+}
+
+struct Module {
+    section: usize,
+    /// Each C file of a module registers it.
+    registrations: usize,
+    sites: Vec<usize>,
+}
+
+/// What only writers need.
+#[derive(Default)]
+struct Draft {
+    latest: Arc<Table>,
+    /// A library that is loaded again, like a site that the optimizer copied, gets its old ids.
+    ids: HashMap<Arc<[u8]>, usize, BuildHasherDefault<DefaultHasher>>,
+    /// By site id: how many modules and run-time markers have it.
+    users: Vec<u32>,
+    catalog_bytes: usize,
+    modules: Vec<Module>,
+    autoprobe: Option<Autoprobe>,
+    probes_ever: u64,
+}
+
+struct Guarded(UnsafeCell<Option<Draft>>);
+
+// SAFETY: it is reached only through an `Editor`, which holds the lock.
+unsafe impl Sync for Guarded {}
+
+static TABLE: OnceLock<ArcSwap<Table>> = OnceLock::new();
+static DRAFT: Guarded = Guarded(UnsafeCell::new(None));
+static LOCK: Lock = Lock::new();
+
+pub struct Editor {
+    _lock: Guard<'static>,
+}
+
+impl Editor {
+    fn acquire(patience: Duration) -> Option<Self> {
+        LOCK.acquire(patience).map(|lock| Self { _lock: lock })
+    }
+
+    /// Its holder may be waiting for an allocator whose own `fork` handler has run already.
+    pub fn for_fork() -> Option<Self> {
+        Self::acquire(Duration::from_secs(1))
+    }
+
+    fn draft(&mut self) -> &mut Option<Draft> {
+        // SAFETY: this value holds the lock, and is borrowed for as long as the result.
+        unsafe { &mut *DRAFT.0.get() }
+    }
+}
+
+fn edit<T>(change: impl FnOnce(&mut Draft, &'static Base) -> T) -> Option<T> {
+    let base = process::base_for_writing()?;
+    Some(change(Editor::acquire(Duration::from_secs(30))?.draft().get_or_insert_default(), base))
+}
+
+pub fn start(autoprobe: Option<Autoprobe>) {
+    edit(|draft, _| draft.autoprobe = autoprobe);
+}
+
+impl Draft {
+    /// Gives each state its gate, and returns the ids of the sites for which there was room.
+    fn add<'a>(&mut self, base: &'static Base, sites: impl Iterator<Item = (&'a State, Arc<[u8]>)>) -> Vec<usize> {
+        let (mut table, first, mut entries) = (Table::clone(&self.latest), self.users.len(), Vec::new());
+        let mut placed: Vec<(&State, Option<usize>)> = Vec::new();
+        for (state, bytes) in sites {
+            let next = self.ids.len();
+            let fits = next < limits::SITES && self.catalog_bytes + entries.len() + bytes.len() <= limits::CATALOG_BYTES;
+            let id = if fits { Some(*self.ids.entry(Arc::clone(&bytes)).or_insert(next)) } else { self.ids.get(&bytes).copied() };
+            if id == Some(next) {
+                entries.extend_from_slice(&bytes);
+                table.push(bytes);
+            }
+            placed.push((state, id));
+        }
+        let count = self.ids.len();
+        if count > first && process::exclusively(|process| process.add_to_catalog(&entries, count)).flatten().is_some() {
+            self.catalog_bytes += entries.len();
+            self.users.resize(count, 0);
+            self.publish(table);
+            self.arm(base, first..count);
+        } else if count > first {
+            self.ids.retain(|_, id| *id < first);
+        }
+
+        let mut ids = Vec::with_capacity(placed.len());
+        for (state, id) in placed {
+            let Some(id) = id.filter(|&id| id < self.users.len()) else {
+                base.refused_sites.fetch_add(1, Relaxed);
+                continue;
+            };
+            self.users[id] += 1;
+            if id < first {
+                base.site_flags[id].fetch_and(!SITE_RETIRED, Relaxed);
+            }
+            state.attach(id, &base.gates[id]);
+            ids.push(id);
+        }
+        ids
+    }
+
+    fn remove(&mut self, base: &Base, id: usize) {
+        self.users[id] -= 1;
+        if self.users[id] == 0 {
+            base.site_flags[id].fetch_or(SITE_RETIRED, Relaxed);
+        }
+    }
+
+    fn publish(&mut self, table: Table) {
+        self.latest = Arc::new(table);
+        match TABLE.get() {
+            Some(published) => published.store(Arc::clone(&self.latest)),
+            // Unlike `store`, this uses no thread-local, whose destructor would keep a library
+            // from being unloaded.
+            None => _ = TABLE.set(ArcSwap::new(Arc::clone(&self.latest))),
+        }
+    }
+
+    /// Sets the gates of new sites.
+    fn arm(&self, base: &'static Base, ids: Range<usize>) {
+        let sites = || self.latest.sites(ids.clone()).map(|(id, site)| (id, &**site));
+        if let Some(autoprobe) = &self.autoprobe {
+            for (id, _) in sites().filter(|(_, site)| autoprobe.chooses(&site.name)) {
+                base.site_flags[id].fetch_or(SITE_AUTOPROBED, Relaxed);
+            }
+        }
+        if !self.latest.probes.is_empty() {
+            self.arm_probes(base, ids.clone());
+        }
+        let mut touched = [false; limits::TRACES];
+        base.handshake.after_new_sites(|| {
+            for (slot, touched) in touched.iter_mut().enumerate() {
+                let spec = base.spec(slot).filter(|spec| spec.settings.state() == TraceState::Running);
+                *touched |= spec.is_some();
+                if *touched {
+                    let (first_lane, mut area) = (spec.as_ref().map_or(0, |spec| spec.settings.first_lane), None);
+                    let map = || process::exclusively(|process| process.area(first_lane).copied()).flatten();
+                    // With no room for its filter, a site records every hit.
+                    _ = arm::set_gates(base, slot, spec.as_ref(), || *area.get_or_insert_with(map), sites());
+                }
+            }
+        });
+    }
+
+    fn arm_probes(&self, base: &Base, ids: Range<usize>) {
+        for (id, site) in self.latest.sites(ids) {
+            let wanted = self.latest.probes_of(site).next().is_some();
+            base.update_gate(id, |gate| gate.with_probe(wanted));
+        }
+    }
+
+    /// Gives back the old table, so that no callback is dropped under the lock.
+    fn change_probes(&mut self, base: &Base, change: impl FnOnce(&mut Vec<Connection>)) -> Arc<Table> {
+        let old = Arc::clone(&self.latest);
+        let mut table = Table::clone(&old);
+        change(&mut table.probes);
+        // The table first: whoever sees the gate then finds the probe.
+        self.publish(table);
+        self.arm_probes(base, 0..self.users.len());
+        old
+    }
+}
+
+/// # Safety
+/// `section` is a module's `ust_sites`.
+pub unsafe fn add_module(section: &[u8]) {
+    let address = section.as_ptr().expose_provenance();
+    edit(|draft, base| {
+        if let Some(module) = draft.modules.iter_mut().find(|module| module.section == address) {
+            module.registrations += 1;
+            return;
+        }
+        let sites = catalog::section_entries(section).map(|(distance, entry)| {
+            // SAFETY: each entry of the section leads to its site's state.
+            let state = unsafe { &*std::ptr::with_exposed_provenance::<State>(address.wrapping_add_signed(distance)) };
+            (state, labelled(state, entry).unwrap_or_else(|| entry.into()))
+        });
+        let sites = draft.add(base, sites);
+        draft.modules.push(Module { section: address, registrations: 1, sites });
+    });
+}
+
+/// The entry with its enums' labels, if it lacks any.
+fn labelled(state: &State, entry: &[u8]) -> Option<Arc<[u8]>> {
+    let describe = state.describe.filter(|_| catalog::flags(entry) & FLAG_UNLABELLED != 0)?;
+    let mut site = Site::decode(entry, POINTER_BITS)?;
+    let mut fields = site.fields.iter_mut();
+    describe(&mut |ty| {
+        if let Some(field) = fields.next() {
+            field.labels = ty.owned_labels();
+        }
+    });
+    Some(site.encode().into())
+}
+
+pub fn remove_module(section: usize) {
+    edit(|draft, base| {
+        let at = draft.modules.iter().position(|module| module.section == section)?;
+        draft.modules[at].registrations -= 1;
+        let gone = (draft.modules[at].registrations == 0).then(|| draft.modules.swap_remove(at))?;
+        gone.sites.into_iter().for_each(|id| draft.remove(base, id));
+        Some(())
+    });
+}
+
+/// Says whether there was room.
+pub fn add_site(state: &State, entry: &[u8]) -> bool {
+    edit(|draft, base| !draft.add(base, [(state, entry.into())].into_iter()).is_empty()) == Some(true)
+}
+
+pub fn remove_site(id: usize) {
+    edit(|draft, base| draft.remove(base, id));
+}
+
+pub fn markers() -> Vec<MarkerInfo> {
+    let (Some(table), Some(base)) = (TABLE.get(), process::base_for_writing()) else { return Vec::new() };
+    let table = table.load();
+    let listed = |&(id, site): &(usize, &Arc<Site>)| site.form != Form::Query && base.site_flags[id].load(Relaxed) & SITE_RETIRED == 0;
+    let info = |(id, site): (usize, &Arc<Site>)| MarkerInfo { site: Arc::clone(site), enabled: base.gates[id].load(Relaxed) != 0 };
+    table.sites(0..table.chunks.len() * CHUNK).filter(listed).map(info).collect()
+}
+
+pub fn connect(pattern: String, callback: Arc<Callback>) -> u64 {
+    let connected = edit(|draft, base| {
+        draft.probes_ever += 1;
+        let connection = Connection { id: draft.probes_ever, pattern: pattern.into(), callback };
+        (connection.id, draft.change_probes(base, |probes| probes.push(connection)))
+    });
+    connected.map_or(0, |(id, _old)| id)
+}
+
+pub fn disconnect(id: u64) {
+    edit(|draft, base| draft.change_probes(base, |probes| probes.retain(|probe| probe.id != id)));
+}
+
+#[inline(never)]
+pub fn call_probes(header: Header, [span_id, parent_id]: [u64; 2], arguments: &[Argument<'_>]) {
+    let Some(table) = TABLE.get().map(ArcSwap::load) else { return };
+    let Some(site) = table.site(header.site()) else { return };
+    let phase = match header.role() {
+        Role::Begin => Phase::Begin,
+        Role::End => Phase::End,
+        Role::Instant | Role::Padding => Phase::Instant,
+    };
+    let event = Event { site, phase, span_id, parent_id, arguments };
+    table.probes_of(site).for_each(|probe| (probe.callback)(&event));
+}
+
+/// Frees the table of a library that is being unloaded.
+///
+/// # Safety
+/// No code of this copy of the tracer runs again.
+pub unsafe fn release() {
+    let draft = Editor::acquire(Duration::from_secs(1)).and_then(|mut editor| editor.draft().take());
+    if let (Some(draft), Some(_)) = (draft, TABLE.get()) {
+        // SAFETY: `TABLE` holds one count of the latest table, and is never used again. Dropping
+        // it properly would give this thread a destructor in code that is about to go.
+        unsafe { Arc::decrement_strong_count(Arc::as_ptr(&draft.latest)) };
+    }
+}

@@ -1,0 +1,265 @@
+//! The code and the assembly of a marker site.
+//!
+//! A site's assembly adds its description to the `ust_sites` section and its state to `.data`, so
+//! sites are known before they run, survive inlining and LTO, and get one state for each set of
+//! types in a generic function. The optimizer may copy a site; the table merges equal descriptions.
+
+use ust_abi::catalog::{FLAG_UNLABELLED, Kind};
+
+use super::life;
+use crate::field::{Field, FieldType};
+
+pub const fn kind_code<F: Field + ?Sized>() -> u8 {
+    F::TYPE.kind.code()
+}
+
+pub const fn label_flag<F: Field + ?Sized>() -> u8 {
+    if matches!(F::TYPE.kind, Kind::Enum) { FLAG_UNLABELLED } else { 0 }
+}
+
+/// A field's size as a USDT argument: negative if it is signed, and 0 for a string or slice, which
+/// is two arguments, a pointer and a length in bytes.
+pub const fn usdt_size<F: Field + ?Sized>() -> i32 {
+    match F::TYPE.kind {
+        Kind::Scalar(scalar) if scalar.is_signed() => -(scalar.width() as i32),
+        Kind::Scalar(scalar) => scalar.width() as i32,
+        Kind::Char => 4,
+        Kind::Enum => -8,
+        Kind::Text | Kind::List(_) => 0,
+    }
+}
+
+/// A list of field types: `(fn(&A), (fn(&B), ()))`.
+pub trait Fields {
+    const HAS_TAIL: bool;
+
+    fn describe(visit: &mut dyn FnMut(FieldType));
+}
+
+impl Fields for () {
+    const HAS_TAIL: bool = false;
+
+    fn describe(_: &mut dyn FnMut(FieldType)) {}
+}
+
+impl<F: Field + ?Sized, Rest: Fields> Fields for (fn(&F), Rest) {
+    const HAS_TAIL: bool = F::TYPE.kind.has_tail() || Rest::HAS_TAIL;
+
+    fn describe(visit: &mut dyn FnMut(FieldType)) {
+        visit(F::TYPE);
+        Rest::describe(visit);
+    }
+}
+
+pub fn describe<List: Fields>(visit: &mut dyn FnMut(FieldType)) {
+    List::describe(visit);
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __fields {
+    () => { () };
+    ($First:ident $($Rest:ident)*) => { (fn(&$First), $crate::__fields!($($Rest)*)) };
+}
+
+/// Pieces of assembly that differ by architecture.
+#[doc(hidden)]
+#[macro_export]
+#[cfg(target_arch = "x86_64")]
+macro_rules! __arch {
+    (asm $($rest:tt)*) => { ::core::arch::asm!($($rest)* options(att_syntax)) };
+    (word) => { ".8byte" };
+    (address $label:literal) => { concat!("leaq ", $label, "(%rip), {address}") };
+}
+
+#[doc(hidden)]
+#[macro_export]
+#[cfg(target_arch = "x86")]
+macro_rules! __arch {
+    (asm $($rest:tt)*) => { ::core::arch::asm!($($rest)* options(att_syntax)) };
+    (word) => { ".4byte" };
+    (address $label:literal) => { concat!("call 29f\n29: popl {address}\naddl $(", $label, " - 29b), {address}") };
+}
+
+#[doc(hidden)]
+#[macro_export]
+#[cfg(target_arch = "aarch64")]
+macro_rules! __arch {
+    (asm $($rest:tt)*) => { ::core::arch::asm!($($rest)*) };
+    (word) => { ".8byte" };
+    (address $label:literal) => { concat!("adrp {address}, ", $label, "\nadd {address}, {address}, :lo12:", $label) };
+}
+
+/// One USDT argument: its size, and its offset from the arguments' address.
+#[doc(hidden)]
+#[macro_export]
+#[cfg(not(target_arch = "aarch64"))]
+macro_rules! __usdt_operand {
+    ([$($size:tt)*], $offset:tt) => { concat!(".ascii \"", $($size)*, "@", $offset, "({arguments})\"\n") };
+}
+
+#[doc(hidden)]
+#[macro_export]
+#[cfg(target_arch = "aarch64")]
+macro_rules! __usdt_operand {
+    ([$($size:tt)*], $offset:tt) => { concat!(".ascii \"", $($size)*, "@[{arguments}, ", $offset, "]\"\n") };
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __site {
+    ($form:tt, $line:tt, $count:tt, $strings:tt, $usdt:tt, $($F:ident $field:ident $at:tt $word:tt $tail:tt)*) => {
+        #[unsafe(link_section = ".probes")]
+        static __UST_SEMAPHORE: ::core::sync::atomic::AtomicU16 = ::core::sync::atomic::AtomicU16::new(0);
+
+        #[inline(always)]
+        #[allow(named_asm_labels)]
+        fn __ust_site<$($F: $crate::Field + ?Sized),*>() -> $crate::__private::Site<$crate::__fields!($($F)*)> {
+            let state;
+            // SAFETY: the assembly defines a `State` that lives as long as this code.
+            unsafe {
+                $crate::__arch!(asm
+                    ".pushsection .data.ust_states, \"aw\"",
+                    ".balign 8",
+                    "20: .zero {describe_at}",
+                    ".if {flags} & {unlabelled}",
+                    concat!($crate::__arch!(word), " {describe}"),
+                    ".else",
+                    ".zero 8",
+                    ".endif",
+                    ".popsection",
+                    ".pushsection ust_sites, \"aR\"",
+                    ".balign 4",
+                    ".4byte 20b - .",
+                    "21: .4byte 22f - 21b, {line}",
+                    ".byte {flags}, 0, 0, {count}",
+                    $(concat!(".byte {", $at, "}"),)*
+                    $strings,
+                    ".balign 4",
+                    "22: .popsection",
+                    // One constructor and one destructor for each executable or library.
+                    ".ifndef ust_module_constructor",
+                    ".pushsection .init_array.00098, \"awG\", %init_array, ust_module_constructor, comdat",
+                    ".weak ust_module_constructor",
+                    ".hidden ust_module_constructor",
+                    ".balign {word}",
+                    concat!("ust_module_constructor: ", $crate::__arch!(word), " {load}"),
+                    ".popsection",
+                    ".pushsection .fini_array.00098, \"awG\", %fini_array, ust_module_constructor, comdat",
+                    ".balign {word}",
+                    concat!($crate::__arch!(word), " {unload}"),
+                    ".popsection",
+                    ".endif",
+                    $crate::__arch!(address "20b"),
+                    $(const $crate::__private::kind_code::<$F>(),)*
+                    flags = const $form $(| $crate::__private::label_flag::<$F>())*,
+                    unlabelled = const $crate::__private::UNLABELLED,
+                    line = const $line,
+                    count = const $count,
+                    word = const ::core::mem::size_of::<usize>(),
+                    describe_at = const $crate::__private::DESCRIBE_AT,
+                    describe = sym $crate::__private::describe::<$crate::__fields!($($F)*)>,
+                    load = sym $crate::__private::load_this_module,
+                    unload = sym $crate::__private::unload_this_module,
+                    address = out(reg) state,
+                    options(pure, nomem),
+                );
+                $crate::__private::Site::new(state, &__UST_SEMAPHORE)
+            }
+        }
+
+        #[inline(always)]
+        #[allow(dead_code, clippy::too_many_arguments)]
+        fn __ust_arguments<'a, $($F: $crate::Field + ?Sized),*>(
+            site: &$crate::__private::Site<$crate::__fields!($($F)*)>,
+            $($field: &'a $F),*
+        ) -> [$crate::__private::Argument<'a>; $count] {
+            $(let $field = $crate::__private::Argument::of($field);)*
+            if site.has_usdt_client() {
+                ::core::hint::cold_path();
+                let arguments: [$crate::__private::Argument<'a>; $count] = [$($field),*];
+                // SAFETY: it is one `nop`, and a note that tells debuggers where that is.
+                #[allow(named_asm_labels)]
+                unsafe {
+                    $crate::__usdt!($usdt, arguments, $($F $at $word $tail)*);
+                }
+            }
+            [$($field),*]
+        }
+    };
+}
+
+/// A SystemTap SDT probe, with as many of the fields as make 12 arguments.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __usdt {
+    ($name:tt, $arguments:ident, $($F:ident $size:tt $word:tt $tail:tt)*) => {
+        $crate::__arch!(asm
+            "20: nop /* {arguments} {word} */",
+            ".pushsection .note.stapsdt, \"?\", %note",
+            ".balign 4",
+            ".4byte 8, 22f - 21f, 3",
+            ".asciz \"stapsdt\"",
+            concat!("21: ", $crate::__arch!(word), " 20b, _.stapsdt.base, {semaphore}"),
+            $name,
+            ".set .Lust_arguments, 0",
+            $(concat!(
+                ".if {", $size, "}\n.set .Lust_next, .Lust_arguments + 1\n",
+                ".else\n.set .Lust_next, .Lust_arguments + 2\n.endif\n",
+                ".if .Lust_next <= 12\n",
+                ".if .Lust_arguments\n.ascii \" \"\n.endif\n",
+                ".if {", $size, "}\n",
+                $crate::__usdt_operand!(["{", $size, "}"], $word),
+                ".else\n",
+                $crate::__usdt_operand!(["{word}"], $tail),
+                ".ascii \" \"\n",
+                $crate::__usdt_operand!(["4"], $word),
+                ".endif\n.endif\n",
+                ".set .Lust_arguments, .Lust_next",
+            ),)*
+            ".byte 0",
+            "22: .balign 4",
+            ".popsection",
+            ".ifndef _.stapsdt.base",
+            ".pushsection .stapsdt.base, \"aGR\", %progbits, .stapsdt.base, comdat",
+            ".weak _.stapsdt.base",
+            ".hidden _.stapsdt.base",
+            "_.stapsdt.base: .space 1",
+            ".popsection",
+            ".endif",
+            $(const $crate::__private::usdt_size::<$F>(),)*
+            word = const ::core::mem::size_of::<usize>(),
+            semaphore = sym __UST_SEMAPHORE,
+            arguments = in(reg) $arguments.as_ptr(),
+            options(readonly, nostack, preserves_flags),
+        )
+    };
+}
+
+pub const UNLABELLED: u8 = FLAG_UNLABELLED;
+pub const DESCRIBE_AT: usize = std::mem::offset_of!(super::state::State, describe);
+
+/// The `ust_sites` section of the executable or library that this is inlined into.
+#[inline(always)]
+fn this_module() -> (*const u8, *const u8) {
+    let (start, stop);
+    // SAFETY: it only takes two addresses, which the linker defines wherever the section exists.
+    unsafe {
+        __arch!(asm ".hidden __start_ust_sites", __arch!(address "__start_ust_sites"), address = out(reg) start,);
+        __arch!(asm ".hidden __stop_ust_sites", __arch!(address "__stop_ust_sites"), address = out(reg) stop,);
+    }
+    (start, stop)
+}
+
+/// Being inline, it is compiled into each module that names it.
+#[inline(always)]
+pub extern "C" fn load_this_module() {
+    let (start, stop) = this_module();
+    // SAFETY: these are the bounds of a section that stays until `unload_this_module`.
+    unsafe { life::register_module(start, stop) };
+}
+
+#[inline(always)]
+pub extern "C" fn unload_this_module() {
+    life::unregister_module(this_module().0);
+}

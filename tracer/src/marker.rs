@@ -1,0 +1,220 @@
+//! The markers of this process, and markers that are made while it runs.
+
+use std::fmt;
+use std::sync::Arc;
+
+use ust_abi::catalog::{self, Form, Site};
+use ust_abi::limits;
+
+use crate::argument::Argument;
+use crate::engine::{self, RuntimeSite};
+use crate::field::{FieldType, Value};
+use crate::span::Span;
+
+/// How much an event matters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[allow(missing_docs, reason = "the usual five")]
+pub enum Level {
+    Error = 1,
+    Warn,
+    Info,
+    Debug,
+    Trace,
+}
+
+/// Every marker site of this copy of the tracer, whether or not it has ever run.
+pub fn markers() -> Vec<MarkerInfo> {
+    engine::markers()
+}
+
+/// A marker site.
+#[derive(Clone, Debug)]
+pub struct MarkerInfo {
+    pub(crate) site: Arc<Site>,
+    pub(crate) enabled: bool,
+}
+
+impl MarkerInfo {
+    /// `channel/event`.
+    pub fn name(&self) -> &str {
+        &self.site.name
+    }
+
+    /// The names of its fields.
+    pub fn fields(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.site.fields.iter().map(|field| field.name.as_str())
+    }
+
+    /// Its source file.
+    pub fn file(&self) -> &str {
+        &self.site.file
+    }
+
+    /// Its line in that file.
+    pub fn line(&self) -> u32 {
+        self.site.line
+    }
+
+    /// Whether a trace or a probe wanted it when it was listed.
+    pub fn is_enabled(&self) -> bool {
+        self.enabled
+    }
+}
+
+/// A marker whose name or fields are not known until the program runs. It is listed, enabled and
+/// recorded as any other, until it is dropped.
+///
+/// ```
+/// use ust::{Field, Marker};
+///
+/// let marker = Marker::builder("plugin", "load").field("path", str::TYPE).build()?;
+/// if marker.is_enabled() {
+///     marker.emit(&["libfoo.so".value()]);
+/// }
+/// # Ok::<(), ust::MarkerError>(())
+/// ```
+#[derive(Debug)]
+pub struct Marker {
+    site: RuntimeSite,
+    kinds: Box<[catalog::Kind]>,
+}
+
+impl Marker {
+    /// Begins to describe the marker `channel/event`, at the caller's file and line.
+    #[track_caller]
+    pub fn builder(channel: &str, event: &str) -> MarkerBuilder {
+        let is_name = |name: &str| !name.is_empty() && !name.contains(['/', ':', '*', '\0']);
+        let bad = [channel, event].into_iter().find(|name| !is_name(name));
+        let error = bad.map(|name| MarkerError::BadName(name.to_owned()));
+        let site = Site { name: format!("{channel}/{event}"), ..Site::default() };
+        let caller = std::panic::Location::caller();
+        MarkerBuilder { site, error }.location(caller.file(), caller.line())
+    }
+
+    /// Whether a trace or a probe wants it.
+    #[inline]
+    pub fn is_enabled(&self) -> bool {
+        self.site.is_on()
+    }
+
+    /// Records an event with a value for each field. Missing values are zero, or empty.
+    pub fn emit(&self, values: &[Value<'_>]) {
+        if self.is_enabled() {
+            self.with_arguments(values, |arguments| self.site.mark(arguments));
+        }
+    }
+
+    /// Begins a span, with values as for [`Marker::emit`].
+    pub fn begin(&self, values: &[Value<'_>]) -> Span {
+        if !self.is_enabled() {
+            return Span::none();
+        }
+        Span(self.with_arguments(values, |arguments| self.site.begin(arguments)))
+    }
+
+    fn with_arguments<T>(
+        &self,
+        values: &[Value<'_>],
+        record: impl FnOnce(&[Argument<'_>]) -> T,
+    ) -> T {
+        let mut arguments = [Argument::scalar(0); limits::FIELDS];
+        for (at, &kind) in self.kinds.iter().enumerate() {
+            arguments[at] =
+                Argument::new(kind, values.get(at).copied().unwrap_or(Value::Unsigned(0)));
+        }
+        record(&arguments[..self.kinds.len()])
+    }
+}
+
+/// Describes a [`Marker`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct MarkerBuilder {
+    site: Site,
+    error: Option<MarkerError>,
+}
+
+impl MarkerBuilder {
+    /// Adds a field.
+    pub fn field(mut self, name: &str, ty: FieldType) -> Self {
+        if name.is_empty()
+            || name.contains('\0')
+            || self.site.fields.iter().any(|field| field.name == name)
+        {
+            self.error.get_or_insert(MarkerError::BadField(name.to_owned()));
+        }
+        let labels = ty.owned_labels();
+        self.site.fields.push(catalog::Field { name: name.to_owned(), kind: ty.kind, labels });
+        self
+    }
+
+    /// Says where in the source the marker stands.
+    pub fn location(mut self, file: &str, line: u32) -> Self {
+        (self.site.file, self.site.line) = (file.to_owned(), line);
+        self
+    }
+
+    /// Gives its events a level.
+    pub fn level(mut self, level: Level) -> Self {
+        self.site.level = level as u8;
+        self
+    }
+
+    /// Lists it as a span: one to use with [`Marker::begin`].
+    pub fn span(mut self) -> Self {
+        self.site.form = Form::Span;
+        self
+    }
+
+    /// Adds the marker to the process.
+    ///
+    /// # Errors
+    /// If a name is not allowed, or a limit is passed.
+    pub fn build(self) -> Result<Marker, MarkerError> {
+        if let Some(error) = self.error {
+            return Err(error);
+        }
+        if self.site.fields.len() > limits::FIELDS {
+            return Err(MarkerError::TooManyFields);
+        }
+        let site = RuntimeSite::new(&self.site).ok_or(MarkerError::TooManyMarkers)?;
+        Ok(Marker { site, kinds: self.site.fields.iter().map(|field| field.kind).collect() })
+    }
+}
+
+/// Why a [`Marker`] could not be made.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum MarkerError {
+    /// This channel or event name is empty, or holds `/`, `:`, `*` or NUL.
+    BadName(String),
+    /// This field name is empty, holds NUL, or is repeated.
+    BadField(String),
+    /// The marker has more than 64 fields.
+    TooManyFields,
+    /// The process has no room for another marker.
+    TooManyMarkers,
+}
+
+impl fmt::Display for MarkerError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::BadName(name) => write!(
+                f,
+                "{name:?} is empty or holds '/', ':', '*' or NUL, so it cannot name a marker"
+            ),
+            Self::BadField(name) => {
+                write!(f, "the field name {name:?} is empty, repeated or holds NUL")
+            }
+            Self::TooManyFields => write!(f, "a marker has at most {} fields", limits::FIELDS),
+            Self::TooManyMarkers => write!(
+                f,
+                "a process has at most {} markers, described in {} MiB",
+                limits::SITES,
+                limits::CATALOG_BYTES >> 20
+            ),
+        }
+    }
+}
+
+impl std::error::Error for MarkerError {}

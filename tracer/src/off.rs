@@ -1,0 +1,122 @@
+//! The tracer where it is compiled out. It offers what `live` does, and no marker is ever on.
+
+use std::sync::Arc;
+
+use ust_abi::catalog::Site;
+
+use crate::argument::Argument;
+use crate::marker::MarkerInfo;
+use crate::probe::Callback;
+
+pub mod exported {
+    use std::marker::PhantomData;
+
+    use crate::Span;
+
+    pub struct Site<Fields>(pub PhantomData<Fields>);
+
+    impl<Fields> Site<Fields> {
+        #[inline(always)]
+        pub fn is_on(&self) -> bool {
+            false
+        }
+
+        pub fn mark(self, (): ()) {}
+
+        pub fn begin(self, (): ()) -> Span {
+            Span::none()
+        }
+    }
+
+    pub fn enter(_: u64) -> u64 {
+        0
+    }
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __site {
+    ($form:tt, $line:tt, $count:tt, $strings:tt, $usdt:tt, $($F:ident $field:ident $at:tt $word:tt $tail:tt)*) => {
+        #[inline(always)]
+        fn __ust_site<$($F: $crate::Field + ?Sized),*>() -> $crate::__private::Site<($(fn(&$F),)*)> {
+            $crate::__private::Site(::core::marker::PhantomData)
+        }
+
+        #[allow(dead_code, clippy::too_many_arguments)]
+        fn __ust_arguments<$($F: $crate::Field + ?Sized),*>(
+            _: &$crate::__private::Site<($(fn(&$F),)*)>,
+            $(_: &$F),*
+        ) {
+        }
+    };
+}
+
+#[derive(Debug)]
+pub enum OpenSpan {}
+
+impl OpenSpan {
+    pub fn detach(&self) -> u64 {
+        match *self {}
+    }
+
+    pub fn end(&self) {
+        match *self {}
+    }
+}
+
+#[inline(always)]
+pub fn within<T>(_: &mut Option<u64>, work: impl FnOnce() -> T) -> T {
+    work()
+}
+
+#[derive(Debug)]
+pub struct RuntimeSite;
+
+impl RuntimeSite {
+    pub fn new(_: &Site) -> Option<Self> {
+        Some(Self)
+    }
+
+    #[inline(always)]
+    pub fn is_on(&self) -> bool {
+        false
+    }
+
+    pub fn mark(&self, _: &[Argument<'_>]) {}
+
+    pub fn begin(&self, _: &[Argument<'_>]) -> Option<OpenSpan> {
+        None
+    }
+}
+
+pub struct Scratch(Box<[u8]>);
+
+impl Scratch {
+    pub fn take() -> Option<Self> {
+        Some(Self(vec![0; crate::formatted::SCRATCH_BYTES].into()))
+    }
+}
+
+impl std::ops::Deref for Scratch {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl std::ops::DerefMut for Scratch {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut self.0
+    }
+}
+
+pub fn markers() -> Vec<MarkerInfo> {
+    Vec::new()
+}
+
+pub fn connect(_: String, _: Arc<Callback>) -> u64 {
+    0
+}
+
+pub fn disconnect(_: u64) {}

@@ -1,0 +1,73 @@
+//! Spans: events with a beginning and an end.
+
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use crate::engine::{self, OpenSpan};
+
+/// Ends when it is dropped, on whichever thread that happens.
+///
+/// Until then it is the parent of the spans that begin on its thread. A future that holds one
+/// across an `.await` should run under [`Span::instrument`] or [`instrument`](crate::instrument),
+/// or it is taken for the parent of other tasks' spans too.
+#[derive(Debug)]
+#[must_use = "a span ends when it is dropped: keep it with `let _span = ...`"]
+pub struct Span(pub(crate) Option<OpenSpan>);
+
+impl Span {
+    /// A span that records nothing.
+    #[inline(always)]
+    pub const fn none() -> Self {
+        Self(None)
+    }
+
+    /// Gives the span to a future. It encloses what happens while the future is polled, on any
+    /// thread, and ends when the future finishes or is dropped.
+    #[inline]
+    pub fn instrument<F: Future>(self, future: F) -> Instrumented<F> {
+        let innermost = self.0.as_ref().map(OpenSpan::detach);
+        Instrumented { future, span: self, innermost }
+    }
+
+    /// The id that [`__private::enter`](crate::__private::enter) takes, or 0.
+    #[doc(hidden)]
+    pub fn detach(&self) -> u64 {
+        self.0.as_ref().map_or(0, OpenSpan::detach)
+    }
+}
+
+impl Drop for Span {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if let Some(open) = &self.0 {
+            open.end();
+        }
+    }
+}
+
+pin_project_lite::pin_project! {
+    /// A future within a [`Span`].
+    #[derive(Debug)]
+    #[must_use = "a future does nothing until it is polled"]
+    pub struct Instrumented<F> {
+        #[pin]
+        future: F,
+        span: Span,
+        // The innermost span that was open in the future when it last gave way.
+        innermost: Option<u64>,
+    }
+}
+
+impl<F: Future> Future for Instrumented<F> {
+    type Output = F::Output;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<F::Output> {
+        let this = self.project();
+        let poll = engine::within(this.innermost, || this.future.poll(context));
+        if poll.is_ready() {
+            *this.span = Span::none();
+        }
+        poll
+    }
+}
