@@ -22,6 +22,25 @@ pub fn is_trace(dir: &Path) -> bool {
     dir.join(JOURNAL).is_file()
 }
 
+/// A writer holds a lock on the side folder for as long as it lives.
+pub fn is_being_written(dir: &Path) -> bool {
+    File::open(dir.join(SIDE)).is_ok_and(|side| side.try_lock_shared().is_err())
+}
+
+/// Deletes a trace's own files, and its folder if that leaves it empty.
+pub fn remove_trace(dir: &Path) -> Result<(), Error> {
+    let chunks =
+        ChunkName::list(dir, "")?.into_values().chain(ChunkName::list(dir, ".")?.into_values());
+    for path in chunks
+        .chain([METADATA, RESERVE, JOURNAL].map(|name| dir.join(name)))
+        .filter(|path| path.exists())
+    {
+        fs::remove_file(&path).doing("remove", &path)?;
+    }
+    _ = fs::remove_dir(dir.join(SIDE)).and_then(|()| fs::remove_dir(dir));
+    Ok(())
+}
+
 /// One file of a stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct ChunkName {

@@ -23,7 +23,7 @@ pub(crate) struct Head {
     pub magic: U32,
     pub uuid: [u8; 16],
     pub stream_instance_id: U64,
-    // Bookkeeping sits in the header, which other readers do not print with each event.
+    // To other readers this is the padding before a context that is aligned to 64 bytes.
     pub source: U64,
     pub source_begin: U64,
     pub source_end: U64,

@@ -36,11 +36,6 @@ fn trace(header: &Header) -> Value {
             ("magic", with_role(Scalar::U32, "packet-magic-number")),
             ("uuid", uuid),
             ("stream_instance_id", with_role(Scalar::U64, "data-stream-id")),
-            ("source", scalar(Scalar::U64)),
-            ("source_begin", scalar(Scalar::U64)),
-            ("source_end", scalar(Scalar::U64)),
-            ("source_discarded", scalar(Scalar::U64)),
-            ("event_count", scalar(Scalar::U32)),
         ]),
     })
 }
@@ -75,7 +70,7 @@ fn stream() -> Value {
     json!({
         "type": "data-stream-class",
         "default-clock-class-id": CLOCK,
-        "packet-context-field-class": structure([
+        "packet-context-field-class": past_bookkeeping(structure([
             ("timestamp_begin", with_role(Scalar::U64, "default-clock-timestamp")),
             ("timestamp_end", with_role(Scalar::U64, "packet-end-default-clock-timestamp")),
             ("content_size", with_role(Scalar::U64, "packet-content-length")),
@@ -84,7 +79,7 @@ fn stream() -> Value {
             ("events_discarded", with_role(Scalar::U64, "discarded-event-record-counter-snapshot")),
             ("cpu_id", scalar(Scalar::U32)),
             ("vpid", scalar(Scalar::I32)),
-        ]),
+        ])),
         "event-record-header-field-class": structure([id(Scalar::U8), ("v", forms)]),
         "event-record-common-context-field-class": structure([("vtid", scalar(Scalar::I32))]),
     })
@@ -131,6 +126,12 @@ fn event(id: usize, class: &Class) -> Value {
         fragment["attributes"] = json!({"babeltrace.org,2020": {"log-level": level}});
     }
     fragment
+}
+
+/// Aligns the packet context to 64 bytes, which makes our part of the head padding.
+fn past_bookkeeping(mut context: Value) -> Value {
+    context["minimum-alignment"] = 512.into();
+    context
 }
 
 fn structure<N: AsRef<str>>(members: impl IntoIterator<Item = (N, Value)>) -> Value {

@@ -41,6 +41,8 @@ pub struct Writer {
     header: Header,
     options: WriterOptions,
     classes: Arc<Classes>,
+    /// Held for [`layout::is_being_written`].
+    _side: Option<fs::File>,
     // Locks are taken in this order: `streams`, one stream, `ledger`.
     streams: Mutex<Streams>,
     ledger: Mutex<Ledger>,
@@ -138,7 +140,8 @@ impl Writer {
             evicted: 0,
         };
         let (streams, ledger) = (Mutex::new(streams), Mutex::new(ledger));
-        Self { dir: dir.to_owned(), header, options, classes, streams, ledger }
+        let side = fs::File::open(dir.join(SIDE)).ok().filter(|side| side.try_lock().is_ok());
+        Self { dir: dir.to_owned(), header, options, classes, _side: side, streams, ledger }
     }
 
     pub fn dir(&self) -> &Path {

@@ -40,11 +40,6 @@ trace {{
 		uint32_t magic;
 		uint8_t uuid[16];
 		uint64_t stream_instance_id;
-		uint64_t source;
-		uint64_t source_begin;
-		uint64_t source_end;
-		uint64_t source_discarded;
-		uint32_t event_count;
 	}};
 }};
 
@@ -76,7 +71,7 @@ stream {{
 		uint64_t events_discarded;
 		uint32_t cpu_id;
 		int32_t _vpid;
-	}};
+	}} align(512);
 	event.header := struct {{
 		enum : uint8_t {{ compact = 0 ... 254, extended = 255 }} id;
 		variant <id> {{

@@ -1,0 +1,219 @@
+//! The recordings that a daemon holds.
+//!
+//! The daemon keeps no state of its own. A trace's spec names its daemon and its folder, and the
+//! folder says how far each ring was written, so a new daemon finds all it needs in `/proc`.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail};
+use ust_abi::spec::State;
+use uuid::Uuid;
+
+use super::protocol::{RecordingStatus, Reply, Request, Status};
+use super::socket::Socket;
+use crate::recording::{Arrival, Note, Output, Recording, default_root, fresh_folder, vouch};
+use crate::target::{Segment, Trace, attach, segments_of};
+use crate::{lock, procfs};
+
+const PATIENCE: Duration = Duration::from_secs(30);
+
+pub struct Service {
+    was_asked: AtomicBool,
+    socket: Socket,
+    /// For traces that name no folder.
+    root: Option<PathBuf>,
+    recordings: Mutex<HashMap<Uuid, Arc<Recording>>>,
+}
+
+pub fn log(message: &str) {
+    use std::io::Write;
+    // A daemon whose stderr is gone carries on.
+    _ = writeln!(std::io::stderr(), "ust-consumerd: {}", message.replace(char::is_control, " "));
+}
+
+impl Service {
+    pub fn new(socket: Socket, root: Option<PathBuf>) -> Self {
+        Self { was_asked: AtomicBool::new(false), socket, root, recordings: Mutex::default() }
+    }
+
+    /// Takes on every running trace that is waiting for this daemon.
+    pub fn scan(&self) {
+        procfs::all_pids()
+            .flat_map(segments_of)
+            .for_each(|segment| self.receive(Arrival::Segment(segment)));
+    }
+
+    pub fn receive(&self, arrival: Arrival) {
+        match arrival {
+            Arrival::Missed { pid, why } => log(&format!("missed process {pid}: {why}")),
+            Arrival::Segment(segment) => {
+                let is_ours = |trace: &Trace| {
+                    trace.spec.settings.inbox == self.socket.inbox()
+                        && trace.spec.settings.state() == State::Running
+                };
+                for trace in segment
+                    .traces()
+                    .filter(|trace| is_ours(trace) && !segment.has_consumer(trace.slot))
+                {
+                    if let Err(error) =
+                        segment.reopen().and_then(|own| self.take_on(own, &trace, None))
+                    {
+                        log(&format!("cannot record process {}: {error:#}", segment.pid));
+                    }
+                }
+            }
+        }
+    }
+
+    /// Follows the trace in one segment, after moving it to `state`.
+    fn take_on(
+        &self,
+        segment: Segment,
+        trace: &Trace,
+        state: Option<State>,
+    ) -> Result<Arc<Recording>> {
+        let recording = self.recording(&segment, trace)?;
+        // This also sets the gates afresh, which a fork or a killed controller may have left stale.
+        segment.edit_by_uuid(trace.uuid(), |spec| {
+            if let Some(spec) = spec {
+                Note { begun: true, ..recording.output.note.clone() }.store(spec);
+                spec.settings.set_state(state.unwrap_or(spec.settings.state()));
+            }
+        })?;
+        recording.adopt(segment)?;
+        Ok(recording)
+    }
+
+    fn recording(&self, segment: &Segment, trace: &Trace) -> Result<Arc<Recording>> {
+        let mut recordings = lock(&self.recordings);
+        if let Some(recording) = recordings.get(&trace.uuid()) {
+            return Ok(Arc::clone(recording));
+        }
+        let (mut spec, mut note, pid) =
+            (trace.spec.clone(), vouch::trusted_note(segment, &trace.spec)?, segment.pid);
+        if note.output.is_none() {
+            let root = note
+                .root
+                .clone()
+                .map(PathBuf::from)
+                .or_else(|| self.root.clone())
+                .or_else(|| note.home_root.clone().map(PathBuf::from))
+                .map_or_else(default_root, Ok)?;
+            note.output = Some(fresh_folder(&root, pid).into());
+            note.socket = self.socket.unless_default().map(Into::into);
+            vouch::vouch(trace.uuid(), &note);
+            note.store(&mut spec);
+        }
+        let recording = Recording::new(Output::to_disk(&spec)?)?;
+        log(&format!("recording process {pid} in {:?}", note.output().unwrap_or(Path::new(""))));
+        Ok(Arc::clone(recordings.entry(trace.uuid()).or_insert(recording)))
+    }
+
+    pub fn answer(&self, request: Request) -> Reply {
+        self.was_asked.fetch_or(request != Request::Status, Relaxed);
+        let done = match request {
+            Request::Status => return Reply::Status(self.status()),
+            Request::Start { trace, pids } => {
+                self.take_on_all(trace, &pids, Some(State::Running)).map(|(recording, _)| recording)
+            }
+            Request::Flush { trace, pids } => self.flush(trace, &pids),
+        };
+        match done {
+            Ok(recording) => {
+                Reply::Done { output: recording.output.note.output.clone().unwrap_or_default() }
+            }
+            Err(error) => Reply::Failed(format!("{error:#}")),
+        }
+    }
+
+    /// Also gives the processes in which the trace is not running.
+    fn take_on_all(
+        &self,
+        uuid: Uuid,
+        pids: &[u32],
+        state: Option<State>,
+    ) -> Result<(Arc<Recording>, Vec<u32>)> {
+        let (mut recording, mut stopped) = (lock(&self.recordings).get(&uuid).cloned(), Vec::new());
+        let deadline = Instant::now() + PATIENCE;
+        for segment in pids.iter().flat_map(|&pid| attach(pid).unwrap_or_default()) {
+            let Some(trace) = segment.trace(uuid) else { continue };
+            if trace.spec.settings.state() != State::Running {
+                stopped.push(segment.pid);
+                // Its last follower may still be on its way out.
+                while state.is_some()
+                    && recording.is_some()
+                    && segment.has_consumer(trace.slot)
+                    && Instant::now() < deadline
+                {
+                    std::thread::sleep(Duration::from_millis(1));
+                }
+            }
+            if state.is_some() || !segment.has_consumer(trace.slot) {
+                recording = Some(self.take_on(segment, &trace, state)?);
+            }
+        }
+        Ok((recording.context("the daemon cannot find the trace")?, stopped))
+    }
+
+    fn flush(&self, uuid: Uuid, pids: &[u32]) -> Result<Arc<Recording>> {
+        let (recording, stopped) = self.take_on_all(uuid, pids, None)?;
+        recording.wait_for(|pid| stopped.contains(&pid));
+        if recording.pids().is_empty() {
+            recording.output.finish();
+        } else if !recording.flush(PATIENCE) {
+            bail!("the trace's folder is taking too long to write to");
+        }
+        recording
+            .output
+            .failure()
+            .map_or(Ok(recording), |failure| Err(anyhow!("the trace is incomplete: {failure}")))
+    }
+
+    /// Whether a command has given it work since the last call. Asking for its status is none.
+    pub fn was_asked(&self) -> bool {
+        self.was_asked.swap(false, Relaxed)
+    }
+
+    fn status(&self) -> Status {
+        let status = |recording: &Arc<Recording>| RecordingStatus {
+            name: recording.output.header().name.clone(),
+            output: recording.output.note.output.clone().unwrap_or_default(),
+            pids: recording.pids(),
+            events: recording.output.events.load(Relaxed),
+            dropped: recording.output.dropped.load(Relaxed),
+            failure: recording.output.failure(),
+        };
+        Status {
+            pid: std::process::id(),
+            recordings: lock(&self.recordings).values().map(status).collect(),
+        }
+    }
+
+    /// Closes the recordings that nothing uses, and says whether any are left.
+    pub fn tidy(&self) -> bool {
+        let mut recordings = lock(&self.recordings);
+        recordings.retain(|_, recording| {
+            recording.output.take_messages().iter().for_each(|message| log(message));
+            let is_unused = Arc::strong_count(recording) == 1;
+            if is_unused {
+                recording.output.finish();
+            }
+            !is_unused
+        });
+        !recordings.is_empty()
+    }
+
+    /// Saves what there is. The traces go on, and wait for the next daemon.
+    pub fn shut_down(&self) {
+        let recordings: Vec<_> =
+            lock(&self.recordings).drain().map(|(_, recording)| recording).collect();
+        std::thread::scope(|scope| {
+            recordings.iter().for_each(|recording| _ = scope.spawn(|| recording.leave()))
+        });
+    }
+}

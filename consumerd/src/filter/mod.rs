@@ -1,0 +1,12 @@
+//! The filter language, as the tools see it: its syntax, its errors, and its use on stored events.
+//! The `ust-abi` crate compiles and runs it, for the program and for the tools alike.
+
+mod check;
+mod judge;
+mod parse;
+mod trigger;
+
+pub use self::check::{Reach, check};
+pub use self::judge::{Judge, Verdict};
+pub use self::parse::{FilterError, parse};
+pub use self::trigger::Trigger;

@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    ust_consumerd::daemon::main(std::env::args_os())
+}

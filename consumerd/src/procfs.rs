@@ -1,0 +1,110 @@
+//! What `/proc` says of processes.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+
+use nix::unistd::{SysconfVar, sysconf};
+
+pub fn path(pid: u32, name: &str) -> PathBuf {
+    format!("/proc/{pid}/{name}").into()
+}
+
+/// A path that opens a file of ours anew.
+pub fn own_descriptor(file: &fs::File) -> PathBuf {
+    format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(file)).into()
+}
+
+fn numbered_entries(dir: impl AsRef<std::path::Path>) -> impl Iterator<Item = u32> {
+    let entries = fs::read_dir(dir).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+pub fn all_pids() -> impl Iterator<Item = u32> {
+    numbered_entries("/proc")
+}
+
+pub fn threads(pid: u32) -> impl Iterator<Item = u32> {
+    numbered_entries(path(pid, "task"))
+}
+
+fn text(pid: u32, name: &str) -> Option<String> {
+    Some(String::from_utf8_lossy(&fs::read(path(pid, name)).ok()?).into_owned())
+}
+
+pub fn thread_name(pid: u32, tid: u32) -> Option<String> {
+    Some(text(pid, &format!("task/{tid}/comm"))?.strip_suffix('\n')?.to_owned())
+}
+
+pub fn command_line(pid: u32) -> Vec<String> {
+    text(pid, "cmdline").unwrap_or_default().split_terminator('\0').map(str::to_owned).collect()
+}
+
+fn last_number_of(status: &str, key: &str) -> Option<u32> {
+    status.lines().find_map(|line| line.strip_prefix(key))?.split_whitespace().last()?.parse().ok()
+}
+
+/// A thread's id in its own PID namespace.
+pub fn inner_tid(pid: u32, tid: u32) -> Option<u32> {
+    last_number_of(&text(pid, &format!("task/{tid}/status"))?, "NSpid:").or(Some(tid))
+}
+
+/// The process that a thread belongs to.
+pub fn process_of(tid: u32) -> Option<u32> {
+    last_number_of(&text(tid, "status")?, "Tgid:")
+}
+
+/// The user whose files the process may change.
+pub fn owner(pid: u32) -> Option<u32> {
+    last_number_of(&text(pid, "status")?, "Uid:")
+}
+
+pub fn pid_namespace(pid: u32) -> Option<u64> {
+    Some(fs::metadata(path(pid, "ns/pid")).ok()?.ino())
+}
+
+/// Whether the process reads the clocks as this one does.
+pub fn shares_our_clocks(pid: u32) -> bool {
+    fs::read_link(path(pid, "ns/time")).ok() == fs::read_link("/proc/self/ns/time").ok()
+}
+
+/// One process, told apart from any that later gets its pid.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Process {
+    pub pid: u32,
+    /// `CLOCK_BOOTTIME`, rounded down to a clock tick.
+    pub started_ns: u64,
+}
+
+impl Process {
+    /// `None` if it has exited, whether or not its parent has noticed.
+    pub fn find(pid: u32) -> Option<Self> {
+        let stat = text(pid, "stat")?;
+        let fields: Vec<_> = stat.rsplit_once(") ")?.1.split(' ').collect();
+        // A main thread that has exited alone is a zombie too.
+        let is_dead = matches!(*fields.first()?, "Z" | "X") && *fields.get(17)? == "1";
+        let per_second = sysconf(SysconfVar::CLK_TCK).ok()?? as u64;
+        let started_ns = fields.get(19)?.parse::<u64>().ok()? * (1_000_000_000 / per_second);
+        (!is_dead).then_some(Self { pid, started_ns })
+    }
+
+    pub fn is_alive(self) -> bool {
+        Self::find(self.pid) == Some(self)
+    }
+}
+
+/// `roots`, and every process below them.
+pub fn family(roots: impl IntoIterator<Item = u32>) -> Vec<u32> {
+    let mut family: Vec<u32> = roots.into_iter().collect();
+    let mut known: std::collections::HashSet<u32> = family.iter().copied().collect();
+    let mut next = 0;
+    while let Some(&pid) = family.get(next) {
+        for tid in threads(pid) {
+            let children = text(pid, &format!("task/{tid}/children")).unwrap_or_default();
+            let children = children.split_whitespace().filter_map(|child| child.parse().ok());
+            family.extend(children.filter(|&child| known.insert(child)));
+        }
+        next += 1;
+    }
+    family
+}

@@ -1,0 +1,185 @@
+//! The thread that serves one trace in one segment, until either ends. A process that is stopped,
+//! slow or corrupt holds up no other.
+
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, fence};
+use std::time::{Duration, Instant};
+
+use ust_abi::spec::{Mode, State};
+use uuid::Uuid;
+
+use super::drain::{Drain, Left, Reach};
+use super::output::Output;
+use super::rings::Rings;
+use super::snapshot::Capture;
+use super::watch::Watch;
+use crate::target::futex_wait;
+use crate::time;
+
+/// How long an event may wait in a sub-buffer that is not full.
+const FLUSH: Duration = Duration::from_millis(300);
+/// The same, when a person or a trigger is watching.
+const WATCHED_FLUSH: Duration = Duration::from_millis(20);
+/// How long a living writer is given to finish its last event.
+const GRACE: Duration = Duration::from_millis(100);
+
+pub struct Follower {
+    pub rings: Rings,
+    /// Finish, and leave the trace as it is.
+    pub must_leave: AtomicBool,
+    /// Take everything now.
+    pub must_flush: AtomicBool,
+    /// Every event before this time has been given to the output.
+    pub watermark: AtomicU64,
+}
+
+impl Follower {
+    pub fn new(rings: Rings) -> Self {
+        Self {
+            rings,
+            must_leave: false.into(),
+            must_flush: false.into(),
+            watermark: time::now().into(),
+        }
+    }
+
+    pub fn run(&self, output: &Output) {
+        if self.rings.settings().mode() == Mode::Overwrite {
+            self.watch(output)
+        } else {
+            self.drain(output)
+        }
+        let segment = &self.rings.segment;
+        let refused = segment.base().refused_sites.load(Relaxed);
+        if refused > 0 {
+            output.warn(format!(
+                "process {} has more markers than a catalog holds, and {refused} stay off",
+                segment.pid
+            ));
+        }
+        // What the file was kept for is now in the trace.
+        if let (Some(path), false, None) = (&segment.path, segment.is_in_use(), output.failure())
+            && segment.destroy(Uuid::from_bytes(self.rings.settings().uuid)).is_ok()
+            && segment.traces().all(|trace| trace.spec.settings.area == 0)
+        {
+            _ = std::fs::remove_file(path);
+        }
+    }
+
+    fn has_stopped(&self) -> bool {
+        self.must_leave.load(Relaxed)
+            || self.rings.current_settings().is_none_or(|now| now.state() != State::Running)
+    }
+
+    fn drain(&self, output: &Output) {
+        let mut drain = Drain::new(&self.rings, output);
+        let mut pace = Pace::new(if output.is_live() { WATCHED_FLUSH } else { FLUSH });
+        while !self.has_stopped() {
+            let left = if pace.is_due() | self.must_flush.swap(false, Relaxed) {
+                let (is_in_use, now) = (self.rings.segment.is_in_use(), self.renew_anchor(output));
+                let left = drain.pass(Reach::Everything);
+                self.watermark.store(now, Relaxed);
+                // The events of a dead process wait here for as long as the disk is full.
+                if !is_in_use && left != Left::Unwritten {
+                    break;
+                }
+                left
+            } else {
+                drain.pass(Reach::Complete)
+            };
+            match left {
+                Left::Nothing => self.doze(pace.remaining(), || drain.has_work()),
+                Left::Unfinished => std::thread::sleep(Duration::from_micros(500)),
+                Left::Unwritten => std::thread::sleep(WATCHED_FLUSH),
+            }
+        }
+        // The rings of a destroyed trace are zeros.
+        if self.rings.current_settings().is_some() {
+            let deadline = Instant::now() + GRACE;
+            while drain.pass(Reach::Everything) == Left::Unfinished
+                && self.rings.segment.is_in_use()
+                && Instant::now() < deadline
+            {
+                std::thread::sleep(Duration::from_millis(1));
+            }
+            if !self.must_leave.load(Relaxed) || !self.rings.segment.is_in_use() {
+                drain.pass(Reach::Last);
+            }
+        }
+        drain.close();
+    }
+
+    fn watch(&self, output: &Output) {
+        std::thread::scope(|scope| {
+            let mut watch = Watch::new(&self.rings, output);
+            let mut pace = Pace::new(FLUSH);
+            while !self.has_stopped()
+                && (!pace.is_due() || (self.renew_anchor(output), self.rings.segment.is_in_use()).1)
+            {
+                self.watermark.store(time::now(), Relaxed);
+                watch.pass(scope, false);
+                if watch.is_armed() {
+                    self.doze(pace.remaining().min(5 * WATCHED_FLUSH), || false);
+                } else {
+                    futex_wait(&self.rings.slot().doorbell, 0, pace.remaining());
+                }
+            }
+            if self.rings.current_settings().is_some() {
+                watch.pass(scope, true);
+                output.check(
+                    Capture::of(&self.rings)
+                        .save(&self.rings, &output.classes, &output.timeline, output)
+                        .map(drop),
+                );
+            }
+        });
+    }
+
+    /// Gives the time.
+    fn renew_anchor(&self, output: &Output) -> u64 {
+        let anchor = output.timeline.renew();
+        let [ticks, ns] = &self.rings.slot().last_anchor;
+        ticks.store(anchor.ticks, Relaxed);
+        ns.store(anchor.ns, Relaxed);
+        anchor.ns
+    }
+
+    /// Sleeps until a writer completes a sub-buffer, or a controller rings.
+    fn doze(&self, timeout: Duration, has_work: impl Fn() -> bool) {
+        let doorbell = &self.rings.slot().doorbell;
+        doorbell.store(1, Relaxed);
+        // With the fence in the writer's `ring_doorbell`.
+        fence(SeqCst);
+        if !has_work() && !self.has_stopped() && !self.must_flush.load(Relaxed) {
+            futex_wait(doorbell, 1, timeout);
+        }
+        doorbell.store(0, Relaxed);
+    }
+}
+
+/// Falls due often at first, so that a short-lived process is let go soon after it ends.
+struct Pace {
+    due: Instant,
+    interval: Duration,
+    longest: Duration,
+}
+
+impl Pace {
+    fn new(longest: Duration) -> Self {
+        Self { due: Instant::now(), interval: Duration::from_millis(1), longest }
+    }
+
+    fn is_due(&mut self) -> bool {
+        let now = Instant::now();
+        let is_due = now >= self.due;
+        if is_due {
+            self.interval = self.longest.min(2 * self.interval);
+            self.due = now + self.interval;
+        }
+        is_due
+    }
+
+    fn remaining(&self) -> Duration {
+        self.due.saturating_duration_since(Instant::now())
+    }
+}

@@ -1,0 +1,280 @@
+//! Turns a ring's records into a packet, believing nothing that it has not checked.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use ust_abi::catalog::{Kind, Scalar, Site};
+use ust_abi::record::{HEAD_WORDS, Header, Role, Tail};
+use ust_abi::spec::{Clock, Settings};
+use ust_ctf::journal::Entry;
+use ust_ctf::{Class, ClassId, Classes, Packet};
+use zerocopy::IntoBytes;
+
+use crate::procfs;
+use crate::target::{Catalog, Segment};
+use crate::time::{self, Line, Timeline};
+
+/// The names of so many threads are remembered. After that they are looked up again.
+const THREADS: usize = 1 << 16;
+
+/// All the records with one [`Header::layout`].
+struct Layout {
+    header: Header,
+    kinds: Box<[Kind]>,
+    /// Words between the time and the fields.
+    extras: usize,
+    has_tails: bool,
+    wanted: bool,
+    /// By whether there is a parent, then by whether a field was cut.
+    classes: [[Option<ClassId>; 2]; 2],
+}
+
+pub struct Translator {
+    segment: Arc<Segment>,
+    pub catalog: Catalog,
+    classes: Arc<Classes>,
+    timeline: Option<Arc<Timeline>>,
+    line: Line,
+    context: Vec<String>,
+    /// By site.
+    layouts: Vec<Vec<Layout>>,
+    /// Makes span ids unique among the segments of a process.
+    salt: u64,
+    /// From a thread's id in the program to the one that we see.
+    threads: HashMap<u32, u32>,
+    last_thread: Option<(u32, u32)>,
+    /// Leave out the markers that fit none of these.
+    pub only: Option<Vec<String>>,
+    /// What was learnt, for the journal.
+    pub news: Vec<Entry>,
+}
+
+/// The rest of a piece is not records.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Corrupt;
+
+impl Translator {
+    pub fn new(
+        segment: &Arc<Segment>,
+        settings: &Settings,
+        classes: &Arc<Classes>,
+        timeline: &Arc<Timeline>,
+    ) -> Self {
+        let has_ticks = settings.clock() == Clock::Tsc && segment.identity.reads_tsc != 0;
+        Self {
+            segment: Arc::clone(segment),
+            catalog: Catalog::default(),
+            classes: Arc::clone(classes),
+            timeline: has_ticks.then(|| Arc::clone(timeline)),
+            line: Line::default(),
+            context: settings.context().map(|value| value.name().to_owned()).collect(),
+            layouts: Vec::new(),
+            salt: super::rings::segment_key(segment),
+            threads: HashMap::new(),
+            last_thread: None,
+            only: None,
+            news: vec![Entry::Process { pid: segment.pid, name: segment.program() }],
+        }
+    }
+
+    /// Adds the records in `words` to `packet`, as far as they make sense.
+    pub fn translate(&mut self, mut words: &[u64], packet: &mut Packet) -> Result<(), Corrupt> {
+        // After a reboot, or in another time namespace, the program's clock may be ahead of ours.
+        const YEARS_AHEAD_NS: u64 = 1 << 60;
+        let latest = time::now() + YEARS_AHEAD_NS;
+        while let Some(header) =
+            words.first().map(|&word| Header(word)).filter(|header| header.role() != Role::Padding)
+        {
+            let record = words
+                .split_off(..header.words())
+                .filter(|record| record.len() >= HEAD_WORDS)
+                .ok_or(Corrupt)?;
+            let ts = match &self.timeline {
+                Some(timeline) => timeline.convert(record[1], &mut self.line),
+                None => Some(record[1]),
+            };
+            self.event(
+                header,
+                ts.filter(|&ts| ts < latest).ok_or(Corrupt)?,
+                &record[HEAD_WORDS..],
+                packet,
+            )
+            .ok_or(Corrupt)?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn event(&mut self, header: Header, ts: u64, body: &[u64], packet: &mut Packet) -> Option<()> {
+        let tid = match self.last_thread {
+            Some((inner, outer)) if inner == header.tid() => outer,
+            _ => self.thread(header.tid()),
+        };
+        let known = self
+            .layouts
+            .get(header.site())
+            .and_then(|all| all.iter().position(|l| l.header == header.layout()));
+        let place = known.or_else(|| self.learn(header))?;
+        let layout = &mut self.layouts[header.site()][place];
+        if !layout.wanted {
+            return Some(());
+        }
+        let (mut extras, mut fields) = body.split_at_checked(layout.extras)?;
+        let cut = if layout.has_tails {
+            check_tails(&layout.kinds, fields)?
+        } else {
+            (fields.len() == layout.kinds.len()).then_some(0)?
+        };
+        let mut take = |present: bool| present.then(|| extras.split_off_first().copied()).flatten();
+        let (span, parent) = (
+            take(header.role() != Role::Instant),
+            take(header.has(Header::PARENT)).filter(|&id| id != 0),
+        );
+
+        let class = match &mut layout.classes[usize::from(parent.is_some())][usize::from(cut != 0)]
+        {
+            Some(class) => *class,
+            unknown => {
+                let context =
+                    if header.has(Header::CONTEXT) { self.context.clone() } else { Vec::new() };
+                let class = Class {
+                    has_parent: parent.is_some(),
+                    truncated: cut != 0,
+                    context,
+                    ..class_of(self.catalog.site(header.site())?, header.role())
+                };
+                *unknown.insert(self.classes.intern(class))
+            }
+        };
+        packet.event(class, ts, tid);
+        if layout.extras > 0 || cut != 0 {
+            span.into_iter().chain(parent).for_each(|id| packet.word(id ^ self.salt));
+            (cut != 0).then_some(cut).iter().chain(extras).for_each(|&word| packet.word(word));
+        }
+        for kind in &layout.kinds {
+            let word = *fields.split_off_first()?;
+            let mut tail =
+                || Some(&fields.split_off(..Tail(word).words())?.as_bytes()[..Tail(word).bytes()]);
+            match kind {
+                Kind::Scalar(scalar) => packet.scalar(word, scalar.width()),
+                Kind::Enum => packet.word(word),
+                Kind::Char => packet.text(
+                    char::from_u32(word as u32)
+                        .unwrap_or('\u{FFFD}')
+                        .encode_utf8(&mut [0; 4])
+                        .as_bytes(),
+                ),
+                Kind::Text => packet.text(tail()?),
+                Kind::List(element) => packet.list(tail()?, element.width()),
+            }
+        }
+        Some(())
+    }
+
+    #[cold]
+    fn learn(&mut self, header: Header) -> Option<usize> {
+        if header.site() >= self.catalog.count() {
+            self.segment.update_catalog(&mut self.catalog);
+        }
+        let site = self.catalog.site(header.site())?;
+        let fields = site.fields.iter().filter(|_| header.role() != Role::End);
+        let kinds: Box<[Kind]> = fields.map(|field| field.kind).collect();
+        let context = if header.has(Header::CONTEXT) { self.context.len() } else { 0 };
+        let extras = usize::from(header.role() != Role::Instant)
+            + usize::from(header.has(Header::PARENT))
+            + context;
+        let fits =
+            |pattern: &String| ust_abi::pattern::glob(pattern.as_bytes(), site.name.as_bytes());
+        let wanted = self.only.as_ref().is_none_or(|patterns| patterns.iter().any(fits));
+        let has_tails = kinds.iter().any(|kind| kind.has_tail());
+
+        self.layouts.resize_with(self.layouts.len().max(header.site() + 1), Vec::new);
+        let layouts = &mut self.layouts[header.site()];
+        layouts.push(Layout {
+            header: header.layout(),
+            kinds,
+            extras,
+            has_tails,
+            wanted,
+            classes: Default::default(),
+        });
+        Some(layouts.len() - 1)
+    }
+
+    fn thread(&mut self, inner: u32) -> u32 {
+        let outer = self.threads.get(&inner).copied().unwrap_or_else(|| self.meet_thread(inner));
+        self.last_thread.insert((inner, outer)).1
+    }
+
+    /// A thread of another PID namespace that has exited already keeps the id that it had there.
+    #[cold]
+    fn meet_thread(&mut self, inner: u32) -> u32 {
+        let (identity, pid) = (&self.segment.identity, self.segment.pid);
+        let tid = if inner == identity.pid || inner == identity.stale_tid {
+            pid
+        } else if pid == identity.pid {
+            inner
+        } else {
+            procfs::threads(pid)
+                .find(|&tid| procfs::inner_tid(pid, tid) == Some(inner))
+                .unwrap_or(inner)
+        };
+        if let Some(name) = procfs::thread_name(pid, tid)
+            .filter(|_| self.only.is_none() && self.segment.is_in_use())
+        {
+            self.news.push(Entry::Thread { pid, tid, name });
+        }
+        if self.threads.len() == THREADS {
+            self.threads.clear();
+        }
+        self.threads.insert(inner, tid);
+        tid
+    }
+}
+
+/// The mask of the fields that were cut, if the words are exactly the fields.
+fn check_tails(kinds: &[Kind], mut words: &[u64]) -> Option<u64> {
+    let mut cut = 0;
+    for (index, kind) in kinds.iter().enumerate() {
+        let tail = Tail(*words.split_off_first()?);
+        if kind.has_tail() {
+            words = words.get(tail.words()..)?;
+            cut |= u64::from(tail.is_cut()) << index;
+        }
+    }
+    words.is_empty().then_some(cut)
+}
+
+fn class_of(site: &Site, role: Role) -> Class {
+    let field = |field: &ust_abi::catalog::Field| ust_ctf::Field {
+        name: field.name.clone(),
+        ty: match field.kind {
+            Kind::Scalar(scalar) => ust_ctf::Type::Scalar(stored(scalar)),
+            Kind::Char | Kind::Text => ust_ctf::Type::Text,
+            Kind::Enum => ust_ctf::Type::Enum(field.labels.clone()),
+            Kind::List(element) => ust_ctf::Type::List(stored(element)),
+        },
+    };
+    Class {
+        name: site.name.clone(),
+        role: match role {
+            Role::Begin => ust_ctf::Role::Begin,
+            Role::End => ust_ctf::Role::End,
+            Role::Instant | Role::Padding => ust_ctf::Role::Instant,
+        },
+        fields: site.fields.iter().filter(|_| role != Role::End).map(field).collect(),
+        format: site.format.clone().filter(|_| role != Role::End),
+        file: site.file.clone(),
+        line: site.line,
+        level: site.level_name().map(str::to_owned),
+        ..Class::default()
+    }
+}
+
+/// The ring's types and the file's are alike today, and free to part.
+fn stored(scalar: Scalar) -> ust_ctf::Scalar {
+    macro_rules! same_names {
+        ($($name:ident)+) => { match scalar { $(Scalar::$name => ust_ctf::Scalar::$name,)+ } };
+    }
+    same_names!(U8 U16 U32 U64 I8 I16 I32 I64 F32 F64 Bool Pointer Duration)
+}

@@ -1,0 +1,166 @@
+//! Follows the rings of an overwriting trace, and saves a snapshot when a trigger fires.
+//!
+//! The program does no work for a trigger. The consumer reads behind the writers without holding
+//! them back, and translates only the markers that some trigger names.
+
+use std::convert::Infallible;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread::Scope;
+
+use ust_abi::ring::{Holes, Piece};
+use ust_ctf::Packet;
+
+use super::merge::Merger;
+use super::output::Output;
+use super::rings::Rings;
+use super::snapshot::Capture;
+use super::translate::Translator;
+use crate::filter::Trigger;
+use crate::time;
+
+/// A snapshot that is waiting for `--after` is cut short at this many times the rings' size.
+const MOST_LAPS: u64 = 4;
+
+struct Fired {
+    capture: Capture,
+    reason: String,
+    due: u64,
+}
+
+pub struct Watch<'a> {
+    rings: &'a Rings,
+    output: &'a Output,
+    triggers: Vec<Trigger>,
+    pub translator: Translator,
+    positions: Vec<u64>,
+    merger: Merger,
+    piece: Piece,
+    packet: Packet,
+    fired: Option<Fired>,
+    was_lapped: bool,
+}
+
+impl<'a> Watch<'a> {
+    pub fn new(rings: &'a Rings, output: &'a Output) -> Self {
+        let triggers: Vec<Trigger> =
+            output.note.triggers.iter().flat_map(|text| text.parse()).collect();
+        let mut translator =
+            Translator::new(&rings.segment, rings.settings(), &output.classes, &output.timeline);
+        translator.only =
+            Some(triggers.iter().map(|trigger| trigger.pattern().to_owned()).collect());
+        let positions = (0..rings.count())
+            .map(|index| rings.ring(index))
+            .map(|ring| ring.oldest(ring.head() & !7))
+            .collect();
+        let (merger, piece, packet) =
+            (Merger::default(), Piece::default(), Packet::new(rings.origin(0)));
+        Self {
+            rings,
+            output,
+            triggers,
+            translator,
+            positions,
+            merger,
+            piece,
+            packet,
+            fired: None,
+            was_lapped: false,
+        }
+    }
+
+    /// Whether the writers are to wake the consumer.
+    pub fn is_armed(&self) -> bool {
+        self.fired.is_some()
+            || (!self.triggers.is_empty()
+                && self.output.snapshots.load(Relaxed) < self.output.note.max_snapshots.into())
+    }
+
+    /// Snapshots are written by threads of `scope`, so that the next trigger is not missed.
+    pub fn pass(&mut self, scope: &'a Scope<'a, '_>, is_last: bool) {
+        if !self.is_armed() {
+            return;
+        }
+        // Every ring is read after this moment, so nothing earlier is still to come.
+        let now = time::now();
+        (0..self.positions.len()).for_each(|index| self.follow(index, is_last));
+        let (mut reason, triggers) = (None, &mut self.triggers);
+        let Ok(()) =
+            self.merger.release::<Infallible>(if is_last { u64::MAX } else { now }, |event| {
+                for trigger in triggers.iter_mut() {
+                    if trigger.fires(&event) {
+                        reason.get_or_insert_with(|| trigger.to_string());
+                    }
+                }
+                Ok(())
+            });
+
+        let limit = u64::from(self.output.note.max_snapshots);
+        let take_number = || {
+            self.output
+                .snapshots
+                .fetch_update(Relaxed, Relaxed, |taken| (taken < limit).then_some(taken + 1))
+                .is_ok()
+        };
+        match (&mut self.fired, reason) {
+            // An event that fires while a snapshot is open is in that snapshot.
+            (Some(fired), _) => fired.capture.extend(self.rings),
+            (None, Some(reason)) if take_number() => {
+                let due = now.saturating_add(self.output.note.after.as_nanos() as u64);
+                self.fired = Some(Fired { capture: Capture::of(self.rings), reason, due });
+            }
+            (None, _) => {}
+        }
+        let most_bytes = MOST_LAPS
+            * (0..self.rings.count()).map(|index| self.rings.ring(index).bytes()).sum::<u64>();
+        if let Some(fired) = self
+            .fired
+            .take_if(|fired| is_last || now >= fired.due || fired.capture.bytes() > most_bytes)
+        {
+            let (rings, output) = (self.rings, self.output);
+            scope.spawn(move || output.check(save(rings, output, &fired)));
+        }
+    }
+
+    fn follow(&mut self, index: usize, is_last: bool) {
+        let (ring, position) = (self.rings.ring(index), &mut self.positions[index]);
+        let head = ring.head() & !7;
+        *position = head.min(*position);
+        while *position < head {
+            // A reservation that stays open for a whole sub-buffer must not hide what follows it.
+            let holes = if is_last || head - *position > 2 * ring.subbuf_bytes() {
+                Holes::Skip
+            } else {
+                Holes::Stop
+            };
+            if ring.read_racing(*position, head, holes, &mut self.piece).is_err() {
+                *position = ring.oldest(ring.head() & !7).max(head);
+                if !std::mem::replace(&mut self.was_lapped, true) {
+                    let pid = self.rings.segment.pid;
+                    self.output.say(format!("process {pid} overwrote events before the triggers saw them; try a larger --buffer-size"));
+                }
+                return;
+            }
+            if self.piece.end == *position {
+                return;
+            }
+            self.packet.reset(self.rings.origin(index), 0);
+            // The snapshot reports what is corrupt.
+            _ = self.translator.translate(&self.piece.words, &mut self.packet);
+            self.merger.push(&self.output.classes, &self.packet);
+            *position = self.piece.end;
+        }
+    }
+}
+
+fn save(rings: &Rings, output: &Output, fired: &Fired) -> anyhow::Result<()> {
+    let writer = output.new_snapshot()?;
+    let events = fired.capture.save(rings, &output.classes, &output.timeline, &writer)?;
+    writer.finish()?;
+    output.say(format!(
+        "`{}` fired in process {}: saved {events} events in {:?}",
+        fired.reason,
+        rings.segment.pid,
+        writer.dir()
+    ));
+    Ok(())
+}

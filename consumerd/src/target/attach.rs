@@ -1,0 +1,151 @@
+//! Finds a process's segments through `/proc`, so the kernel decides who may trace whom.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use ust_abi::segment::{self, HEIRLOOM_NAME, NAME};
+
+use super::segment::Segment;
+use crate::procfs::{self, Process};
+use crate::time;
+
+/// A process younger than this may not have run its constructors yet.
+const YOUTH_NS: u64 = 500_000_000;
+
+/// The segments of a process that a user has named, or the reason why there are none.
+pub fn attach(pid: u32) -> Result<Vec<Segment>> {
+    let process = Process::find(pid).with_context(|| format!("there is no process {pid}"))?;
+    if let Some(owner) = procfs::process_of(pid).filter(|&owner| owner != pid) {
+        bail!("{pid} is a thread; its process is {owner}");
+    }
+    loop {
+        let mut segments =
+            open_all(process, &descriptors(pid).map_err(|error| refusal(pid, error))?)?;
+        if segments.is_empty() {
+            segments = open_all(process, &mappings(pid))?;
+        }
+        let is_young =
+            time::since_boot().saturating_sub(process.started_ns) < YOUTH_NS && process.is_alive();
+        if is_young && segments.iter().all(|segment| segment.base().catalog_bytes() == 0) {
+            std::thread::sleep(Duration::from_millis(5));
+        } else if segments.is_empty() {
+            bail!("process {pid} has no ust tracer: it does not link it, or runs with UST_DISABLE");
+        } else {
+            return Ok(segments);
+        }
+    }
+}
+
+/// The segments that can be reached through a process's descriptors, if any.
+pub fn segments_of(pid: u32) -> Vec<Segment> {
+    let links = descriptors(pid).ok().filter(|links| !links.is_empty());
+    links.and_then(|links| open_all(Process::find(pid)?, &links).ok()).unwrap_or_default()
+}
+
+fn refusal(pid: u32, error: io::Error) -> anyhow::Error {
+    match error.kind() {
+        ErrorKind::PermissionDenied => anyhow!(
+            "process {pid} belongs to another user, or has made itself private; run as its user, or as root"
+        ),
+        _ => anyhow!("cannot look into process {pid}: {error}"),
+    }
+}
+
+/// A way to open one of the tracer's files.
+struct Link {
+    path: PathBuf,
+    is_heirloom: bool,
+}
+
+impl Link {
+    fn new(path: PathBuf, target: &[u8]) -> Option<Self> {
+        let is_heirloom = segment::is_named(target, HEIRLOOM_NAME);
+        (is_heirloom || segment::is_named(target, NAME)).then_some(Self { path, is_heirloom })
+    }
+}
+
+fn descriptors(pid: u32) -> io::Result<Vec<Link>> {
+    let mut links = Vec::new();
+    for entry in fs::read_dir(procfs::path(pid, "fd"))?.flatten() {
+        match fs::read_link(entry.path()) {
+            Ok(target) => links.extend(Link::new(entry.path(), target.as_os_str().as_bytes())),
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => return Err(error),
+            Err(_) => {}
+        }
+    }
+    Ok(links)
+}
+
+/// For a process that has closed its descriptors. Only root may open a memfd this way.
+fn mappings(pid: u32) -> Vec<Link> {
+    let maps = String::from_utf8_lossy(&fs::read(procfs::path(pid, "maps")).unwrap_or_default())
+        .into_owned();
+    let link = |line: &str| {
+        let [place, _, offset, _, _, target] = line.splitn(6, ' ').collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        let (target, (start, end)) = (target.trim_start(), place.split_once('-')?);
+        let path = match target.starts_with("/memfd:") || target.ends_with(" (deleted)") {
+            true => format!(
+                "map_files/{}-{}",
+                start.trim_start_matches('0'),
+                end.trim_start_matches('0')
+            ),
+            false => format!("root{target}"),
+        };
+        Link::new(procfs::path(pid, &path), target.as_bytes())
+            .filter(|_| offset.bytes().all(|digit| digit == b'0'))
+    };
+    maps.lines().filter_map(link).collect()
+}
+
+fn open_all(process: Process, links: &[Link]) -> Result<Vec<Segment>> {
+    let pid = process.pid;
+    let heirloom = |inode| {
+        let mut files =
+            links.iter().filter(|link| link.is_heirloom).flat_map(|link| File::open(&link.path));
+        files.find(|file| file.metadata().is_ok_and(|metadata| metadata.ino() == inode))
+    };
+    let mut segments: Vec<Segment> = Vec::new();
+    for link in links.iter().filter(|link| !link.is_heirloom) {
+        match Segment::open(&link.path, Some(pid), heirloom) {
+            Ok(segment) => {
+                let is_new =
+                    |segment: &Segment| segments.iter().all(|known| known.inode != segment.inode);
+                segments.extend(
+                    segment.filter(|segment| is_new(segment) && is_owner(process, segment)),
+                );
+            }
+            Err(error) => match error.downcast_ref::<io::Error>().map(io::Error::kind) {
+                Some(ErrorKind::NotFound) => {}
+                Some(ErrorKind::PermissionDenied)
+                    if link.path.starts_with(procfs::path(pid, "map_files")) =>
+                {
+                    bail!(
+                        "process {pid} has closed the tracer's descriptor, so only root can attach to it; \
+                     or start it under `ustctl record`, or with UST_SHM_DIR"
+                    )
+                }
+                _ => return Err(error.context(format!("cannot trace process {pid}"))),
+            },
+        }
+    }
+    Ok(segments)
+}
+
+/// A child holds its parent's descriptor until it execs or makes a segment of its own.
+fn is_owner(process: Process, segment: &Segment) -> bool {
+    let (identity, pid) = (&segment.identity, process.pid);
+    procfs::inner_tid(pid, pid) == Some(identity.pid)
+        && (identity.pid_namespace == 0
+            || procfs::pid_namespace(pid) == Some(identity.pid_namespace))
+        && (process.started_ns <= identity.created_ns
+            || identity.created_ns == 0
+            || !procfs::shares_our_clocks(pid))
+        && process.is_alive()
+}

@@ -1,0 +1,46 @@
+//! A private copy of a segment's catalog.
+
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use ust_abi::catalog::{self, Site};
+use ust_abi::limits;
+
+#[derive(Debug, Default)]
+pub struct Catalog {
+    pub(super) bytes: Vec<u8>,
+    /// A site is decoded when it is first needed.
+    entries: Vec<(Range<usize>, OnceLock<Option<Site>>)>,
+    pub(super) pointer_bits: u8,
+}
+
+impl Catalog {
+    /// Finds the entries among the bytes that were added.
+    pub(super) fn index(&mut self) {
+        let mut start = self.entries.last().map_or(0, |entry| entry.0.end);
+        while self.entries.len() < limits::SITES
+            && let Some(entry) = catalog::take_entry(&mut &self.bytes[start..])
+        {
+            self.entries.push((start..start + entry.len(), OnceLock::new()));
+            start += entry.len();
+        }
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    pub fn count(&self) -> usize {
+        self.entries.len()
+    }
+
+    /// `None` for an id beyond the last, and for an entry that makes no sense.
+    pub fn site(&self, id: usize) -> Option<&Site> {
+        let (place, site) = self.entries.get(id)?;
+        site.get_or_init(|| Site::decode(&self.bytes[place.clone()], self.pointer_bits)).as_ref()
+    }
+
+    pub fn sites(&self) -> impl Iterator<Item = (usize, &Site)> {
+        (0..self.count()).filter_map(|id| Some((id, self.site(id)?)))
+    }
+}

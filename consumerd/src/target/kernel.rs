@@ -1,0 +1,83 @@
+//! The calls on shared memory that `nix` does not wrap.
+
+use std::ffi::{c_int, c_long, c_void};
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::ptr;
+use std::sync::Once;
+use std::sync::atomic::AtomicU32;
+use std::time::Duration;
+
+use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
+
+/// Sleeps while `word` is `expected`, for `timeout` at most.
+pub fn futex_wait(word: &AtomicU32, expected: u32, timeout: Duration) {
+    let timeout = [timeout.as_secs() as c_long, timeout.subsec_nanos() as c_long];
+    // SAFETY: both pointers are valid for the call.
+    unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), libc::FUTEX_WAIT, expected, &timeout) };
+}
+
+pub fn futex_wake(word: &AtomicU32) {
+    // SAFETY: the pointer is valid.
+    unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), libc::FUTEX_WAKE, c_int::MAX) };
+}
+
+/// `fallocate`, with offsets of 64 bits in a 32-bit build too.
+pub fn allocate(file: &File, mode: c_int, offset: u64, len: u64) -> io::Result<()> {
+    #[cfg(not(target_env = "gnu"))]
+    use libc::fallocate;
+    #[cfg(target_env = "gnu")]
+    use libc::fallocate64 as fallocate;
+    // SAFETY: it takes no pointers.
+    match unsafe { fallocate(file.as_raw_fd(), mode, offset as i64, len as i64) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+/// Runs `F_OFD_SETLK` or `F_OFD_GETLK` on one byte, and gives the lock's type afterwards.
+pub fn byte_lock(file: &File, command: c_int, kind: c_int, offset: u64) -> io::Result<c_int> {
+    #[cfg(not(target_pointer_width = "32"))]
+    use libc::{SYS_fcntl as FCNTL, flock};
+    #[cfg(target_pointer_width = "32")]
+    use libc::{SYS_fcntl64 as FCNTL, flock64 as flock};
+    let mut lock =
+        flock { l_type: kind as _, l_whence: 0, l_start: offset as _, l_len: 1, l_pid: 0 };
+    // SAFETY: the pointer is to a live local of the layout that the call takes.
+    match unsafe { libc::syscall(FCNTL, file.as_raw_fd(), command, &raw mut lock) } {
+        0 => Ok(lock.l_type.into()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+/// A segment that is a plain file can be truncated under us. From now on, a page that is gone
+/// reads as zeros, which every reader of a segment must bear anyway.
+pub fn survive_truncation() {
+    extern "C" fn on_bus_error(_: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
+        // SAFETY: the kernel gives a valid description. The page that is replaced has nothing
+        // behind it, and both calls may be made in a signal handler.
+        unsafe {
+            let page_bytes = libc::getauxval(libc::AT_PAGESZ) as usize;
+            let page = ptr::without_provenance_mut((*info).si_addr().addr() & !(page_bytes - 1));
+            let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED;
+            if (*info).si_code != libc::BUS_ADRERR
+                || libc::mmap(page, page_bytes, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0)
+                    != page
+            {
+                libc::signal(libc::SIGBUS, libc::SIG_DFL);
+            }
+        }
+    }
+
+    static INSTALL: Once = Once::new();
+    INSTALL.call_once(|| {
+        let action = SigAction::new(
+            SigHandler::SigAction(on_bus_error),
+            SaFlags::SA_ONSTACK,
+            SigSet::empty(),
+        );
+        // SAFETY: the handler is safe at any moment.
+        unsafe { sigaction(Signal::SIGBUS, &action) }.expect("SIGBUS can be handled");
+    });
+}

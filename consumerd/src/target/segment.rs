@@ -1,0 +1,207 @@
+//! One segment, checked and mapped.
+
+use std::fs::{File, OpenOptions};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering::Relaxed;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use memmap2::{MmapOptions, MmapRaw};
+use ust_abi::area::{Area, Layout};
+use ust_abi::catalog::{Form, Site};
+use ust_abi::ring::Protocol;
+use ust_abi::segment::{
+    self, ABI_VERSION, BASE_BYTES, BYTE_ORDER, Base, CATALOG_START, HEAP_START, Identity,
+};
+use ust_abi::spec::Settings;
+use zerocopy::{FromZeros, IntoBytes};
+
+use super::catalog::Catalog;
+use super::kernel;
+
+#[derive(Debug)]
+pub struct Segment {
+    /// Opened for this value alone, so its locks are its own.
+    pub(super) file: File,
+    pub(super) file_bytes: u64,
+    heirloom: Option<File>,
+    base: MmapRaw,
+    pub identity: Identity,
+    pub inode: u64,
+    /// The owner, as this process sees it.
+    pub pid: u32,
+    /// Where it is, if it is a file under `UST_SHM_DIR`.
+    pub path: Option<PathBuf>,
+}
+
+impl Segment {
+    /// `None` if the file is no segment, or not one yet. `heirloom` opens the file that has an
+    /// inode.
+    pub fn open(
+        path: &Path,
+        pid: Option<u32>,
+        heirloom: impl FnOnce(u64) -> Option<File>,
+    ) -> Result<Option<Self>> {
+        let file = OpenOptions::new().read(true).write(true).open(path)?;
+        let (metadata, mut identity) = (file.metadata()?, Identity::new_zeroed());
+        if !metadata.is_file()
+            || file.read_exact_at(identity.as_mut_bytes(), 0).is_err()
+            || identity.magic != segment::MAGIC
+        {
+            return Ok(None);
+        }
+        let (order, version) = (identity.byte_order, identity.abi_version);
+        if order == BYTE_ORDER.swap_bytes() {
+            let version = version.swap_bytes();
+            bail!(
+                "its segment is ABI version {version} in the other byte order, and this tool reads little-endian version {ABI_VERSION}"
+            );
+        }
+        ensure!(
+            order == BYTE_ORDER && version > 0 && metadata.len() > HEAP_START,
+            "its segment is damaged"
+        );
+        ensure!(
+            version <= ABI_VERSION,
+            "its segment is ABI version {version}, and this tool reads up to version {ABI_VERSION}; upgrade ust"
+        );
+
+        let heirloom = match identity.heirloom_bytes {
+            0 => None,
+            _ => Some(
+                heirloom(identity.heirloom_inode)
+                    .context("it has closed the descriptor of its catalog")?,
+            ),
+        };
+        kernel::survive_truncation();
+        let base =
+            MmapOptions::new().len(BASE_BYTES).map_raw(&file).context("cannot map its segment")?;
+        let path = path.canonicalize().ok().filter(|_| metadata.nlink() > 0);
+        let (file_bytes, inode, pid) =
+            (metadata.len(), metadata.ino(), pid.unwrap_or(identity.pid));
+        Ok(Some(Self { file, file_bytes, heirloom, base, identity, inode, pid, path }))
+    }
+
+    /// The same segment, with locks of its own.
+    pub fn reopen(&self) -> Result<Self> {
+        let heirloom = |_| self.heirloom.as_ref()?.try_clone().ok();
+        Self::open(&crate::procfs::own_descriptor(&self.file), Some(self.pid), heirloom)?
+            .context("its segment is damaged")
+    }
+
+    /// The user who can write to it: the one that its program runs as, or else ran as.
+    pub fn owner(&self) -> Result<u32> {
+        Ok(crate::procfs::owner(self.pid)
+            .filter(|_| self.is_in_use())
+            .unwrap_or(self.file.metadata()?.uid()))
+    }
+
+    pub fn base(&self) -> &Base {
+        // SAFETY: the mapping is that long, and lives as long as `self`.
+        unsafe { Base::at(self.base.as_mut_ptr()) }
+    }
+
+    /// The name of the program's executable.
+    pub fn program(&self) -> String {
+        String::from_utf8_lossy(
+            self.identity.name.split(|&byte| byte == 0).next().unwrap_or_default(),
+        )
+        .into_owned()
+    }
+
+    pub fn protocol(&self) -> Protocol {
+        if self.identity.uses_rseq != 0 { Protocol::Rseq } else { Protocol::Portable }
+    }
+
+    fn is_locked(&self, byte: u64) -> bool {
+        kernel::byte_lock(&self.file, libc::F_OFD_GETLK, libc::F_WRLCK, byte)
+            .is_ok_and(|kind| kind != libc::F_UNLCK)
+    }
+
+    /// False once the program has exited, exec'd or unloaded the tracer, after which nothing writes.
+    pub fn is_in_use(&self) -> bool {
+        self.is_locked(segment::OWNER_LOCK)
+    }
+
+    pub fn has_consumer(&self, slot: usize) -> bool {
+        self.is_locked(segment::consumer_lock(slot))
+    }
+
+    /// Makes this the slot's only consumer, until it is dropped or its process dies.
+    pub fn claim(&self, slot: usize) -> bool {
+        kernel::byte_lock(
+            &self.file,
+            libc::F_OFD_SETLK,
+            libc::F_WRLCK,
+            segment::consumer_lock(slot),
+        )
+        .is_ok()
+    }
+
+    pub fn catalog(&self) -> Catalog {
+        let mut catalog = Catalog::default();
+        self.update_catalog(&mut catalog);
+        catalog
+    }
+
+    /// Adds what the program has published since.
+    pub fn update_catalog(&self, catalog: &mut Catalog) {
+        let published = self.base().catalog_bytes();
+        let inherited = published.min(self.identity.heirloom_bytes as usize);
+        for (file, origin, end) in
+            [(self.heirloom.as_ref(), 0, inherited), (Some(&self.file), CATALOG_START, published)]
+        {
+            let known = catalog.bytes.len();
+            if let (Some(file), true) = (file, known < end) {
+                catalog.bytes.resize(end, 0);
+                // What cannot be read stays zero, where the entries end.
+                _ = file.read_exact_at(&mut catalog.bytes[known..], origin + known as u64);
+            }
+        }
+        catalog.pointer_bits = self.identity.pointer_bits.clamp(32, 64).next_power_of_two();
+        catalog.index();
+    }
+
+    pub fn site_flags(&self, id: usize) -> u8 {
+        self.base().site_flags[id].load(Relaxed)
+    }
+
+    /// The markers that the program has now.
+    pub fn markers<'a>(&'a self, catalog: &'a Catalog) -> impl Iterator<Item = (usize, &'a Site)> {
+        catalog.sites().filter(|&(id, site)| {
+            site.form != Form::Query && self.site_flags(id) & segment::SITE_RETIRED == 0
+        })
+    }
+
+    pub fn area(&self, settings: &Settings) -> Result<MappedArea> {
+        let layout = Layout::new(settings, self.identity.pointer_bits)
+            .map_err(|refusal| anyhow!("{refusal}"))?;
+        let inside = (HEAP_START..self.file_bytes.saturating_sub(layout.bytes() as u64))
+            .contains(&settings.area);
+        ensure!(
+            inside && settings.area.is_multiple_of(segment::ALIGN),
+            "the trace's settings are damaged"
+        );
+        let mapping = MmapOptions::new()
+            .offset(settings.area)
+            .len(layout.bytes())
+            .map_raw(&self.file)
+            .context("cannot map the trace's rings")?;
+        // SAFETY: the mapping is the area's, and `MappedArea` lends the view no longer than it lives.
+        let area = unsafe { Area::at(mapping.as_mut_ptr(), layout, *settings, self.protocol()) };
+        Ok(MappedArea { area, _mapping: mapping })
+    }
+}
+
+#[derive(Debug)]
+pub struct MappedArea {
+    area: Area<'static>,
+    _mapping: MmapRaw,
+}
+
+impl MappedArea {
+    #[inline]
+    pub fn get(&self) -> &Area<'_> {
+        &self.area
+    }
+}
