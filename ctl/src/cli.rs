@@ -1,32 +1,62 @@
 //! The list of commands.
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use ust_consumerd::daemon::{self, Socket};
 
-use crate::{profile, read};
+use crate::record::{self, rescue};
+use crate::{control, profile, read, tail};
 
 /// Record, control and explain ust traces
 #[derive(Debug, Parser)]
 #[command(name = "ustctl", version)]
 pub struct Cli {
+    /// The daemon's socket [default: $UST_DAEMON_SOCKET, or one for the user]
+    #[arg(short, long, global = true, display_order = 100)]
+    socket: Option<OsString>,
     #[command(subcommand)]
     command: Command,
 }
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    /// Record a command or running processes, and their children
+    Record(Box<record::Record>),
+    /// Print events as they happen
+    Tail(tail::Tail),
     #[command(flatten)]
     Read(read::Command),
     /// Rank functions by their samples, and by their calls where instrumented
     Profile(profile::Profile),
+    #[command(flatten)]
+    Control(control::Command),
+    /// Run as ust-consumerd, with its options
+    #[command(name = daemon::client::SUBCOMMAND, disable_help_flag = true)]
+    Consumerd {
+        #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+        options: Vec<OsString>,
+    },
+    #[command(name = rescue::SUBCOMMAND, hide = true)]
+    Rescue { trace: uuid::Uuid },
 }
 
 impl Cli {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         match self.command {
+            Command::Record(command) => return command.run(),
+            Command::Tail(command) => return command.run(),
             Command::Read(command) => command.run()?,
             Command::Profile(command) => command.run()?,
+            Command::Control(command) => command.run(&Socket::choose(self.socket.as_deref()))?,
+            Command::Consumerd { options } => {
+                let socket = self.socket.into_iter().flat_map(|socket| ["--socket".into(), socket]);
+                return Ok(daemon::main(
+                    ["ust-consumerd".into()].into_iter().chain(socket).chain(options),
+                ));
+            }
+            Command::Rescue { trace } => rescue::run(trace)?,
         }
         Ok(ExitCode::SUCCESS)
     }

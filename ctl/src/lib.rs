@@ -1,11 +1,16 @@
 //! The `ustctl` commands. Internal: the command line is stable, this API is not.
 
+mod classic;
 mod cli;
+mod control;
 mod home;
 mod plain;
 mod profile;
 mod read;
+mod record;
 mod render;
+mod selection;
+mod tail;
 mod words;
 
 use std::ffi::OsString;
@@ -14,19 +19,25 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-use crate::plain::Plain;
+pub use crate::classic::usttrace;
+use crate::record::launch::NotRun;
+use crate::words::Misuse;
 
 pub fn main(arguments: Vec<OsString>) -> ExitCode {
-    match cli::Cli::parse_from(arguments).run() {
-        Ok(status) => status,
-        Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
-        Err(error) => {
-            for line in format!("ustctl: {error:#}").lines() {
-                eprintln!("{}", Plain(line));
-            }
-            ExitCode::FAILURE
-        }
+    let run =
+        |arguments| cli::Cli::parse_from(arguments).run().unwrap_or_else(|error| fail(&error));
+    classic::modernize(arguments).into_iter().map(run).fold(ExitCode::SUCCESS, |worst, status| {
+        if status == ExitCode::SUCCESS { worst } else { status }
+    })
+}
+
+fn fail(error: &anyhow::Error) -> ExitCode {
+    if is_closed_pipe(error) {
+        return ExitCode::SUCCESS;
     }
+    plain::note(format!("{error:#}"));
+    let misuse = error.is::<Misuse>().then_some(2);
+    error.downcast_ref::<NotRun>().map(|not_run| not_run.status).or(misuse).unwrap_or(1).into()
 }
 
 /// `ustctl view | head` is no failure.

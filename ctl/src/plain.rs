@@ -1,6 +1,8 @@
 //! Users' text on a terminal.
 
-use std::fmt::{self, Display, Write};
+use std::fmt::{self, Display, Write as _};
+use std::io::{self, Write as _};
+use std::path::Path;
 
 /// Shows text with its control characters spelt out, so that it cannot drive a terminal.
 #[derive(Clone, Copy, Debug)]
@@ -21,4 +23,22 @@ impl Display for Plain<'_> {
         }
         f.pad(&shown)
     }
+}
+
+/// Tells the user something on stderr. A closed stderr is no reason to stop.
+pub fn note(message: impl Display) {
+    let lines: Vec<_> = message.to_string().lines().map(|line| Plain(line).to_string()).collect();
+    _ = io::stderr().write_all(format!("ustctl: {}\n", lines.join("\n")).as_bytes());
+}
+
+/// Prints a folder that a script may want.
+pub fn print_folder(dir: &Path) -> anyhow::Result<()> {
+    Ok(writeln!(io::stdout(), "{}", Plain(&dir.to_string_lossy()))?)
+}
+
+/// A path as it is typed to a shell.
+pub fn shell_word(path: &Path) -> String {
+    let text = path.to_string_lossy();
+    let is_bare = text.chars().all(|c| c.is_alphanumeric() || "/._-+=,@".contains(c));
+    if is_bare { text.into_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }

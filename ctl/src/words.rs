@@ -8,17 +8,8 @@ fn split_unit(text: &str) -> (&str, &str) {
 
 /// `4096`, `256k`, `4M` or `4MiB`, in powers of 1024.
 pub fn size(text: &str) -> Result<u64, String> {
-    let (number, unit) = split_unit(text);
-    let shift = match unit.to_ascii_lowercase().as_str() {
-        "" | "b" => Some(0),
-        "k" | "kb" | "kib" => Some(10),
-        "m" | "mb" | "mib" => Some(20),
-        "g" | "gb" | "gib" => Some(30),
-        "t" | "tb" | "tib" => Some(40),
-        _ => None,
-    };
-    let bytes = shift.and_then(|shift| number.parse::<u64>().ok()?.checked_mul(1 << shift));
-    bytes.ok_or_else(|| "a size is a whole number of bytes, such as 4096, 256k or 4MiB".to_owned())
+    ust_abi::host::parse_size(text)
+        .ok_or_else(|| "a size is a whole number of bytes, such as 4096, 256k or 4MiB".to_owned())
 }
 
 /// `80ns`, `500us`, `1.5ms`, `2s`, `5m` or `1h`.
@@ -47,3 +38,22 @@ pub fn marker(text: &str) -> Result<String, String> {
         Err(format!("a marker is CHANNEL/EVENT; for a whole channel, write '{text}/*'"))
     }
 }
+
+pub const TRACE_RULE: &str = "a trace's name has 1 to 255 bytes, and no '/', ':' or '*'";
+
+pub fn trace(text: &str) -> Result<String, String> {
+    let is_name = (1..=255).contains(&text.len()) && !text.contains(['/', ':', '*']);
+    if is_name { Ok(text.to_owned()) } else { Err(TRACE_RULE.to_owned()) }
+}
+
+/// Wrong usage that is found after the command line has been parsed.
+#[derive(Debug)]
+pub struct Misuse(pub String);
+
+impl std::fmt::Display for Misuse {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Misuse {}

@@ -1,7 +1,5 @@
 //! Opens the traces that a command reads, and tells what is missing from them.
 
-use std::fmt::Display;
-use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -11,7 +9,7 @@ use ust_abi::pattern::glob;
 use ust_analysis::{Catalog, Scan};
 
 use crate::home;
-use crate::plain::Plain;
+pub use crate::plain::note;
 use crate::render::Backdrop;
 use crate::render::units::Count;
 
@@ -19,11 +17,6 @@ use crate::render::units::Count;
 const PATIENCE: Duration = Duration::from_millis(400);
 /// How many markers, or damaged places, are named.
 const NAMED: usize = 10;
-
-/// A message on standard error. If nobody reads that, the command goes on.
-pub fn note(message: impl Display) {
-    _ = writeln!(io::stderr(), "ustctl: {}", Plain(&message.to_string()));
-}
 
 pub struct Input {
     pub scan: Scan,

@@ -1,0 +1,213 @@
+//! `list-pids` and `list-markers`.
+
+use std::collections::BTreeSet;
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use object::{Object, ObjectKind, ObjectSection, ReadCache};
+use serde_json::json;
+use ust_abi::catalog::{self, Form, Kind, Scalar, Site};
+use ust_abi::segment::SITE_AUTOPROBED;
+use ust_consumerd::procfs;
+use ust_consumerd::target::{attach, segments_of};
+
+use crate::plain::{Plain, note};
+use crate::render::json;
+
+#[derive(Debug, clap::Args)]
+pub struct Pids {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Pids {
+    pub fn run(self) -> Result<()> {
+        let (mut rows, mut out) = (Vec::new(), io::stdout().lock());
+        for pid in procfs::all_pids() {
+            let segments = segments_of(pid);
+            let Some(first) = segments.first() else { continue };
+            let (name, bits, command) =
+                (first.program(), first.identity.pointer_bits, procfs::command_line(pid));
+            let markers: usize =
+                segments.iter().map(|segment| segment.markers(&segment.catalog()).count()).sum();
+            let traces: BTreeSet<_> = segments
+                .iter()
+                .flat_map(|segment| segment.traces())
+                .map(|trace| trace.spec.name)
+                .collect();
+            if !self.json {
+                if rows.is_empty() {
+                    writeln!(out, "    PID  BITS  MARKERS  TRACES  COMMAND")?;
+                }
+                writeln!(
+                    out,
+                    "{pid:>7}  {bits:>4}  {markers:>7}  {:>6}  {}",
+                    traces.len(),
+                    Plain(&command.join(" "))
+                )?;
+            }
+            rows.push(json!({"pid": pid, "name": name, "command": command, "bits": bits, "markers": markers, "traces": traces}));
+        }
+        if self.json {
+            json::print(&rows)?;
+        } else if rows.is_empty() {
+            note("no process that you may trace has the ust tracer");
+        }
+        Ok(())
+    }
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Markers {
+    /// A running process, or an executable or library, which is not run
+    #[arg(value_name = "PID|FILE")]
+    source: PathBuf,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    /// Print UST's lines
+    #[arg(long, conflicts_with = "json")]
+    classic: bool,
+}
+
+struct Listed {
+    site: Site,
+    enabled: bool,
+    id: usize,
+}
+
+impl Markers {
+    pub fn run(self) -> Result<()> {
+        let pid = self.source.to_str().and_then(|text| text.parse().ok());
+        let mut listed = pid.map_or_else(|| of_file(&self.source), of_process)?;
+        listed.sort_by(|a, b| {
+            (&a.site.name, &a.site.file, a.site.line).cmp(&(
+                &b.site.name,
+                &b.site.file,
+                b.site.line,
+            ))
+        });
+        if self.json {
+            return Ok(json::print(&listed.iter().map(Listed::json).collect::<Vec<_>>())?);
+        }
+        let mut out = BufWriter::new(io::stdout().lock());
+        let width =
+            listed.iter().map(|listed| listed.site.name.chars().count()).max().unwrap_or(0).min(40);
+        for Listed { site, enabled, id } in &listed {
+            let name = Plain(&site.name);
+            if self.classic {
+                let (pid, state, format) =
+                    (pid.unwrap_or(0), u8::from(*enabled), classic_format(site));
+                writeln!(
+                    out,
+                    "{{PID: {pid}, channel/marker: {name}, state: {state}, fmt: {format:?} {id:#x}}}"
+                )?;
+            } else {
+                let fields: Vec<_> = site
+                    .fields
+                    .iter()
+                    .map(|field| format!("{}: {}", field.name, field.kind))
+                    .collect();
+                let (state, form) = (
+                    if *enabled { "on" } else { "off" },
+                    if site.form == Form::Span { "span" } else { "" },
+                );
+                writeln!(
+                    out,
+                    "{name:width$}  {state:3}  {form}({})  {}:{}",
+                    Plain(&fields.join(", ")),
+                    Plain(&site.file),
+                    site.line
+                )?;
+            }
+        }
+        Ok(out.flush()?)
+    }
+}
+
+impl Listed {
+    fn json(&self) -> serde_json::Value {
+        let Self { site, enabled, .. } = self;
+        let fields: Vec<_> = site
+            .fields
+            .iter()
+            .map(|field| json!({"name": field.name, "type": field.kind.to_string()}))
+            .collect();
+        let mut entry = json!({"name": site.name, "enabled": enabled, "fields": fields, "file": site.file, "line": site.line});
+        let optional = [
+            ("format", json!(site.format)),
+            ("level", json!(site.level_name())),
+            ("span", json!((site.form == Form::Span).then_some(true))),
+        ];
+        optional
+            .into_iter()
+            .filter(|(_, value)| !value.is_null())
+            .for_each(|(key, value)| entry[key] = value);
+        entry
+    }
+}
+
+/// The site's format, or one that says the same as its fields.
+fn classic_format(site: &Site) -> String {
+    let conversion = |kind| match kind {
+        Kind::Scalar(Scalar::F32 | Scalar::F64) => "%f",
+        Kind::Scalar(Scalar::Pointer) => "%p",
+        Kind::Scalar(scalar) if scalar.is_signed() => "%d",
+        Kind::Scalar(_) => "%u",
+        Kind::Char => "%c",
+        Kind::Enum | Kind::Text | Kind::List(_) => "%s",
+    };
+    let fields =
+        site.fields.iter().map(|field| format!("{} {}", field.name, conversion(field.kind)));
+    site.format.clone().unwrap_or_else(|| fields.collect::<Vec<_>>().join(" "))
+}
+
+fn of_process(pid: u32) -> Result<Vec<Listed>> {
+    let mut listed = Vec::new();
+    for segment in attach(pid)? {
+        let (catalog, traces) = (segment.catalog(), segment.traces().collect::<Vec<_>>());
+        listed.extend(segment.markers(&catalog).map(|(id, site)| {
+            let autoprobed = segment.site_flags(id) & SITE_AUTOPROBED != 0;
+            Listed {
+                site: site.clone(),
+                enabled: traces
+                    .iter()
+                    .any(|trace| trace.spec.rule_for(&site.name, autoprobed).is_some()),
+                id,
+            }
+        }));
+        let refused = segment.base().refused_sites.load(std::sync::atomic::Ordering::Relaxed);
+        if refused > 0 {
+            note(format!("{refused} more markers did not fit in the catalog, and stay off"));
+        }
+    }
+    Ok(listed)
+}
+
+fn of_file(path: &Path) -> Result<Vec<Listed>> {
+    let file =
+        ReadCache::new(std::fs::File::open(path).with_context(|| format!("cannot read {path:?}"))?);
+    let elf = object::File::parse(&file)
+        .ok()
+        .filter(|elf| matches!(elf.kind(), ObjectKind::Executable | ObjectKind::Dynamic));
+    let elf =
+        elf.with_context(|| format!("{path:?} is not an ELF executable or shared library"))?;
+    let section = elf
+        .section_by_name(catalog::SECTION)
+        .and_then(|section| section.data().ok())
+        .unwrap_or_default();
+    // The optimizer copies sites.
+    let entries: BTreeSet<_> = catalog::section_entries(section).map(|(_, entry)| entry).collect();
+    let sites = entries
+        .into_iter()
+        .filter_map(|entry| Site::decode(entry, if elf.is_64() { 64 } else { 32 }));
+    let listed: Vec<_> = sites
+        .filter(|site| site.form != Form::Query)
+        .zip(0..)
+        .map(|(site, id)| Listed { site, enabled: false, id })
+        .collect();
+    ensure!(!listed.is_empty(), "{path:?} has no ust markers");
+    Ok(listed)
+}

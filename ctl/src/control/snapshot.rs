@@ -1,0 +1,131 @@
+//! `snapshot` and `recover`. Both only read the rings, and need no daemon.
+
+use std::collections::BTreeMap;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use ust_abi::segment;
+use ust_abi::spec::{DEFAULT_NAME, Mode};
+use ust_consumerd::recording::{default_root, fresh_folder, next_snapshot_folder, snapshot, vouch};
+use ust_consumerd::target::{Segment, Trace, attach};
+use ust_ctf::{Writer, WriterOptions};
+
+use super::reached::Reached;
+use crate::plain::{note, print_folder};
+use crate::render::units::Count;
+use crate::words;
+
+#[derive(Debug, clap::Args)]
+pub struct Snapshot {
+    pid: u32,
+    /// [default: auto, or the process's only trace]
+    #[arg(value_parser = words::trace)]
+    trace: Option<String>,
+    /// Save it to DIR [default: snapshot-N in the trace's folder]
+    #[arg(short, long, value_name = "DIR")]
+    output: Option<PathBuf>,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Recover {
+    /// What UST_SHM_DIR was
+    shm_dir: PathBuf,
+    /// Save the events to DIR [default: a fresh folder under ~/.usttraces]
+    #[arg(short, long, value_name = "DIR")]
+    output: Option<PathBuf>,
+}
+
+impl Snapshot {
+    pub fn run(self) -> Result<()> {
+        let name = self.trace.map_or_else(|| only_trace(self.pid), Ok)?;
+        let reached = Reached::new(self.pid, &name)?;
+        let trace = reached.existing()?.clone();
+        ensure!(
+            trace.spec.settings.area != 0,
+            "trace {name:?} has no rings yet; start it with --mode overwrite"
+        );
+        ensure!(
+            trace.spec.settings.mode() == Mode::Overwrite,
+            "trace {name:?} is written to disk as it runs; a snapshot needs --mode overwrite"
+        );
+        let dir = match self.output {
+            Some(dir) => dir,
+            None => match vouch::trusted_note(&reached.segments[0], &trace.spec)?.output() {
+                Some(folder) => next_snapshot_folder(folder)?,
+                None => fresh_folder(&default_root()?, self.pid),
+            },
+        };
+        Writer::check_vacant(&dir)?;
+        let parts = reached
+            .segments
+            .into_iter()
+            .filter_map(|segment| segment.trace(trace.uuid()).map(|own| (segment, own)));
+        note(format!("saved {}", Count(snapshot(parts.collect(), &dir)?).of("event")));
+        print_folder(&dir)
+    }
+}
+
+fn only_trace(pid: u32) -> Result<String> {
+    let traces = attach(pid)?
+        .iter()
+        .flat_map(Segment::traces)
+        .filter(|trace| trace.spec.settings.area != 0)
+        .collect::<Vec<_>>();
+    let first = traces.first().map_or(DEFAULT_NAME, |trace| &trace.spec.name);
+    Ok(if traces.iter().all(|trace| trace.spec.name == first) { first } else { DEFAULT_NAME }
+        .to_owned())
+}
+
+impl Recover {
+    pub fn run(self) -> Result<()> {
+        let recordings = find_recordings(&self.shm_dir)?;
+        ensure!(!recordings.is_empty(), "{:?} holds no segment with a trace", self.shm_dir);
+        let dir = self.output.map_or_else(
+            || Ok::<_, anyhow::Error>(fresh_folder(&default_root()?, std::process::id())),
+            Ok,
+        )?;
+        Writer::check_vacant(&dir)?;
+        let is_alone = recordings.len() == 1;
+        for parts in recordings {
+            let (segment, Trace { spec, .. }) = &parts[0];
+            // The killed consumer may have written events that it had yet to show to readers.
+            let own = vouch::trusted_note(segment, spec)
+                .ok()
+                .and_then(|note| note.output)
+                .map(PathBuf::from);
+            if let Some(own) =
+                own.filter(|own| ust_ctf::is_trace(own) && !ust_ctf::is_being_written(own))
+            {
+                Writer::resume(&own, WriterOptions::default())?.finish()?;
+                note(format!("the events that the consumer had taken are in {}", own.display()));
+            }
+            let what = format!("trace {:?} of {} ({})", spec.name, segment.program(), segment.pid);
+            let events =
+                snapshot(parts, &if is_alone { dir.clone() } else { next_snapshot_folder(&dir)? })?;
+            note(format!("recovered {} from {what}", Count(events).of("event")));
+        }
+        print_folder(&dir)
+    }
+}
+
+/// The segments in `dir`, grouped by the traces that they hold.
+fn find_recordings(dir: &Path) -> Result<Vec<Vec<(Segment, Trace)>>> {
+    let mut recordings = BTreeMap::<_, Vec<_>>::new();
+    for entry in std::fs::read_dir(dir).with_context(|| format!("cannot read {dir:?}"))? {
+        let path = entry?.path();
+        match segment::is_named(path.as_os_str().as_bytes(), segment::NAME)
+            .then(|| Segment::open(&path, None, |_| None))
+        {
+            Some(Ok(Some(segment))) => {
+                for trace in segment.traces().filter(|trace| trace.spec.settings.area != 0) {
+                    recordings.entry(trace.uuid()).or_default().push((segment.reopen()?, trace));
+                }
+            }
+            Some(Err(error)) => note(format!("passing over {path:?}: {error:#}")),
+            Some(Ok(None)) => note(format!("passing over {path:?}: it is no segment")),
+            None => {}
+        }
+    }
+    Ok(recordings.into_values().collect())
+}

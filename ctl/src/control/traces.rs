@@ -1,0 +1,212 @@
+//! The life of a trace that the daemon records.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use ust_abi::spec::{Spec, State};
+use ust_consumerd::daemon::protocol::Request;
+use ust_consumerd::daemon::{Socket, client};
+use ust_consumerd::recording::{Note, default_root, vouch};
+use ust_consumerd::target::{Segment, Trace};
+use uuid::Uuid;
+
+use super::Subject;
+use super::reached::{Reached, Undo};
+use crate::plain::{note, print_folder};
+use crate::record::options::{TraceOptions, advance};
+use crate::selection::Selection;
+
+#[derive(Debug, clap::Args)]
+pub struct Setup {
+    #[command(flatten)]
+    subject: Subject,
+    #[command(flatten)]
+    options: TraceOptions,
+    /// Accept triggers on markers that the process has yet to load
+    #[arg(long)]
+    pending: bool,
+}
+
+impl Subject {
+    fn reach(&self) -> Result<Reached> {
+        Reached::new(self.pid, &self.trace)
+    }
+}
+
+impl Setup {
+    /// Applies the options, and moves the trace on to `state`.
+    fn apply<'a>(
+        &self,
+        reached: &'a Reached,
+        state: State,
+        socket: Option<&Socket>,
+    ) -> Result<Undo<'a>> {
+        let selection = Selection { pending: self.pending, ..Selection::default() };
+        if !self.options.triggers.is_empty() {
+            selection.check_segments(
+                &self.options.triggers(),
+                reached.segments.iter(),
+                &format!("process {}", reached.pid),
+            )?;
+        }
+        reached.edit(|segment, spec| {
+            let mut note = vouch::trusted_note(segment, spec)?;
+            self.options.apply(&mut spec.settings, &mut note)?;
+            if let Some(socket) = socket.filter(|_| !note.begun) {
+                (spec.settings.inbox, spec.settings.patient) = (socket.inbox(), 1);
+                (note.socket, note.home_root) =
+                    (socket.unless_default().map(Into::into), default_root().ok().map(Into::into));
+            }
+            note.store(spec);
+            vouch::vouch(Uuid::from_bytes(spec.settings.uuid), &note);
+            advance(spec, state);
+            Ok(())
+        })
+    }
+}
+
+fn state(reached: &Reached) -> State {
+    reached.trace.as_ref().map_or(State::Declared, |trace| trace.spec.settings.state())
+}
+
+/// A trace of `record` or `tail` has its own consumer, and no daemon.
+fn is_the_daemons(spec: &Spec) -> bool {
+    spec.settings.patient != 0
+}
+
+/// The daemon that the trace was given to.
+fn daemon_of(spec: &Spec, chosen: &Socket) -> Socket {
+    let note = Note::of(spec);
+    if note.begun { Socket::exactly(note.socket) } else { chosen.clone() }
+}
+
+pub fn create(setup: &Setup) -> Result<()> {
+    let reached = setup.subject.reach()?;
+    ensure!(
+        state(&reached) == State::Declared,
+        "process {} already has a trace {:?}",
+        reached.pid,
+        reached.name
+    );
+    setup.apply(&reached, State::Created, None).map(drop)
+}
+
+pub fn alloc(subject: &Subject) -> Result<()> {
+    let allocate = |_: &Segment, spec: &mut Spec| {
+        advance(spec, State::Allocated);
+        Ok(())
+    };
+    subject.reach()?.edit(allocate).map(drop)
+}
+
+pub fn start(setup: &Setup, socket: &Socket) -> Result<()> {
+    let reached = setup.subject.reach()?;
+    if let Some(Trace { slot, spec }) =
+        reached.trace.as_ref().filter(|trace| trace.spec.settings.state() >= State::Stopped)
+    {
+        // A running trace whose daemon has gone is given a new one.
+        let is_served = state(&reached) == State::Running
+            && reached.segments.iter().all(|segment| segment.has_consumer(*slot));
+        ensure!(
+            !is_served,
+            "trace {:?} of process {} is running already",
+            reached.name,
+            reached.pid
+        );
+        ensure!(
+            is_the_daemons(spec),
+            "trace {:?} belongs to a `ustctl record` or `tail`",
+            reached.name
+        );
+    }
+    let undo = setup.apply(&reached, State::Allocated, Some(socket))?;
+    let now = setup.subject.reach()?;
+    let trace = now.existing()?;
+    let request = Request::Start { trace: trace.uuid(), pids: reached.pids() };
+    let dir = client::ask(&daemon_of(&trace.spec, socket), &request).inspect_err(|_| undo.run())?;
+    note(format!("recording process {} to {}", reached.pid, dir.display()));
+    if trace.spec.rules.is_empty() {
+        note(format!(
+            "no marker is enabled yet; next: ustctl enable-marker {} {} '*'",
+            reached.pid, reached.name
+        ));
+    }
+    Ok(())
+}
+
+/// Stops the trace, and gives its folder once every event is there.
+fn stop_and_save(reached: &Reached, socket: &Socket) -> Result<Option<PathBuf>> {
+    let trace = reached.existing()?;
+    reached
+        .segments
+        .iter()
+        .try_for_each(|segment| segment.set_state(trace.uuid(), State::Stopped))?;
+    if is_the_daemons(&trace.spec) {
+        let request = Request::Flush { trace: trace.uuid(), pids: reached.pids() };
+        return client::ask(&daemon_of(&trace.spec, socket), &request).map(Some);
+    }
+    let is_followed = || {
+        reached.segments.iter().any(|segment| {
+            segment.trace(trace.uuid()).is_some_and(|own| segment.has_consumer(own.slot))
+        })
+    };
+    for _ in (0..5000).take_while(|_| is_followed()) {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    ensure!(!is_followed(), "the trace's recorder does not answer; is it stopped?");
+    Ok(Note::of(&trace.spec).output.map(PathBuf::from))
+}
+
+pub fn stop(subject: &Subject, socket: &Socket) -> Result<()> {
+    let reached = subject.reach()?;
+    let spec = &reached.existing()?.spec;
+    ensure!(
+        state(&reached) >= State::Stopped,
+        "trace {:?} of process {} was never started",
+        reached.name,
+        reached.pid
+    );
+    let is_saved =
+        state(&reached) == State::Stopped && spec.settings.mode() == ust_abi::spec::Mode::Overwrite;
+    let dir = if is_saved {
+        Note::of(spec).output.map(PathBuf::from)
+    } else {
+        stop_and_save(&reached, socket)?
+    };
+    dir.iter().try_for_each(|dir| print_folder(dir))
+}
+
+pub fn destroy(subject: &Subject, socket: &Socket) -> Result<()> {
+    let reached = subject.reach()?;
+    let uuid = reached.existing()?.uuid();
+    if state(&reached) == State::Running {
+        let advice =
+            "the trace is stopped, and its rings are kept; destroy it again to give them up";
+        let dir = stop_and_save(&reached, socket).map_err(|error| error.context(advice))?;
+        dir.iter().try_for_each(|dir| print_folder(dir))?;
+    }
+    vouch::forget(uuid);
+    reached.segments.iter().try_for_each(|segment| segment.destroy(uuid))
+}
+
+pub fn flush(subject: &Subject, socket: &Socket) -> Result<()> {
+    let reached = subject.reach()?;
+    let trace = reached.existing()?;
+    ensure!(
+        state(&reached) == State::Running,
+        "trace {:?} of process {} is not running",
+        reached.name,
+        reached.pid
+    );
+    ensure!(
+        is_the_daemons(&trace.spec),
+        "trace {:?} belongs to a `ustctl record` or `tail`, which writes within a second",
+        reached.name
+    );
+    client::ask(
+        &daemon_of(&trace.spec, socket),
+        &Request::Flush { trace: trace.uuid(), pids: reached.pids() },
+    )
+    .map(drop)
+}

@@ -1,0 +1,88 @@
+//! `ustctl record`: a trace of a command or of running processes, with no daemon.
+
+pub mod launch;
+pub mod options;
+mod preload;
+mod progress;
+pub mod rescue;
+pub mod session;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use ust_consumerd::recording::{Note, Output, default_root, fresh_folder};
+
+use self::options::{TraceOptions, new_spec};
+use self::preload::Preloads;
+use self::progress::Progress;
+use self::session::{Brief, Session, Target};
+use crate::plain::note;
+use crate::selection::Selection;
+use crate::{read, words};
+
+const TICK: Duration = Duration::from_millis(200);
+
+#[derive(Debug, clap::Args)]
+pub struct Record {
+    #[command(flatten)]
+    selection: Selection,
+    /// Print the events when the recording ends
+    #[arg(long)]
+    view: bool,
+    /// Stop recording after TIME, then wait for the command
+    #[arg(long, value_name = "TIME", value_parser = words::time)]
+    duration: Option<Duration>,
+    /// The trace's name in the traced processes [default: record-PID]
+    #[arg(long, value_name = "TRACE", value_parser = words::trace)]
+    name: Option<String>,
+    #[command(flatten)]
+    options: TraceOptions,
+    #[command(flatten)]
+    preloads: Preloads,
+    #[command(flatten)]
+    target: Target,
+}
+
+impl Record {
+    pub fn run(self) -> Result<ExitCode> {
+        let mut spec =
+            new_spec(&self.name.unwrap_or_else(|| format!("record-{}", std::process::id())));
+        let mut folder = Note::default();
+        self.options.apply(&mut spec.settings, &mut folder)?;
+        if folder.output.is_none() {
+            let root = folder.root.clone().map(PathBuf::from).map_or_else(default_root, Ok)?;
+            let pid = self.target.pids.first().copied().unwrap_or_else(std::process::id);
+            folder.output = Some(fresh_folder(&root, pid).into());
+        }
+        folder.store(&mut spec);
+        let dir = folder.output().context("the trace has no folder")?;
+        let mut command = self.target.command();
+        command.iter_mut().try_for_each(|command| self.preloads.apply(command))?;
+
+        let brief = Brief {
+            spec,
+            selection: self.selection,
+            triggers: self.options.triggers(),
+            tracer_is_optional: false,
+        };
+        let mut session = Session::start(brief, &self.target.pids, Output::to_disk)?;
+        command.map(|command| session.launch(command)).transpose()?;
+        self.duration.into_iter().for_each(|duration| session.limit(duration));
+        let mut progress = Progress::new();
+        while session.wait(TICK) {
+            progress.show(&session.recording.output);
+        }
+        session.end();
+
+        progress.clear();
+        session.misgiving().into_iter().for_each(|misgiving| note(format!("warning: {misgiving}")));
+        progress.summarize(&session.recording.output, dir, !self.view);
+        let status = session.exit_code();
+        match self.view.then(|| read::view(dir)) {
+            Some(Err(error)) if status == ExitCode::SUCCESS => Err(error),
+            _ => Ok(status),
+        }
+    }
+}

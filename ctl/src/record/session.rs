@@ -1,0 +1,302 @@
+//! A recording that lasts as long as its `ustctl`: what `record`, `tail` and `top` share.
+
+use std::collections::HashSet;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::process::{Command, ExitCode};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+use ust_abi::inbox::{self, SPECS_VARIABLE};
+use ust_abi::spec::{Spec, State};
+use ust_abi::{area, limits};
+use ust_consumerd::filter::Trigger;
+use ust_consumerd::procfs::{self, Process};
+use ust_consumerd::recording::{Arrival, Inbox, Note, Output, Recording, vouch};
+use ust_consumerd::target::{Segment, attach, segments_of};
+
+use super::launch::Launcher;
+use super::options::advance;
+use super::rescue::Rescuer;
+use crate::selection::Selection;
+
+/// How long a command's last moments are recorded after Ctrl-C.
+const FAREWELL: Duration = Duration::from_secs(2);
+const SCAN: Duration = Duration::from_millis(200);
+/// A scan of `/proc` is followed by a pause this many times as long.
+const SCAN_REST: u32 = 1000;
+
+#[derive(Clone, Debug, Default, clap::Args)]
+#[group(required = true, multiple = false)]
+pub struct Target {
+    /// Attach to running processes
+    #[arg(short = 'p', long = "pid", value_name = "PID", num_args = 1.., value_delimiter = ',')]
+    pub pids: Vec<u32>,
+    /// Run a command
+    #[arg(value_name = "CMD", trailing_var_arg = true)]
+    pub command: Vec<OsString>,
+}
+
+impl Target {
+    /// `None` with `-p`.
+    pub fn command(&self) -> Option<Command> {
+        let (program, arguments) = self.command.split_first()?;
+        let mut command = Command::new(program);
+        command.args(arguments);
+        Some(command)
+    }
+}
+
+/// What is to be recorded.
+pub struct Brief {
+    pub spec: Spec,
+    pub selection: Selection,
+    pub triggers: Vec<Trigger>,
+    /// A process without the tracer is of interest too, as it is to a sampler.
+    pub tracer_is_optional: bool,
+}
+
+pub struct Session {
+    pub recording: Arc<Recording>,
+    brief: Brief,
+    launcher: Launcher,
+    roots: Vec<Process>,
+    inbox: Option<Inbox>,
+    rescuer: Option<Rescuer>,
+    /// By inode. A segment is armed once, even if the trace is later destroyed there.
+    met: HashSet<u64>,
+    next_scan: Instant,
+    deadline: Option<Instant>,
+    was_launched: bool,
+}
+
+impl Session {
+    /// Checks the request against `pids`, and only then opens the output and starts the trace in
+    /// them. It must be called before any thread is started.
+    pub fn start(
+        mut brief: Brief,
+        pids: &[u32],
+        open: impl FnOnce(&Spec) -> Result<Output>,
+    ) -> Result<Self> {
+        let launcher = Launcher::new()?;
+        let spec = &mut brief.spec;
+        brief.selection.rules().into_iter().for_each(|rule| spec.push_rule(rule));
+        spec.settings.inbox =
+            inbox::Inbox { key: spec.settings.uuid, uid: nix::unistd::geteuid().as_raw() };
+        advance(spec, State::Running);
+        ensure!(
+            spec.encode().len() < limits::SPEC_BYTES - 64,
+            "the markers and options take more than 32 KiB; use wildcards"
+        );
+        area::Layout::new(&spec.settings, 64).map_err(|refusal| anyhow::anyhow!("{refusal}"))?;
+        let (roots, segments) = inspect(&brief, pids)?;
+
+        let recording = Recording::new(open(&brief.spec)?)?;
+        let note = Note { begun: recording.output.dir().is_some(), ..Note::of(&brief.spec) };
+        note.store(&mut brief.spec);
+        vouch::vouch(recording.uuid, &note);
+        let receiver = Arc::clone(&recording);
+        let inbox =
+            Inbox::open(brief.spec.settings.inbox, move |arrival| receive(&receiver, arrival))?;
+        let (inbox, rescuer) = (Some(inbox), Some(Rescuer::post(recording.uuid)?));
+        let (met, next_scan) = (HashSet::new(), Instant::now() + SCAN);
+        let mut session = Self {
+            recording,
+            brief,
+            launcher,
+            roots,
+            inbox,
+            rescuer,
+            met,
+            next_scan,
+            deadline: None,
+            was_launched: false,
+        };
+        if let Err(error) =
+            segments.into_iter().try_for_each(|segment| session.arm(segment).map(drop))
+        {
+            session.abandon();
+            return Err(error);
+        }
+        session.scan(false);
+        Ok(session)
+    }
+
+    /// Runs a command whose processes join the trace by themselves. Gives its pid.
+    pub fn launch(&mut self, mut command: Command) -> Result<u32> {
+        let variable = OsStr::from_bytes(SPECS_VARIABLE.to_bytes());
+        // An outer `ustctl record` keeps its trace too.
+        let outer = std::env::var_os(variable).map(|outer| [outer.as_bytes(), b":"].concat());
+        let specs = outer
+            .into_iter()
+            .flatten()
+            .chain(inbox::hex(&self.brief.spec.encode()).collect::<Vec<_>>());
+        command.env(variable, OsString::from_vec(specs.collect()));
+        let pid = self.launcher.spawn(command).inspect_err(|_| self.abandon())?;
+        self.roots.extend(Process::find(pid));
+        self.was_launched = true;
+        Ok(pid)
+    }
+
+    /// Ends the recording after `duration`, if nothing ends it sooner.
+    pub fn limit(&mut self, duration: Duration) {
+        self.deadline = Instant::now().checked_add(duration).into_iter().chain(self.deadline).min();
+    }
+
+    /// Waits for `timeout` at most, and says whether the recording goes on.
+    pub fn wait(&mut self, timeout: Duration) -> bool {
+        let left = self
+            .deadline
+            .map_or(timeout, |deadline| deadline.saturating_duration_since(Instant::now()));
+        if self.launcher.wait(timeout.min(left)) {
+            self.limit(if self.launcher.is_running() { FAREWELL } else { Duration::ZERO });
+        }
+        if Instant::now() >= self.next_scan {
+            self.scan(true);
+        }
+        let has_target = if self.was_launched {
+            self.launcher.is_running()
+        } else {
+            self.roots.iter().any(|root| root.is_alive())
+        };
+        has_target && self.deadline.is_none_or(|deadline| Instant::now() < deadline)
+    }
+
+    /// Turns the markers off and saves what is left. A live reader must be reading, or gone.
+    pub fn end(&mut self) {
+        self.inbox = None;
+        self.recording.end();
+        // A process may hold the trace and have no follower, if adopting it failed.
+        for segment in
+            procfs::family(self.roots.iter().map(|root| root.pid)).into_iter().flat_map(segments_of)
+        {
+            self.recording.output.check(segment.destroy(self.recording.uuid));
+        }
+        vouch::forget(self.recording.uuid);
+        self.rescuer.take().into_iter().for_each(Rescuer::dismiss);
+    }
+
+    /// What is amiss with the request, now that a command's markers are known.
+    pub fn misgiving(&self) -> Option<String> {
+        if !self.was_launched {
+            return None;
+        }
+        if self.recording.segments_ever() == 0 {
+            return (!self.brief.tracer_is_optional)
+                .then(|| "no process of the command has the ust tracer".to_owned());
+        }
+        let Brief { selection, triggers, .. } = &self.brief;
+        self.recording.with_catalogs(|catalogs| {
+            let sites: Vec<_> =
+                catalogs.flat_map(|catalog| catalog.sites()).map(|(_, site)| site).collect();
+            let selection = Selection { pending: false, ..selection.clone() };
+            selection.check(triggers, &sites, "the command").err().map(|error| format!("{error:#}"))
+        })
+    }
+
+    /// Waits for the command, unless Ctrl-C comes first, and gives the status to exit with.
+    pub fn exit_code(mut self) -> ExitCode {
+        const INTERRUPTED: u8 = 130;
+        let mut was_interrupted = false;
+        while self.launcher.is_running() && !was_interrupted {
+            was_interrupted = self.launcher.wait(Duration::from_secs(1));
+        }
+        match self.launcher.status() {
+            None if self.was_launched => INTERRUPTED,
+            None | Some(0) => self.recording.output.failure().is_some().into(),
+            Some(status) => status,
+        }
+        .into()
+    }
+
+    /// Leaves nothing behind of a recording that never began.
+    fn abandon(&mut self) {
+        self.end();
+        if let Some(dir) = self.recording.output.dir() {
+            ust_ctf::find_traces(dir)
+                .into_iter()
+                .flatten()
+                .for_each(|trace| _ = ust_ctf::remove_trace(&trace));
+            _ = std::fs::remove_dir(dir);
+        }
+    }
+
+    /// Says whether the segment lacked the trace.
+    fn arm(&mut self, segment: Segment) -> Result<bool> {
+        self.met.insert(segment.inode);
+        let (wanted, mut was_missing) = (&self.brief.spec, false);
+        segment.edit(&wanted.name, |spec| {
+            was_missing = spec.is_none();
+            if spec.get_or_insert_with(|| wanted.clone()).settings.uuid != wanted.settings.uuid {
+                bail!(
+                    "process {} already has a trace {:?}; choose another --name",
+                    segment.pid,
+                    wanted.name
+                );
+            }
+            Ok(())
+        })?;
+        self.recording.adopt(segment)?;
+        Ok(was_missing)
+    }
+
+    /// Finds the processes that could not join by themselves: those that were there before us,
+    /// have exec'd without our environment, or cannot reach our socket.
+    fn scan(&mut self, is_late: bool) {
+        let (began, followed) = (Instant::now(), self.recording.pids());
+        let family =
+            procfs::family(self.roots.iter().filter(|root| root.is_alive()).map(|root| root.pid));
+        for segment in
+            family.into_iter().filter(|pid| !followed.contains(pid)).flat_map(segments_of)
+        {
+            let pid = segment.pid;
+            match (!self.met.contains(&segment.inode)).then(|| self.arm(segment)) {
+                Some(Ok(true)) if is_late => self.recording.output.warn(format!(
+                    "process {pid} could not join the trace by itself, so its events until it was found are not recorded"
+                )),
+                Some(Err(error)) => self.recording.output.warn(format!("process {pid} is not recorded: {error:#}")),
+                _ => {}
+            }
+        }
+        self.next_scan = Instant::now() + (began.elapsed() * SCAN_REST).clamp(SCAN, 10 * SCAN);
+    }
+}
+
+fn inspect(brief: &Brief, pids: &[u32]) -> Result<(Vec<Process>, Vec<Segment>)> {
+    let (mut roots, mut segments) = (Vec::new(), Vec::new());
+    for &pid in pids {
+        match (attach(pid), Process::find(pid)) {
+            (Err(_), Some(process)) if brief.tracer_is_optional => roots.push(process),
+            (attached, process) => {
+                segments.extend(attached?);
+                roots.extend(process);
+            }
+        }
+    }
+    if !pids.is_empty() {
+        let below: Vec<_> = procfs::family(pids.iter().copied())
+            .into_iter()
+            .skip(pids.len())
+            .flat_map(segments_of)
+            .collect();
+        let owner = if let [pid] = pids {
+            format!("process {pid}")
+        } else {
+            "this group of processes".to_owned()
+        };
+        brief.selection.check_segments(&brief.triggers, segments.iter().chain(&below), &owner)?;
+    }
+    Ok((roots, segments))
+}
+
+fn receive(recording: &Arc<Recording>, arrival: Arrival) {
+    let (pid, why) = match arrival {
+        Arrival::Missed { pid, why } => (pid, why),
+        Arrival::Segment(segment) => match (segment.pid, recording.adopt(segment)) {
+            (_, Ok(_)) => return,
+            (pid, Err(error)) => (pid, format!("{error:#}")),
+        },
+    };
+    recording.output.warn(format!("process {pid} is not recorded: {why}"));
+}

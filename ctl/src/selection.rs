@@ -1,0 +1,102 @@
+//! Which markers a user asked for, and whether there are such markers.
+
+use anyhow::{Result, bail};
+use ust_abi::catalog::Site;
+use ust_abi::filter::Expr;
+use ust_abi::pattern::glob;
+use ust_abi::spec::{Action, Rule};
+use ust_consumerd::filter::{self, Reach, Trigger};
+use ust_consumerd::nearest;
+
+use crate::words;
+
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct Selection {
+    /// Record these markers; `*` stands for any text [default: all]
+    #[arg(short = 'e', long = "event", value_name = "MARKER", value_parser = words::marker)]
+    pub markers: Vec<String>,
+    /// Leave these markers out
+    #[arg(short = 'x', long = "exclude", value_name = "MARKER", value_parser = words::marker)]
+    pub excluded: Vec<String>,
+    /// Keep only the hits for which EXPR holds, as in 'rows > 100 && table == "user*"'
+    #[arg(long, value_name = "EXPR", value_parser = filter::parse, allow_hyphen_values = true)]
+    pub filter: Option<Expr>,
+    /// Accept markers and fields that the process has yet to load
+    #[arg(long)]
+    pub pending: bool,
+}
+
+fn fits(pattern: &str, site: &Site) -> bool {
+    glob(pattern.as_bytes(), site.name.as_bytes())
+}
+
+impl Selection {
+    pub fn rules(&self) -> Vec<Rule> {
+        let all = ["*".to_owned()];
+        let enabled = if self.markers.is_empty() { &all[..] } else { &self.markers };
+        let enabled = enabled.iter().map(|pattern| Rule {
+            filter: self.filter.clone(),
+            ..Rule::new(Action::Enable, pattern)
+        });
+        enabled
+            .chain(self.excluded.iter().map(|pattern| Rule::new(Action::Disable, pattern)))
+            .collect()
+    }
+
+    fn selects(&self, site: &Site) -> bool {
+        (self.markers.is_empty() || self.markers.iter().any(|pattern| fits(pattern, site)))
+            && !self.excluded.iter().any(|pattern| fits(pattern, site))
+    }
+
+    /// `owner` says whose the sites are, as in "process 12".
+    pub fn check(&self, triggers: &[Trigger], sites: &[&Site], owner: &str) -> Result<()> {
+        let patterns = self
+            .markers
+            .iter()
+            .chain(&self.excluded)
+            .map(String::as_str)
+            .chain(triggers.iter().map(Trigger::pattern));
+        for pattern in patterns.filter(|_| !self.pending) {
+            if !sites.iter().any(|site| fits(pattern, site)) {
+                let hint = nearest::hint(pattern, sites.iter().map(|site| site.name.as_str()));
+                bail!("{owner} has no marker {pattern:?}{hint}");
+            }
+        }
+        let selected = || sites.iter().filter(|site| self.selects(site));
+        if let Some(expr) = &self.filter {
+            filter::check(expr, selected().map(|site| Reach::Fields.schema(site)), self.pending)?;
+        }
+        for trigger in triggers {
+            let watched = || selected().filter(|site| fits(trigger.pattern(), site));
+            if !self.pending && watched().next().is_none() {
+                bail!(
+                    "the trigger's marker {:?} is not being recorded, so it could never fire",
+                    trigger.pattern()
+                );
+            }
+            if let Some(expr) = trigger.condition() {
+                filter::check(
+                    expr,
+                    watched().map(|site| Reach::FieldsAndTimes.schema(site)),
+                    self.pending,
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The same, for the markers that the segments have now.
+    pub fn check_segments<'a>(
+        &self,
+        triggers: &[Trigger],
+        segments: impl Iterator<Item = &'a ust_consumerd::target::Segment>,
+        owner: &str,
+    ) -> Result<()> {
+        let catalogs: Vec<_> = segments.map(|segment| (segment, segment.catalog())).collect();
+        let sites = catalogs
+            .iter()
+            .flat_map(|(segment, catalog)| segment.markers(catalog))
+            .map(|(_, site)| site);
+        self.check(triggers, &sites.collect::<Vec<_>>(), owner)
+    }
+}

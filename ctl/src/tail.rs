@@ -1,0 +1,112 @@
+//! `ustctl tail`: events as they happen, with no file.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use ust_abi::spec::Shape;
+use ust_consumerd::recording::{Item, Merger, Output, Recording};
+
+use crate::plain::note;
+use crate::record::options::new_spec;
+use crate::record::session::{Brief, Session, Target};
+use crate::render::units::Count;
+use crate::render::{Backdrop, Renderer};
+use crate::selection::Selection;
+
+const TICK: Duration = Duration::from_millis(20);
+/// Lets a process that is just joining, or a writer that is just finishing, keep its place.
+const LAG_NS: u64 = 30_000_000;
+/// A terminal cannot show more than this holds before it is stale.
+const RING_BYTES: u64 = 1 << 20;
+/// When the terminal is slow these fill up, then the rings do, and the program counts drops.
+const PACKETS_IN_FLIGHT: usize = 16;
+
+#[derive(Debug, clap::Args)]
+pub struct Tail {
+    #[command(flatten)]
+    selection: Selection,
+    /// Print a JSON object for each event; the command's own output goes to stderr
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    target: Target,
+}
+
+impl Tail {
+    pub fn run(self) -> Result<ExitCode> {
+        let mut spec = new_spec(&format!("tail-{}", std::process::id()));
+        spec.settings.lanes[0] = Shape::of_ring(RING_BYTES);
+        let (sender, items) = mpsc::sync_channel(PACKETS_IN_FLIGHT);
+        let brief = Brief {
+            spec,
+            selection: self.selection,
+            triggers: Vec::new(),
+            tracer_is_optional: false,
+        };
+        let mut session =
+            Session::start(brief, &self.target.pids, |spec| Ok(Output::to_reader(spec, sender)))?;
+        let (recording, json, going) = (Arc::clone(&session.recording), self.json, Arc::new(()));
+        let is_going = Arc::downgrade(&going);
+        // The terminal may block, so it has a thread of its own, and signals are still heard.
+        let printer = std::thread::spawn(move || print(&recording, items, json, &is_going));
+        if let Some(mut command) = self.target.command() {
+            if self.json {
+                command.stdout(io::stderr());
+            }
+            session.launch(command)?;
+        }
+        while session.wait(5 * TICK) && !printer.is_finished() {}
+        session.end();
+        drop(going);
+        let printed = printer.join().unwrap_or(Ok(()));
+        session.misgiving().into_iter().for_each(|misgiving| note(format!("warning: {misgiving}")));
+        let status = session.exit_code();
+        if status == ExitCode::SUCCESS {
+            printed?;
+        }
+        Ok(status)
+    }
+}
+
+fn print(
+    recording: &Recording,
+    items: Receiver<Item>,
+    json: bool,
+    is_going: &Weak<()>,
+) -> io::Result<()> {
+    let output = &recording.output;
+    let (backdrop, mut renderer) = (Backdrop::of(output.header()), Renderer::for_stdout(json));
+    let (mut merger, mut lines, mut dropped) = (Merger::default(), Vec::new(), 0);
+    loop {
+        // Both are read before the channel is emptied, so all that they speak for is in hand.
+        let is_last = is_going.strong_count() == 0;
+        let due = if is_last { u64::MAX } else { recording.watermark().saturating_sub(LAG_NS) };
+        let (deadline, mut taken) = (Instant::now() + TICK, 0);
+        while taken <= PACKETS_IN_FLIGHT || Instant::now() < deadline {
+            match items.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
+                Ok(Item::Packet(packet)) => merger.push(&output.classes, &packet),
+                Ok(Item::Note(_)) => {}
+                Err(RecvTimeoutError::Timeout | RecvTimeoutError::Disconnected) => break,
+            }
+            taken += 1;
+        }
+        merger.release(due, |event| {
+            renderer.line(&event, &backdrop, &mut lines);
+            io::Result::Ok(())
+        })?;
+        io::stdout().write_all(&std::mem::take(&mut lines))?;
+        output.take_messages().into_iter().for_each(note);
+        let before = std::mem::replace(&mut dropped, output.dropped.load(Relaxed));
+        if dropped > before {
+            note(format!("{} dropped", Count(dropped - before).of("event")));
+        }
+        if is_last {
+            return Ok(());
+        }
+    }
+}
