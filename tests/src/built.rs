@@ -1,0 +1,119 @@
+//! The programs under test. Each is built, if need be, when a test first asks for it.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{Arc, LazyLock, Mutex, OnceLock};
+
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+/// Where `tests/tools` installs the readers and the cross toolchains.
+pub fn tools() -> PathBuf {
+    std::env::var_os("UST_TOOLS")
+        .map_or_else(|| std::env::home_dir().unwrap().join(".cache/ust-tools"), PathBuf::from)
+}
+
+/// The folder of this test's own profile, such as `target/debug`.
+fn profile_dir() -> PathBuf {
+    std::env::current_exe().unwrap().ancestors().nth(2).unwrap().to_owned()
+}
+
+/// A folder for a build that differs from the tests' own.
+pub fn side_dir(name: &str) -> PathBuf {
+    profile_dir().with_file_name("variants").join(name)
+}
+
+/// Runs a build once in this process, however many tests ask for it.
+pub fn once(key: &str, command: impl FnOnce() -> Command) {
+    type Outcome = Arc<OnceLock<Result<(), String>>>;
+    static BUILDS: LazyLock<Mutex<HashMap<String, Outcome>>> = LazyLock::new(Mutex::default);
+    let outcome = Arc::clone(BUILDS.lock().unwrap().entry(key.to_owned()).or_default());
+    let build = || {
+        let mut command = command();
+        let output = command
+            .current_dir(repository())
+            .output()
+            .map_err(|error| format!("{command:?}: {error}"))?;
+        if output.status.success() {
+            Ok(())
+        } else {
+            Err(format!("{command:?}: {}", String::from_utf8_lossy(&output.stderr)))
+        }
+    };
+    outcome
+        .get_or_init(build)
+        .as_ref()
+        .unwrap_or_else(|error| panic!("cannot build {key}: {error}"));
+}
+
+/// `cargo`, without the variables that `cargo test` sets. Build scripts watch some of those, and
+/// would run again.
+pub fn cargo() -> Command {
+    without_cargo_variables(Command::new(env!("CARGO")))
+}
+
+fn without_cargo_variables(mut command: Command) -> Command {
+    for (name, _) in std::env::vars_os() {
+        if ["CARGO_PKG_", "CARGO_MANIFEST_", "CARGO_BIN_", "CARGO_CRATE_"]
+            .iter()
+            .any(|stem| name.to_string_lossy().starts_with(stem))
+        {
+            command.env_remove(name);
+        }
+    }
+    command
+}
+
+/// A program, library or `examples/NAME` of the workspace. With `UST_PREBUILT` set, the caller has
+/// built them all.
+pub fn path(name: &str) -> PathBuf {
+    if std::env::var_os("UST_PREBUILT").is_none() {
+        once("the workspace", || {
+            let mut cargo = cargo();
+            cargo.args(["build", "--workspace", "--lib", "--bins", "--examples"]);
+            cargo.args(profile_dir().ends_with("release").then_some("--release"));
+            cargo
+        });
+    }
+    profile_dir().join(name)
+}
+
+/// `subject` or `ust-consumerd`, with its test points.
+pub fn with_test_points(name: &str) -> PathBuf {
+    let dir = side_dir("test-points");
+    once("test points", || {
+        let mut cargo = cargo();
+        cargo.args(["build", "-p", "ust-subject", "-p", "ust-consumerd", "--target-dir"]).arg(&dir);
+        cargo.env("RUSTFLAGS", "--cfg ust_test_points").env("CARGO_PROFILE_DEV_OPT_LEVEL", "0");
+        cargo
+    });
+    dir.join("debug").join(name)
+}
+
+fn cross(triple: &str, packages: &[&str], name: &str) -> PathBuf {
+    let dir = side_dir("cross");
+    once(triple, || {
+        let mut script =
+            without_cargo_variables(Command::new(repository().join("tests/tools/cross.sh")));
+        script
+            .args([triple, "build", "--target-dir"])
+            .arg(&dir)
+            .args(packages.iter().flat_map(|package| ["-p", package]));
+        script
+            .env("CARGO_PROFILE_DEV_OPT_LEVEL", "0")
+            .env("CARGO_PROFILE_DEV_DEBUG", "0")
+            .env_remove("RUSTFLAGS");
+        script
+    });
+    dir.join(triple).join("debug").join(name)
+}
+
+pub fn i686(name: &str) -> PathBuf {
+    cross("i686-unknown-linux-gnu", &["ust-subject", "ust-c", "ust-consumerd", "ustctl"], name)
+}
+
+pub fn aarch64(name: &str) -> PathBuf {
+    cross("aarch64-unknown-linux-gnu", &["ust-subject"], name)
+}

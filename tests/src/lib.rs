@@ -1,0 +1,37 @@
+//! The harness of the end-to-end tests. It builds, starts and reaps real processes.
+
+pub mod built;
+mod process;
+mod sandbox;
+mod trace;
+
+use std::time::{Duration, Instant};
+
+pub use nix::sys::signal::Signal;
+pub use serde_json::{Value, json};
+
+pub use crate::process::{Ran, Run, Running, is_alive, signal};
+pub use crate::sandbox::{NOBODY, RingPath, Sandbox, skipped_without_root};
+pub use crate::trace::{Babeltrace, Ticks, Trace};
+
+/// Long enough for a loaded machine. A test that passes never waits this long.
+pub const DEADLINE: Duration = Duration::from_secs(120);
+
+/// Polls until `find` gives something.
+#[track_caller]
+pub fn wait_for<T>(what: &str, mut find: impl FnMut() -> Option<T>) -> T {
+    let (began, mut pause) = (Instant::now(), Duration::from_millis(1));
+    loop {
+        if let Some(found) = find() {
+            return found;
+        }
+        assert!(began.elapsed() < DEADLINE, "gave up waiting for {what}");
+        std::thread::sleep(pause);
+        pause = Duration::from_millis(50).min(2 * pause);
+    }
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    wait_for(what, || holds().then_some(()));
+}

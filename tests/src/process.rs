@@ -1,0 +1,192 @@
+//! Processes that never outlive their test.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read, Seek, Write};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{self, Receiver};
+
+use nix::sys::signal::{Signal, kill, killpg};
+use nix::unistd::Pid;
+use serde_json::Value;
+
+use crate::{DEADLINE, wait_for, wait_until};
+
+pub fn signal(pid: u32, signal: Signal) {
+    kill(Pid::from_raw(pid as i32), signal).unwrap();
+}
+
+fn state(pid: u32) -> Option<char> {
+    let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
+    String::from_utf8_lossy(&stat).rsplit_once(") ")?.1.chars().next()
+}
+
+pub fn is_alive(pid: u32) -> bool {
+    state(pid).is_some_and(|state| state != 'Z')
+}
+
+/// What a process that has ended did.
+#[derive(Debug)]
+pub struct Ran {
+    /// As a shell gives it.
+    pub status: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Ran {
+    #[track_caller]
+    pub fn ok(self) -> Self {
+        assert_eq!(self.status, 0, "{self:#?}");
+        self
+    }
+
+    #[track_caller]
+    pub fn says(self, words: &str) -> Self {
+        assert!(self.stderr.contains(words), "expected {words:?} in {self:#?}");
+        self
+    }
+
+    #[track_caller]
+    pub fn fails(self, status: i32, words: &str) -> Self {
+        assert_eq!(self.status, status, "{self:#?}");
+        self.says(words)
+    }
+
+    #[track_caller]
+    pub fn json(self) -> Value {
+        serde_json::from_str(&self.ok().stdout).unwrap()
+    }
+
+    #[track_caller]
+    pub fn json_lines(&self) -> Vec<Value> {
+        self.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+}
+
+pub trait Run {
+    /// Starts it in a process group of its own, which is killed when the result is dropped.
+    fn start(&mut self) -> Running;
+
+    #[track_caller]
+    fn run(&mut self) -> Ran {
+        self.start().finish()
+    }
+}
+
+impl Run for Command {
+    #[track_caller]
+    fn start(&mut self) -> Running {
+        let stderr = tempfile::tempfile().unwrap();
+        let child = self
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(stderr.try_clone().unwrap())
+            .process_group(0)
+            .spawn();
+        let mut child = child.unwrap_or_else(|error| {
+            panic!("cannot run {self:?}: {error}; tests/run installs the tools")
+        });
+        let (mut stdout, (sender, lines)) =
+            (BufReader::new(child.stdout.take().unwrap()), mpsc::channel());
+        std::thread::spawn(move || {
+            let mut line = Vec::new();
+            while stdout.read_until(b'\n', &mut line).is_ok_and(|len| len > 0)
+                && sender.send(String::from_utf8_lossy(&line).into_owned()).is_ok()
+            {
+                line.clear();
+            }
+        });
+        Running { child, lines, stderr }
+    }
+}
+
+pub struct Running {
+    child: Child,
+    lines: Receiver<String>,
+    stderr: File,
+}
+
+impl Running {
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn signal(&self, which: Signal) {
+        signal(self.pid(), which);
+    }
+
+    pub fn stop(&self) {
+        self.signal(Signal::SIGSTOP);
+        self.wait_until_stopped();
+    }
+
+    pub fn wait_until_stopped(&self) {
+        wait_until("the process to stop", || state(self.pid()) == Some('T'));
+    }
+
+    pub fn send(&mut self, line: &str) {
+        self.child.stdin.as_ref().unwrap().write_all(format!("{line}\n").as_bytes()).unwrap();
+    }
+
+    #[track_caller]
+    pub fn line(&mut self) -> String {
+        self.lines
+            .recv_timeout(DEADLINE)
+            .unwrap_or_else(|error| panic!("no line: {error}; {}", self.stderr()))
+            .trim_end()
+            .to_owned()
+    }
+
+    /// Has a `subject` run one step, and gives its answer.
+    #[track_caller]
+    pub fn ask(&mut self, step: &str) -> String {
+        self.send(step);
+        self.line()
+    }
+
+    /// What it has written there so far.
+    pub fn stderr(&self) -> String {
+        let (mut file, mut bytes) = (
+            File::open(format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&self.stderr)))
+                .unwrap(),
+            Vec::new(),
+        );
+        file.rewind().and_then(|()| file.read_to_end(&mut bytes)).unwrap();
+        String::from_utf8_lossy(&bytes).into_owned()
+    }
+
+    pub fn has_ended(&mut self) -> bool {
+        // Not reaped, so that its pid cannot be another's by the time that the group is killed.
+        !is_alive(self.pid())
+    }
+
+    /// Closes its stdin, and waits for it.
+    #[track_caller]
+    pub fn finish(mut self) -> Ran {
+        self.child.stdin = None;
+        let status = wait_for("a process to end", || self.child.try_wait().unwrap());
+        let stdout = std::iter::from_fn(|| self.lines.recv_timeout(DEADLINE).ok()).collect();
+        Ran {
+            status: status.code().unwrap_or_else(|| 128 + status.signal().unwrap()),
+            stdout,
+            stderr: self.stderr(),
+        }
+    }
+
+    #[track_caller]
+    pub fn end_with(self, signal: Signal) -> Ran {
+        self.signal(signal);
+        wait_until("a process to end", || !is_alive(self.pid()));
+        self.finish()
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if self.child.try_wait().is_ok_and(|status| status.is_none()) {
+            _ = killpg(Pid::from_raw(self.pid() as i32), Signal::SIGKILL);
+            _ = self.child.wait();
+        }
+    }
+}
