@@ -42,14 +42,18 @@ impl Marker {
         self.durations.count() + self.unfinished + self.begun_before > 0
     }
 
-    /// Whether the middle half of the intervals lies within a quarter of their median. A loop
-    /// that runs flat out is as regular, so a period must be long enough to have been meant.
+    /// Whether the middle half of the intervals lies within a quarter of their median. A loop that
+    /// runs flat out is about as regular, so a short period needs nine tenths of them there, and a
+    /// very short one is not taken for a period at all.
     pub fn is_periodic(&self) -> bool {
-        const SHORTEST_PERIOD_NS: u64 = 50_000;
-        let [low, median, high] = [0.25, 0.5, 0.75].map(|at| self.intervals.quantile(at));
-        self.intervals.count() >= 8
-            && median >= SHORTEST_PERIOD_NS
-            && (median - low).max(high - median) <= median / 4
+        let median = self.intervals.quantile(0.5);
+        let tail = match median {
+            ..50_000 => return false,
+            50_000..500_000 => 0.05,
+            _ => 0.25,
+        };
+        let [low, high] = [tail, 1.0 - tail].map(|at| self.intervals.quantile(at));
+        self.intervals.count() >= 8 && (median - low).max(high - median) <= median / 4
     }
 }
 
