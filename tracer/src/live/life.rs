@@ -75,6 +75,7 @@ extern "C" fn destruct() {
         unsafe {
             table::release();
             process::release();
+            record::release_counters();
             thread::release();
         }
         scratch::release();

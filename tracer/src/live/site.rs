@@ -10,7 +10,7 @@ use ust_abi::gate::Gate;
 use super::record::{self, Hit};
 use super::span::OpenSpan;
 use super::state::State;
-use super::template::Fields;
+use super::template::{Fields, here};
 use super::{life, table};
 use crate::argument::Argument;
 use crate::span::Span;
@@ -45,39 +45,39 @@ impl<List: Fields> Site<List> {
 
     #[inline(always)]
     pub fn mark<const N: usize>(&self, arguments: [Argument<'_>; N]) {
-        let (gate, header) = (self.gate, self.state.header());
+        let (gate, header, ip) = (self.gate, self.state.header(), here());
         let word = |at: usize| arguments[at].word();
         // With a function for each count, the words travel in registers.
         match N {
-            _ if List::HAS_TAIL => mark_at(self.state, &arguments),
-            0 => record::mark::<0>(gate, header, 0, 0, 0, 0),
-            1 => record::mark::<1>(gate, header, word(0), 0, 0, 0),
-            2 => record::mark::<2>(gate, header, word(0), word(1), 0, 0),
-            3 => record::mark::<3>(gate, header, word(0), word(1), word(2), 0),
-            4 => record::mark::<4>(gate, header, word(0), word(1), word(2), word(3)),
-            _ => mark_at(self.state, &arguments),
+            _ if List::HAS_TAIL => mark_at(self.state, ip, &arguments),
+            0 => record::mark::<0>(gate, header, 0, 0, 0, 0, ip),
+            1 => record::mark::<1>(gate, header, word(0), 0, 0, 0, ip),
+            2 => record::mark::<2>(gate, header, word(0), word(1), 0, 0, ip),
+            3 => record::mark::<3>(gate, header, word(0), word(1), word(2), 0, ip),
+            4 => record::mark::<4>(gate, header, word(0), word(1), word(2), word(3), ip),
+            _ => mark_at(self.state, ip, &arguments),
         }
     }
 
     #[inline(always)]
     pub fn begin<const N: usize>(&self, arguments: [Argument<'_>; N]) -> Span {
         if List::HAS_TAIL || N > 3 {
-            return begin_at(self.state, &arguments);
+            return begin_at(self.state, here(), &arguments);
         }
-        Span(OpenSpan::begin_with_words(self.gate, self.state.header(), arguments.map(|argument| argument.word())))
+        Span(OpenSpan::begin_with_words(self.gate, self.state.header(), here(), arguments.map(|argument| argument.word())))
     }
 }
 
-/// Records an instant at any site.
+/// Records an instant at any site, whose code is at `ip`.
 #[inline(never)]
-pub fn mark_at(state: &State, arguments: &[Argument<'_>]) {
-    record::instant(state.gate(), Hit::instant(state.header(), arguments));
+pub fn mark_at(state: &State, ip: usize, arguments: &[Argument<'_>]) {
+    record::instant(state.gate(), Hit::instant(state.header(), ip, arguments));
 }
 
-/// Begins a span at any site.
+/// Begins a span at any site, whose code is at `ip`.
 #[inline(never)]
-pub fn begin_at(state: &State, arguments: &[Argument<'_>]) -> Span {
-    Span(OpenSpan::begin(state.gate(), state.header(), arguments))
+pub fn begin_at(state: &State, ip: usize, arguments: &[Argument<'_>]) -> Span {
+    Span(OpenSpan::begin(state.gate(), state.header(), ip, arguments))
 }
 
 /// A site that no section describes.
@@ -97,11 +97,11 @@ impl RuntimeSite {
     }
 
     pub fn mark(&self, arguments: &[Argument<'_>]) {
-        mark_at(&self.0, arguments);
+        mark_at(&self.0, 0, arguments);
     }
 
     pub fn begin(&self, arguments: &[Argument<'_>]) -> Option<OpenSpan> {
-        OpenSpan::begin(self.0.gate(), self.0.header(), arguments)
+        OpenSpan::begin(self.0.gate(), self.0.header(), 0, arguments)
     }
 }
 

@@ -15,6 +15,7 @@ pub struct OpenSpan {
     id: NonZeroU64,
     parent: u64,
     header: Header,
+    ip: usize,
     /// Those who were told of the beginning are told of the end, whatever the gate says by then.
     audience: Audience,
     /// Where it began.
@@ -23,18 +24,18 @@ pub struct OpenSpan {
 
 impl OpenSpan {
     #[inline(never)]
-    pub fn begin_with_words<const N: usize>(gate: Gate, header: Header, words: [u64; N]) -> Option<Self> {
-        Self::open(header, |id, parent| record::begin(gate, header, id, parent, words))
+    pub fn begin_with_words<const N: usize>(gate: Gate, header: Header, ip: usize, words: [u64; N]) -> Option<Self> {
+        Self::open(header, ip, |id, parent| record::begin(gate, header, id, parent, ip, words))
     }
 
-    pub fn begin(gate: Gate, header: Header, arguments: &[Argument<'_>]) -> Option<Self> {
-        Self::open(header, |span, parent| {
-            record::hit(gate, &Hit { header: header | Header::of_role(Role::Begin), span, parent, arguments })
+    pub fn begin(gate: Gate, header: Header, ip: usize, arguments: &[Argument<'_>]) -> Option<Self> {
+        Self::open(header, ip, |span, parent| {
+            record::hit(gate, &Hit { header: header | Header::of_role(Role::Begin), span, parent, ip, arguments })
         })
     }
 
     #[inline(always)]
-    fn open(header: Header, record: impl FnOnce(u64, u64) -> Audience) -> Option<Self> {
+    fn open(header: Header, ip: usize, record: impl FnOnce(u64, u64) -> Audience) -> Option<Self> {
         let home = Thread::current(record::tid());
         let (id, parent) = (Thread::next_span_id(home), home.map_or(0, |home| home.innermost.load(Relaxed)));
         let audience = record(id, parent);
@@ -43,13 +44,13 @@ impl OpenSpan {
         if let Some(home) = home {
             home.innermost.store(id.get(), Relaxed);
         }
-        Some(Self { id, parent, header, audience, home })
+        Some(Self { id, parent, header, ip, audience, home })
     }
 
     #[inline(never)]
     pub fn end(&self) {
         self.detach();
-        record::end(self.audience, self.header, self.id.get());
+        record::end(self.audience, self.header, self.id.get(), self.ip);
     }
 
     /// Ceases to enclose what its thread does, and gives its id.

@@ -239,6 +239,15 @@ macro_rules! __usdt {
 pub const UNLABELLED: u8 = FLAG_UNLABELLED;
 pub const DESCRIBE_AT: usize = std::mem::offset_of!(super::state::State, describe);
 
+/// An address in the code that this is inlined into.
+#[inline(always)]
+pub(super) fn here() -> usize {
+    let address;
+    // SAFETY: it only takes a label's address.
+    unsafe { __arch!(asm "28:", __arch!(address "28b"), address = out(reg) address, options(nomem),) };
+    address
+}
+
 /// The `ust_sites` section of the executable or library that this is inlined into.
 #[inline(always)]
 fn this_module() -> (*const u8, *const u8) {

@@ -34,6 +34,8 @@ pub struct Thread {
     pub innermost: AtomicU64,
     /// A span that ended before one within it, and its parent.
     pub ended_early: [AtomicU64; 2],
+    /// Its hardware counters, once `--context` has asked for one.
+    pub counters: AtomicPtr<super::record::Counters>,
 }
 
 impl Thread {

@@ -19,6 +19,7 @@ use std::sync::atomic::fence;
 use ust_abi::gate::{Gate, Route};
 use ust_abi::record::{Header, Role};
 
+pub use self::context::{Counters, release as release_counters};
 pub use self::lanes::{forget_lanes, name_parents, prepare};
 use self::lanes::{Lookup, lookup};
 pub use self::rseq::{detect as detect_rseq, tid};
@@ -32,13 +33,15 @@ pub struct Hit<'a> {
     pub header: Header,
     pub span: u64,
     pub parent: u64,
+    /// The marker's address, or 0 if it has none.
+    pub ip: usize,
     pub arguments: &'a [Argument<'a>],
 }
 
 impl<'a> Hit<'a> {
     #[inline(always)]
-    pub fn instant(header: Header, arguments: &'a [Argument<'a>]) -> Self {
-        Self { header, span: 0, parent: 0, arguments }
+    pub fn instant(header: Header, ip: usize, arguments: &'a [Argument<'a>]) -> Self {
+        Self { header, span: 0, parent: 0, ip, arguments }
     }
 }
 
@@ -59,17 +62,17 @@ impl Audience {
 
 /// Records an instant whose fields are the first `N` words.
 #[inline(never)]
-pub fn mark<const N: usize>(gate: Gate, header: Header, a: u64, b: u64, c: u64, d: u64) {
+pub fn mark<const N: usize>(gate: Gate, header: Header, a: u64, b: u64, c: u64, d: u64, ip: usize) {
     if !rseq::write_direct::<N>(lanes::direct(gate), Role::Instant, header, [a, b, c, d, 0]) {
-        mark_indirectly::<N>(gate, header, a, b, c, d);
+        mark_indirectly::<N>(gate, header, a, b, c, d, ip);
     }
 }
 
 #[inline(never)]
-fn mark_indirectly<const N: usize>(gate: Gate, header: Header, a: u64, b: u64, c: u64, d: u64) {
+fn mark_indirectly<const N: usize>(gate: Gate, header: Header, a: u64, b: u64, c: u64, d: u64, ip: usize) {
     let words = [a, b, c, d];
     let arguments: [_; N] = std::array::from_fn(|at| Argument::scalar(words[at]));
-    instant(gate, Hit::instant(header, &arguments));
+    instant(gate, Hit::instant(header, ip, &arguments));
 }
 
 #[inline(always)]
@@ -82,7 +85,7 @@ pub fn instant(gate: Gate, mut event: Hit<'_>) {
 
 /// Records the beginning of a span with at most three words for fields.
 #[inline(always)]
-pub fn begin<const N: usize>(gate: Gate, site: Header, span: u64, parent: u64, fields: [u64; N]) -> Audience {
+pub fn begin<const N: usize>(gate: Gate, site: Header, span: u64, parent: u64, ip: usize, fields: [u64; N]) -> Audience {
     let (lane, header) = (lanes::direct(gate), site | Header::PARENT);
     let field = |at: usize| fields.get(at).copied().unwrap_or(0);
     let words = [span, parent, field(0), field(1), field(2)];
@@ -96,13 +99,13 @@ pub fn begin<const N: usize>(gate: Gate, site: Header, span: u64, parent: u64, f
         return Audience { gate, horizon: gate.direct_lane() as u32 + 1 };
     }
     let header = site | Header::of_role(Role::Begin);
-    hit(gate, &Hit { header, span, parent, arguments: &fields.map(Argument::scalar) })
+    hit(gate, &Hit { header, span, parent, ip, arguments: &fields.map(Argument::scalar) })
 }
 
 #[inline(always)]
-pub fn end(audience: Audience, site: Header, span: u64) {
+pub fn end(audience: Audience, site: Header, span: u64, ip: usize) {
     if !rseq::write_direct::<1>(lanes::direct(audience.gate), Role::End, site, [span, 0, 0, 0, 0]) {
-        deliver(audience, &Hit { header: site | Header::of_role(Role::End), span, parent: 0, arguments: &[] });
+        deliver(audience, &Hit { header: site | Header::of_role(Role::End), span, parent: 0, ip, arguments: &[] });
     }
 }
 

@@ -51,7 +51,7 @@ pub fn write(area: &Area<'_>, slot: &Slot, lane: usize, hit: &Hit<'_>) {
     if hit.parent != 0 {
         push(hit.parent, Header::PARENT);
     }
-    area.settings.context().for_each(|value| push(context::read(value), Header::CONTEXT));
+    area.settings.context().for_each(|value| push(context::read(value, hit), Header::CONTEXT));
     prefix[0] = header.0;
 
     let record = Record::new(&mut prefix[..len], hit.arguments);
