@@ -7,7 +7,7 @@ use clap::{Parser, Subcommand};
 use ust_consumerd::daemon::{self, Socket};
 
 use crate::record::{self, rescue};
-use crate::{control, profile, read, tail};
+use crate::{control, profile, read, tail, top};
 
 /// Record, control and explain ust traces
 #[derive(Debug, Parser)]
@@ -26,6 +26,8 @@ enum Command {
     Record(Box<record::Record>),
     /// Print events as they happen
     Tail(tail::Tail),
+    /// Show the hottest functions and the busiest markers, live
+    Top(top::Top),
     #[command(flatten)]
     Read(read::Command),
     /// Rank functions by their samples, and by their calls where instrumented
@@ -47,6 +49,7 @@ impl Cli {
         match self.command {
             Command::Record(command) => return command.run(),
             Command::Tail(command) => return command.run(),
+            Command::Top(command) => return command.run(),
             Command::Read(command) => command.run()?,
             Command::Profile(command) => command.run()?,
             Command::Control(command) => command.run(&Socket::choose(self.socket.as_deref()))?,

@@ -9,8 +9,10 @@ mod profile;
 mod read;
 mod record;
 mod render;
+mod sampling;
 mod selection;
 mod tail;
+mod top;
 mod words;
 
 use std::ffi::OsString;

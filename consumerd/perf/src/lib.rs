@@ -12,6 +12,7 @@
 
 #![deny(unsafe_code)]
 
+mod addresses;
 mod attach;
 mod error;
 mod event;
@@ -27,7 +28,8 @@ mod timeline;
 mod unwind;
 mod watch;
 
+pub use addresses::Addresses;
 pub use error::Error;
 pub use event::{Event, Sampling};
-pub use output::{Counts, Sink};
-pub use sampler::{Addresses, Options, Sampler, Summary, Target};
+pub use output::Sink;
+pub use sampler::{Options, Sampler, Target};

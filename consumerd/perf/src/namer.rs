@@ -24,7 +24,7 @@ impl Namer {
             for (id, image, offset) in places {
                 let frames = image.frames(offset);
                 let image = image.path.to_string_lossy().into_owned();
-                sink.note(&Entry::Location { id, location: Location { image, offset, frames } });
+                sink.note(Entry::Location { id, location: Location { image, offset, frames } });
             }
         };
         let thread = thread::Builder::new().name("ust-namer".to_owned()).spawn(work);

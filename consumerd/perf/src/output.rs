@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use ust_ctf::journal::{Entry, Tally};
-use ust_ctf::{Class, ClassId, Classes, Field, Origin, Packet, Scalar, Source, Type, Writer};
+use ust_ctf::{Class, ClassId, Classes, Field, Origin, Packet, Scalar, Source, Type};
 
 use crate::event::Sampling;
 use crate::kernel::record::Stamp;
@@ -15,30 +15,14 @@ const FIRST_SOURCE: u64 = u64::from_be_bytes(*b"perf\0\0\0\0");
 /// The kernel does not say which way a lost switch went.
 const SWITCHES: &str = "sched/switch";
 
-/// Where a sampler's events and notes go. The methods are those of [`Writer`].
+/// Where a sampler's events and notes go. It reports its own failures.
 pub trait Sink: Send + Sync {
     fn classes(&self) -> &Classes;
-    fn note(&self, entry: &Entry);
-    fn append(&self, packet: &mut Packet) -> Result<(), ust_ctf::Error>;
-    fn close(&self, origin: Origin, discarded: u64, ts: u64) -> Result<(), ust_ctf::Error>;
-}
-
-impl Sink for Writer {
-    fn classes(&self) -> &Classes {
-        self.classes()
-    }
-
-    fn note(&self, entry: &Entry) {
-        self.note(entry);
-    }
-
-    fn append(&self, packet: &mut Packet) -> Result<(), ust_ctf::Error> {
-        self.append(packet)
-    }
-
-    fn close(&self, origin: Origin, discarded: u64, ts: u64) -> Result<(), ust_ctf::Error> {
-        self.close(origin, discarded, ts)
-    }
+    fn note(&self, entry: Entry);
+    /// Says whether the packet was taken. If not, its events are counted as lost.
+    fn append(&self, packet: &mut Packet) -> bool;
+    /// Ends a source that has lost `discarded` events in all.
+    fn close(&self, origin: Origin, discarded: u64);
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -60,30 +44,17 @@ struct Stream {
     pending: Counts,
 }
 
-/// What has become of the events so far.
-#[derive(Default)]
-pub struct Account {
-    pub written: Counts,
-    pub lost: Counts,
-    /// The first failure to write.
-    pub failure: Option<ust_ctf::Error>,
-}
-
 impl Stream {
-    fn flush(&mut self, sink: &dyn Sink, account: &mut Account) {
-        if self.packet.events() == 0 {
-            return;
-        }
+    fn flush(&mut self, sink: &dyn Sink, lost: &mut Counts) {
         let (pending, events) =
             (std::mem::take(&mut self.pending), u64::from(self.packet.events()));
+        if events == 0 {
+            return;
+        }
         self.packet.covers = self.packet.covers.end..self.packet.covers.end + events;
-        match sink.append(&mut self.packet) {
-            Ok(()) => account.written += pending,
-            Err(error) => {
-                account.lost += pending;
-                account.failure.get_or_insert(error);
-                self.packet.discarded += events;
-            }
+        if !sink.append(&mut self.packet) {
+            *lost += pending;
+            self.packet.discarded += events;
         }
         self.packet.reset(self.packet.origin(), self.packet.last_ts());
     }
@@ -97,7 +68,7 @@ pub struct Output {
     streams: HashMap<(u32, u32), Stream>,
     next_source: u64,
     noted: Counts,
-    pub account: Account,
+    lost: Counts,
 }
 
 fn class(sink: &dyn Sink, name: String, fields: &[(&str, Type)]) -> ClassId {
@@ -124,8 +95,8 @@ impl Output {
             let switch_in = class(&*sink, format!("{SWITCHES}_in"), &[]);
             (switch_in, class(&*sink, format!("{SWITCHES}_out"), &preempted))
         });
-        let (streams, noted, account) = Default::default();
-        Self { sink, sampling, switches, streams, next_source: FIRST_SOURCE, noted, account }
+        let (streams, noted, lost) = Default::default();
+        Self { sink, sampling, switches, streams, next_source: FIRST_SOURCE, noted, lost }
     }
 
     fn stream(&mut self, pid: u32, cpu: u32) -> &mut Stream {
@@ -135,7 +106,7 @@ impl Output {
             Stream { packet: Packet::new(origin), pending: Counts::default() }
         });
         if stream.packet.size() >= PACKET_LEN {
-            stream.flush(&*self.sink, &mut self.account);
+            stream.flush(&*self.sink, &mut self.lost);
         }
         stream
     }
@@ -164,27 +135,23 @@ impl Output {
     /// The kernel does not say whose records it lost, so `pid` is a neighbour's.
     pub fn lose(&mut self, pid: u32, cpu: u32, lost: Counts) {
         self.stream(pid, cpu).packet.discarded += lost.samples + lost.switches;
-        self.account.lost += lost;
+        self.lost += lost;
     }
 
     /// Hands over all that is pending, and ends the streams of the processes that are not live.
-    pub fn flush(&mut self, now: u64, is_live: impl Fn(u32) -> bool) {
+    pub fn flush(&mut self, is_live: impl Fn(u32) -> bool) {
         self.streams.retain(|&(pid, _), stream| {
-            stream.flush(&*self.sink, &mut self.account);
+            stream.flush(&*self.sink, &mut self.lost);
             let live = is_live(pid);
-            if !live
-                && let Err(error) =
-                    self.sink.close(stream.packet.origin(), stream.packet.discarded, now)
-            {
-                self.account.failure.get_or_insert(error);
+            if !live {
+                self.sink.close(stream.packet.origin(), stream.packet.discarded);
             }
             live
         });
-        let (lost, noted) =
-            (self.account.lost, std::mem::replace(&mut self.noted, self.account.lost));
+        let (lost, noted) = (self.lost, std::mem::replace(&mut self.noted, self.lost));
         let note = |marker, dropped| {
             let tally = Tally { dropped, ..Tally::default() };
-            self.sink.note(&Entry::Tally { source: Source(FIRST_SOURCE), marker, tally });
+            self.sink.note(Entry::Tally { source: Source(FIRST_SOURCE), marker, tally });
         };
         if let Some((sampling, _)) = self.sampling.filter(|_| lost.samples != noted.samples) {
             note(sampling.marker(), lost.samples);

@@ -113,7 +113,7 @@ impl Processes {
     pub fn running(&mut self, pid: u32) -> Option<&Process> {
         let process = self.live.get_mut(&pid)?;
         if std::mem::take(&mut process.unnoted) {
-            process.mappings.values().for_each(|mapping| self.sink.note(&mapping.entry(pid)));
+            process.mappings.values().for_each(|mapping| self.sink.note(mapping.entry(pid)));
         }
         Some(process)
     }
@@ -178,16 +178,16 @@ impl Processes {
             return;
         }
         let mapping = Mapping { start, end, offset, since, image };
-        self.sink.note(&mapping.entry(pid));
+        self.sink.note(mapping.entry(pid));
         let covered = process.map(mapping);
         self.retire(pid, covered, since);
     }
 
     pub fn name(&mut self, pid: u32, tid: u32, name: String) {
         if pid == tid {
-            self.sink.note(&Entry::Process { pid, name: name.clone() });
+            self.sink.note(Entry::Process { pid, name: name.clone() });
         }
-        self.sink.note(&Entry::Thread { pid, tid, name: name.clone() });
+        self.sink.note(Entry::Thread { pid, tid, name: name.clone() });
         self.live.entry(pid).or_default().threads.insert(tid, name);
     }
 

@@ -9,12 +9,13 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use ust_ctf::journal;
 
+use crate::addresses::Addresses;
 use crate::attach::{Search, attach};
 use crate::error::Error;
 use crate::event::Sampling;
 use crate::image::Image;
 use crate::kernel::Subject;
-use crate::output::{Counts, Sink};
+use crate::output::Sink;
 use crate::timeline::Timeline;
 use crate::watch;
 
@@ -56,21 +57,12 @@ pub enum Target {
     All,
 }
 
-#[derive(Debug, Default)]
-pub struct Summary {
-    pub written: Counts,
-    pub lost: Counts,
-    pub sampling: Option<journal::Sampling>,
-    /// The first failure to write. The events that it cost are among the lost.
-    pub failure: Option<ust_ctf::Error>,
-}
-
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Empty once the sampler has finished.
-type Shared = Arc<Mutex<Option<Timeline>>>;
+pub(crate) type Shared = Arc<Mutex<Option<Timeline>>>;
 
 /// Feeds a sink until it is finished or dropped.
 pub struct Sampler {
@@ -97,42 +89,28 @@ impl Sampler {
     }
 
     pub fn addresses(&self) -> Addresses {
-        Addresses(Arc::clone(&self.timeline))
+        Addresses::new(Arc::clone(&self.timeline))
     }
 
-    /// Stops, and returns once the sink has every event and every name.
-    pub fn finish(mut self) -> Summary {
+    /// Stops, and returns once the sink has every event and every name. Says how samples were taken.
+    pub fn finish(mut self) -> Option<journal::Sampling> {
         self.stop()
     }
 
-    fn stop(&mut self) -> Summary {
+    fn stop(&mut self) -> Option<journal::Sampling> {
         let timeline = lock(&self.timeline).take();
-        let summary = timeline.map(Timeline::finish).unwrap_or_default();
+        let sampling = timeline.and_then(Timeline::finish);
         // If this fails, the thread wakes at its next flush.
         _ = self.wake.write(1);
         // A panic has been printed, and what it cost is counted as lost.
         _ = self.thread.take().map(JoinHandle::join);
-        summary
+        sampling
     }
 }
 
 impl Drop for Sampler {
     fn drop(&mut self) {
         self.stop();
-    }
-}
-
-/// Stores in the journal the names of addresses that other events hold, for
-/// [`Journal::location_at`](ust_ctf::journal::Journal::location_at) to find.
-#[derive(Clone)]
-pub struct Addresses(Shared);
-
-impl Addresses {
-    /// Names the code that `pid` had at each address, at its time. The process may have ended.
-    pub fn name(&self, pid: u32, addresses: impl IntoIterator<Item = (u64, u64)>) {
-        if let Some(timeline) = &mut *lock(&self.0) {
-            addresses.into_iter().for_each(|(address, ts)| timeline.name_address(pid, address, ts));
-        }
     }
 }
 

@@ -13,7 +13,7 @@ use crate::namer::Namer;
 use crate::output::{Counts, Output, Sink};
 use crate::places::Places;
 use crate::process::Processes;
-use crate::sampler::{Options, Summary};
+use crate::sampler::Options;
 use crate::unwind::unwind;
 use crate::watch::Watch;
 
@@ -200,16 +200,16 @@ impl Timeline {
         }
         if self.named.insert((pid, address, since)) {
             let location = self.places.in_process(mapping, address);
-            self.sink.note(&Entry::Address { pid, address, since, location });
+            self.sink.note(Entry::Address { pid, address, since, location });
         }
     }
 
     pub fn warn(&self, text: String) {
-        self.sink.note(&Entry::Warning(text));
+        self.sink.note(Entry::Warning(text));
     }
 
     pub fn flush(&mut self) {
-        self.output.flush(self.horizon, |pid| self.processes.is_live(pid));
+        self.output.flush(|pid| self.processes.is_live(pid));
         if self.throttles_noted.replace(self.throttled) != Some(self.throttled) {
             self.note_sampling();
         }
@@ -233,18 +233,19 @@ impl Timeline {
             enabled_ns: coverage.enabled_ns,
             multiplexed_ns: if shared { unscheduled } else { 0 },
         };
-        self.sink.note(&Entry::Sampling(sampling.clone()));
+        self.sink.note(Entry::Sampling(sampling.clone()));
         Some(sampling)
     }
 
-    pub fn finish(mut self) -> Summary {
+    /// Says how the samples were taken, if any were.
+    pub fn finish(mut self) -> Option<journal::Sampling> {
         self.watch.close_all();
         self.advance();
         // The kernel reports a loss with the next record that fits, and there may have been none.
         for lane in 0..self.lanes.len() {
             self.lose(lane, self.watch.feeds[lane].lost.saturating_sub(self.lanes[lane].lost));
         }
-        self.output.flush(self.horizon, |_| false);
+        self.output.flush(|_| false);
         if self.lost_tasks > 0 {
             self.warn(format!(
                 "the kernel dropped {} notices of mappings and threads, so some code may lack its name",
@@ -253,7 +254,6 @@ impl Timeline {
         }
         let sampling = self.note_sampling();
         self.places.finish();
-        let account = self.output.account;
-        Summary { written: account.written, lost: account.lost, sampling, failure: account.failure }
+        sampling
     }
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::mpsc::SyncSender;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use anyhow::{Context, Result, ensure};
 use ust_abi::spec::{Mode, Spec};
@@ -51,7 +51,10 @@ pub struct Output {
     /// The first thing that went wrong.
     failure: Mutex<Option<String>>,
     messages: Mutex<Vec<String>>,
+    observer: OnceLock<Observer>,
 }
+
+type Observer = Box<dyn Fn(&Packet) + Send + Sync>;
 
 /// Messages beyond this many wait for nobody, and are let go.
 const MESSAGES: usize = 100;
@@ -101,6 +104,7 @@ impl Output {
             is_failing: AtomicBool::new(false),
             failure: Mutex::default(),
             messages: Mutex::default(),
+            observer: OnceLock::new(),
         }
     }
 
@@ -143,8 +147,14 @@ impl Output {
         }
     }
 
+    /// Shows `observer` each packet from now on. There is room for one.
+    pub fn observe(&self, observer: impl Fn(&Packet) + Send + Sync + 'static) {
+        self.observer.get_or_init(|| Box::new(observer));
+    }
+
     /// Says whether the packet was taken. If it was not, that has been reported.
     pub fn append(&self, packet: &mut Packet) -> bool {
+        self.observer.get().into_iter().for_each(|observer| observer(packet));
         if let Sink::Live(sender) = &self.sink {
             // A reader that has gone is about to end the recording.
             _ = sender.send(Item::Packet(packet.clone()));

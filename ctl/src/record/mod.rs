@@ -3,6 +3,7 @@
 pub mod launch;
 pub mod options;
 mod preload;
+mod profiler;
 mod progress;
 pub mod rescue;
 pub mod session;
@@ -12,10 +13,12 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use ust_abi::spec::Context::Ip;
 use ust_consumerd::recording::{Note, Output, default_root, fresh_folder};
 
 use self::options::{TraceOptions, new_spec};
 use self::preload::Preloads;
+use self::profiler::Profiling;
 use self::progress::Progress;
 use self::session::{Brief, Session, Target};
 use crate::plain::note;
@@ -40,6 +43,8 @@ pub struct Record {
     #[command(flatten)]
     options: TraceOptions,
     #[command(flatten)]
+    profiling: Profiling,
+    #[command(flatten)]
     preloads: Preloads,
     #[command(flatten)]
     target: Target,
@@ -50,6 +55,7 @@ impl Record {
         let mut spec =
             new_spec(&self.name.unwrap_or_else(|| format!("record-{}", std::process::id())));
         let mut folder = Note::default();
+        self.profiling.check()?;
         self.options.apply(&mut spec.settings, &mut folder)?;
         if folder.output.is_none() {
             let root = folder.root.clone().map(PathBuf::from).map_or_else(default_root, Ok)?;
@@ -65,9 +71,11 @@ impl Record {
             spec,
             selection: self.selection,
             triggers: self.options.triggers(),
-            tracer_is_optional: false,
+            tracer_is_optional: self.profiling.is_on(),
         };
         let mut session = Session::start(brief, &self.target.pids, Output::to_disk)?;
+        let has_addresses = self.preloads.functions || self.options.context.contains(&Ip);
+        let profiler = self.profiling.start(&mut session, &self.target.pids, has_addresses)?;
         command.map(|command| session.launch(command)).transpose()?;
         self.duration.into_iter().for_each(|duration| session.limit(duration));
         let mut progress = Progress::new();
@@ -75,6 +83,7 @@ impl Record {
             progress.show(&session.recording.output);
         }
         session.end();
+        profiler.finish();
 
         progress.clear();
         session.misgiving().into_iter().for_each(|misgiving| note(format!("warning: {misgiving}")));

@@ -69,6 +69,7 @@ pub struct Session {
     next_scan: Instant,
     deadline: Option<Instant>,
     was_launched: bool,
+    follows_everyone: bool,
 }
 
 impl Session {
@@ -112,6 +113,7 @@ impl Session {
             next_scan,
             deadline: None,
             was_launched: false,
+            follows_everyone: false,
         };
         if let Err(error) =
             segments.into_iter().try_for_each(|segment| session.arm(segment).map(drop))
@@ -139,6 +141,12 @@ impl Session {
         Ok(pid)
     }
 
+    /// Records every process that the user may, those started later included.
+    pub fn follow_everyone(&mut self) {
+        self.follows_everyone = true;
+        self.scan(false);
+    }
+
     /// Ends the recording after `duration`, if nothing ends it sooner.
     pub fn limit(&mut self, duration: Duration) {
         self.deadline = Instant::now().checked_add(duration).into_iter().chain(self.deadline).min();
@@ -153,14 +161,15 @@ impl Session {
             self.limit(if self.launcher.is_running() { FAREWELL } else { Duration::ZERO });
         }
         if Instant::now() >= self.next_scan {
-            self.scan(true);
+            self.scan(!self.follows_everyone);
         }
         let has_target = if self.was_launched {
             self.launcher.is_running()
         } else {
             self.roots.iter().any(|root| root.is_alive())
         };
-        has_target && self.deadline.is_none_or(|deadline| Instant::now() < deadline)
+        (has_target || self.follows_everyone)
+            && self.deadline.is_none_or(|deadline| Instant::now() < deadline)
     }
 
     /// Turns the markers off and saves what is left. A live reader must be reading, or gone.
@@ -211,7 +220,7 @@ impl Session {
     }
 
     /// Leaves nothing behind of a recording that never began.
-    fn abandon(&mut self) {
+    pub fn abandon(&mut self) {
         self.end();
         if let Some(dir) = self.recording.output.dir() {
             ust_ctf::find_traces(dir)
@@ -247,6 +256,7 @@ impl Session {
         let (began, followed) = (Instant::now(), self.recording.pids());
         let family =
             procfs::family(self.roots.iter().filter(|root| root.is_alive()).map(|root| root.pid));
+        let family = if self.follows_everyone { procfs::all_pids().collect() } else { family };
         for segment in
             family.into_iter().filter(|pid| !followed.contains(pid)).flat_map(segments_of)
         {

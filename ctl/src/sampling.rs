@@ -1,0 +1,51 @@
+//! The options that choose samples, which `record` and `top` share.
+
+use ust_perf::{Event, Sampling, Target};
+
+use crate::words;
+
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct SampleOptions {
+    /// Sample call stacks on an event, such as cpu-clock/250us, page-faults/10 or cycles
+    #[arg(long, value_name = "EVENT[/PERIOD]", value_parser = sampling)]
+    pub sample: Option<Sampling>,
+    /// Sample the kernel's code too, where that is permitted
+    #[arg(long)]
+    pub kernel: bool,
+    /// How much of the stack a sample copies, to unwind code without frame pointers
+    /// [default: 16k, less for short periods]
+    #[arg(long, value_name = "SIZE", value_parser = stack_copy)]
+    pub stack_copy: Option<u32>,
+}
+
+impl SampleOptions {
+    /// What to ask of a sampler, with `default` for a missing `--sample`.
+    pub fn options(&self, default: impl FnOnce() -> Option<Event>) -> ust_perf::Options {
+        let sampling = self.sample.or_else(|| default().map(Sampling::from));
+        let sized = |it: Sampling| self.stack_copy.map_or(it, |bytes| it.with_stack_copy(bytes));
+        ust_perf::Options { sampling: sampling.map(sized), kernel: self.kernel, sched: false }
+    }
+}
+
+/// Running processes, or with none, the command that is about to be launched.
+pub fn target(pids: &[u32]) -> Target {
+    if pids.is_empty() { Target::Launched } else { Target::Processes(pids.to_vec()) }
+}
+
+fn sampling(text: &str) -> Result<Sampling, String> {
+    let (name, period) = text.split_once('/').map_or((text, None), |it| (it.0, Some(it.1)));
+    let event = name.parse::<Event>().map_err(|error| error.to_string())?;
+    let Some(period) = period else { return Ok(event.into()) };
+    let period = match period.parse() {
+        Ok(count) => count,
+        Err(_) if event.is_clock() => words::time(period)?.as_nanos() as u64,
+        Err(_) => return Err(format!("the period of {event} is a count, as in {event}/1000")),
+    };
+    Sampling::new(event, period).map_err(|error| error.to_string())
+}
+
+fn stack_copy(text: &str) -> Result<u32, String> {
+    let bytes = u32::try_from(words::size(text)?).ok();
+    let most = Sampling::MAX_STACK_COPY;
+    bytes.filter(|&it| it <= most).ok_or_else(|| format!("a sample holds at most {}k", most >> 10))
+}

@@ -1,0 +1,99 @@
+//! Keeps the last few seconds' samples in memory, and ranks their functions.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Mutex;
+
+use ust_analysis::profile::{FunctionId, Functions, Weights, stack_of};
+use ust_ctf::journal::{Entry, Sampling};
+use ust_ctf::{Classes, Decoder, Origin, Packet};
+
+use super::{WINDOW, lock};
+
+/// How often each stack of location ids was seen.
+type Stacks = HashMap<Vec<u32>, u64>;
+
+/// What the sampler has sent since it was last asked.
+#[derive(Default)]
+pub struct Inbox {
+    classes: Classes,
+    news: Mutex<(Decoder, News)>,
+}
+
+#[derive(Default)]
+struct News {
+    stacks: Stacks,
+    entries: Vec<Entry>,
+}
+
+impl ust_perf::Sink for Inbox {
+    fn classes(&self) -> &Classes {
+        &self.classes
+    }
+
+    fn note(&self, entry: Entry) {
+        if matches!(
+            entry,
+            Entry::Location { .. } | Entry::Tally { .. } | Entry::Sampling(_) | Entry::Warning(_)
+        ) {
+            lock(&self.news).1.entries.push(entry);
+        }
+    }
+
+    fn append(&self, packet: &mut Packet) -> bool {
+        let (decoder, news) = &mut *lock(&self.news);
+        for sample in decoder.events(&self.classes, packet) {
+            *news.stacks.entry(stack_of(&sample).collect()).or_default() += 1;
+        }
+        true
+    }
+
+    fn close(&self, _: Origin, _: u64) {}
+}
+
+#[derive(Default)]
+pub struct Hotspots {
+    pub functions: Functions,
+    /// Since the start, as are the sampling's counts.
+    pub lost: u64,
+    pub sampling: Option<Sampling>,
+    /// The latest.
+    pub warning: Option<String>,
+    frames: HashMap<u32, Vec<FunctionId>>,
+    /// An entry for each tick, oldest first.
+    window: VecDeque<Stacks>,
+}
+
+impl Hotspots {
+    /// Moves the window on by one tick.
+    pub fn tick(&mut self, inbox: &Inbox) {
+        let News { stacks, entries } = std::mem::take(&mut lock(&inbox.news).1);
+        if self.window.len() == WINDOW {
+            self.window.pop_front();
+        }
+        self.window.push_back(stacks);
+        for entry in entries {
+            match entry {
+                Entry::Location { id, location } => {
+                    self.frames.insert(id, self.functions.at(Some(&location)));
+                }
+                Entry::Tally { tally, .. } => self.lost = tally.dropped,
+                Entry::Sampling(sampling) => self.sampling = Some(sampling),
+                Entry::Warning(text) => self.warning = Some(text),
+                _ => {}
+            }
+        }
+    }
+
+    /// The window's samples, and how many more are waiting for their names.
+    pub fn weigh(&self, inlined: bool) -> (Weights, u64) {
+        let (mut weights, mut waiting) = (Weights::default(), 0);
+        for (locations, &count) in self.window.iter().flatten() {
+            let frames = locations.iter().map(|id| self.frames.get(id).map(Vec::as_slice));
+            match frames.collect::<Option<Vec<_>>>() {
+                Some(frames) => weights.add(&self.functions, &frames.concat(), count, inlined),
+                None => waiting += count,
+            }
+        }
+        (weights, waiting)
+    }
+}

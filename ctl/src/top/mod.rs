@@ -1,0 +1,239 @@
+//! `ustctl top`: the hottest functions and the busiest markers, live.
+
+mod backstage;
+mod hotspots;
+mod markers;
+mod report;
+mod terminal;
+mod view;
+
+use std::ffi::OsString;
+use std::io::{self, IsTerminal};
+use std::process::ExitCode;
+use std::sync::mpsc::{self, Receiver};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use ust_abi::spec::Shape;
+use ust_consumerd::procfs;
+use ust_consumerd::recording::{Item, Output};
+use ust_ctf::journal::Entry;
+use ust_ctf::{Classes, Decoder};
+use ust_perf::{Event, Sampler};
+
+use self::backstage::Backstage;
+use self::hotspots::{Hotspots, Inbox};
+use self::markers::{Markers, Row};
+use self::report::{Order, Report};
+use self::terminal::{Guardian, Input, Screen};
+use self::view::View;
+use crate::plain::{Plain, note};
+use crate::record::options::new_spec;
+use crate::record::session::{Brief, Session, Target};
+use crate::sampling::{self, SampleOptions};
+use crate::selection::Selection;
+
+const TICK: Duration = Duration::from_secs(1);
+/// The figures are of this many ticks.
+const WINDOW: usize = 5;
+/// How long a signal may go unheard while we wait for a key.
+const GLANCE: Duration = Duration::from_millis(100);
+const RING_BYTES: u64 = 4 << 20;
+const PACKETS_IN_FLIGHT: usize = 16;
+
+#[derive(Debug, clap::Args)]
+#[command(group = clap::ArgGroup::new("whom").required(true).args(["all", "pids", "command"]))]
+pub struct Top {
+    #[command(flatten)]
+    samples: SampleOptions,
+    #[command(flatten)]
+    selection: Selection,
+    /// Watch every process that you may, those started later included
+    #[arg(short, long)]
+    all: bool,
+    /// Attach to running processes
+    #[arg(short, long = "pid", value_name = "PID", num_args = 1.., value_delimiter = ',')]
+    pids: Vec<u32>,
+    /// Run a command
+    #[arg(value_name = "CMD", trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+/// Why the display ended.
+#[derive(PartialEq)]
+enum Ending {
+    UserQuit,
+    SessionEnded,
+}
+
+impl Top {
+    pub fn run(self) -> Result<ExitCode> {
+        let best =
+            || Some(if Event::CYCLES.probe().is_ok() { Event::CYCLES } else { Event::CPU_CLOCK });
+        let (options, title) = (self.samples.options(best), self.title());
+        options.check()?;
+        let is_dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
+        let guardian = (io::stdin().is_terminal() && io::stdout().is_terminal() && !is_dumb)
+            .then(Guardian::start);
+
+        let mut spec = new_spec(&format!("top-{}", std::process::id()));
+        spec.settings.lanes[0] = Shape::of_ring(RING_BYTES);
+        let (sender, items) = mpsc::sync_channel(PACKETS_IN_FLIGHT);
+        let brief = Brief {
+            spec,
+            selection: self.selection,
+            triggers: Vec::new(),
+            tracer_is_optional: true,
+        };
+        let mut session =
+            Session::start(brief, &self.pids, |spec| Ok(Output::to_reader(spec, sender)))?;
+        let mut figures = Figures::new(items, Arc::clone(&session.recording.output.classes));
+        let watched = if self.all {
+            session.follow_everyone();
+            ust_perf::Target::All
+        } else {
+            sampling::target(&self.pids)
+        };
+        let sampler = Sampler::start(options, &watched, figures.inbox.clone())
+            .inspect_err(|_| session.end())?;
+        let mut command = Target { pids: self.pids, command: self.command }.command();
+        let backstage = command.as_mut().filter(|_| guardian.is_some()).map(Backstage::new);
+        let backstage = backstage.transpose().inspect_err(|_| session.end())?;
+        let launched = command.map(|command| session.launch(command)).transpose()?;
+
+        let ending = match guardian {
+            Some(guardian) => display(&mut session, &mut figures, guardian, title),
+            None => print_each_tick(&mut session, &mut figures),
+        };
+        session.end();
+        let shown = ending.and_then(|ending| {
+            if ending == Ending::UserQuit {
+                // The terminal, being raw, has not passed Ctrl-C on.
+                let interrupt = |pid| _ = kill(Pid::from_raw(pid as i32), Signal::SIGINT);
+                procfs::family(launched).into_iter().for_each(interrupt);
+                // Nobody wants the names that the sampler would wait for.
+                std::mem::forget(sampler);
+                return Ok(());
+            }
+            sampler.finish();
+            figures.tick(&session);
+            figures.print()
+        });
+        session.misgiving().into_iter().for_each(|misgiving| note(format!("warning: {misgiving}")));
+        let status = session.exit_code();
+        backstage.into_iter().for_each(Backstage::reveal);
+        if status == ExitCode::SUCCESS {
+            shown?;
+        }
+        Ok(status)
+    }
+
+    fn title(&self) -> String {
+        let name = |&pid| format!("{pid} ({})", procfs::thread_name(pid, pid).unwrap_or_default());
+        let words = self.command.iter().map(|word| word.to_string_lossy().into_owned());
+        let whom = words.chain(self.pids.iter().map(name)).collect::<Vec<_>>().join(" ");
+        let whom = if self.all { "all processes" } else { &whom };
+        format!("ust top, last {:?}: {}", TICK * WINDOW as u32, Plain(whom))
+    }
+}
+
+/// All that is shown, as of the latest tick.
+struct Figures {
+    inbox: Arc<Inbox>,
+    hotspots: Hotspots,
+    markers: Arc<Mutex<Markers>>,
+    rows: Vec<Row>,
+    ticked: Instant,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Figures {
+    /// Counts the session's markers on a thread of its own, which a slow terminal cannot hold up.
+    fn new(items: Receiver<Item>, classes: Arc<Classes>) -> Self {
+        let markers = Arc::new(Mutex::new(Markers::new()));
+        let (counted, mut decoder) = (Arc::clone(&markers), Decoder::default());
+        std::thread::spawn(move || {
+            for item in items {
+                let mut markers = lock(&counted);
+                match item {
+                    Item::Packet(packet) => {
+                        decoder.events(&classes, &packet).for_each(|event| markers.add(&event))
+                    }
+                    Item::Note(Entry::Tally { source, marker, tally }) if tally.dropped > 0 => {
+                        markers.set_dropped(source, &marker, tally.dropped);
+                    }
+                    Item::Note(_) => {}
+                }
+            }
+        });
+        let (inbox, hotspots, rows) = Default::default();
+        Self { inbox, hotspots, markers, rows, ticked: Instant::now() }
+    }
+
+    fn until_tick(&self) -> Duration {
+        TICK.saturating_sub(self.ticked.elapsed())
+    }
+
+    fn tick(&mut self, session: &Session) {
+        self.ticked = Instant::now();
+        self.hotspots.tick(&self.inbox);
+        self.rows = lock(&self.markers).tick();
+        if let Some(message) = session.recording.output.take_messages().pop() {
+            self.hotspots.warning = Some(message);
+        }
+    }
+
+    fn report(&self, order: Order) -> Report {
+        Report::new(&self.hotspots, &self.rows, order)
+    }
+
+    fn print(&mut self) -> Result<()> {
+        self.hotspots.warning.take().into_iter().for_each(|text| note(format!("warning: {text}")));
+        Ok(self
+            .report(Order::default())
+            .print(&mut io::stdout().lock(), &self.hotspots.functions)?)
+    }
+}
+
+fn print_each_tick(session: &mut Session, figures: &mut Figures) -> Result<Ending> {
+    while session.wait(figures.until_tick().min(GLANCE)) {
+        if figures.until_tick().is_zero() {
+            figures.tick(session);
+            figures.print()?;
+        }
+    }
+    Ok(Ending::SessionEnded)
+}
+
+fn display(
+    session: &mut Session,
+    figures: &mut Figures,
+    guardian: Guardian,
+    title: String,
+) -> Result<Ending> {
+    let (mut screen, mut view) = (Screen::enter(guardian)?, View::new(title));
+    let mut report = figures.report(view.order);
+    while session.wait(Duration::ZERO) {
+        screen.terminal.draw(|frame| view.draw(frame, &report, &figures.hotspots.functions))?;
+        let order = view.order;
+        match screen.input(GLANCE)? {
+            Input::Key(key) if view.press(key, &report) => {}
+            Input::Key(_) | Input::HungUp => return Ok(Ending::UserQuit),
+            Input::Nothing => {}
+        }
+        let is_due = figures.until_tick().is_zero();
+        if is_due {
+            figures.tick(session);
+        }
+        if (is_due && !view.paused) || view.order != order {
+            report = figures.report(view.order);
+        }
+    }
+    Ok(Ending::SessionEnded)
+}
