@@ -1,0 +1,7 @@
+//! Samples, counters and context switches, of real processes.
+
+mod context;
+mod sampling;
+mod stage;
+mod symbols;
+mod top;
