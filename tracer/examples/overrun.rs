@@ -9,7 +9,7 @@
 
 use std::error::Error;
 use std::io;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use ust::{trace_mark, trace_span};
@@ -18,14 +18,16 @@ const PERIOD: Duration = Duration::from_millis(10);
 /// The CPU time that each tick needs.
 const WORK: Duration = Duration::from_millis(4);
 const RUN_TIME: Duration = Duration::from_secs(2);
-/// Spins for as long as this process lives.
-const COMPETITOR: &str = "while kill -0 $PPID; do :; done";
+/// Waits for the end of its input, then spins for as long as this process lives.
+const COMPETITOR: &str = "read line; while kill -0 $PPID; do :; done 2>&-";
 
 fn main() -> Result<(), Box<dyn Error>> {
     let count: u32 = std::env::args().nth(1).map_or(Ok(0), |text| text.parse())?;
     stay_on_this_cpu()?;
-    let spawn = |_| Command::new("sh").args(["-c", COMPETITOR]).stderr(Stdio::null()).spawn();
-    let competitors = (0..count).map(spawn).collect::<io::Result<Vec<_>>>()?;
+    let spawn = |_| Command::new("sh").args(["-c", COMPETITOR]).stdin(Stdio::piped()).spawn();
+    let mut competitors = (0..count).map(spawn).collect::<io::Result<Vec<_>>>()?;
+    // They start together, so that the first do not hold up the spawning of the rest.
+    competitors.iter_mut().for_each(|competitor| competitor.stdin = None);
 
     let (start, mut due) = (Instant::now(), Instant::now());
     while start.elapsed() < RUN_TIME {
@@ -35,8 +37,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         std::thread::sleep(due.saturating_duration_since(Instant::now()));
     }
 
+    competitors.iter_mut().try_for_each(Child::kill)?;
     for mut competitor in competitors {
-        competitor.kill()?;
         competitor.wait()?;
     }
     Ok(())

@@ -33,3 +33,25 @@ fn slow_lists_the_cache_misses_first_and_points_at_the_miss() {
     }
     assert!(others.iter().all(|case| case["clues"].as_array().unwrap().len() == 1), "{others:?}");
 }
+
+#[test]
+fn diff_explains_the_overrun_by_longer_intervals_and_preemption() {
+    let sandbox = Sandbox::default();
+    // Other tests compete too. A run that they starve leaves our competitors nothing to take.
+    ust_tests::wait_until("a run that is close to its period", || {
+        _ = std::fs::remove_dir_all(sandbox.join("good"));
+        record(&sandbox, "--sched -o good", "overrun", 0);
+        let stats = sandbox.trace("good").stats();
+        let mut markers = stats["markers"].as_array().unwrap().iter();
+        let tick = markers.find(|marker| marker["name"] == "control/tick").unwrap();
+        tick["count"].as_u64() >= Some(150) && tick["interval"].is_object()
+    });
+    record(&sandbox, "--sched -o bad", "overrun", 11);
+
+    let diff = sandbox.ustctl("diff good bad --json").json();
+    for (kind, name) in [("interval", "control/tick"), ("preempted", "overrun")] {
+        let change = find(&diff["changes"], kind, name);
+        assert!(change["after"].as_f64() > change["before"].as_f64(), "{change}");
+    }
+    assert_eq!(sandbox.ustctl("diff good good --json").json()["notable"], false);
+}
