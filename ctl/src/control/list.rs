@@ -194,12 +194,12 @@ fn of_file(path: &Path) -> Result<Vec<Listed>> {
         .filter(|elf| matches!(elf.kind(), ObjectKind::Executable | ObjectKind::Dynamic));
     let elf =
         elf.with_context(|| format!("{path:?} is not an ELF executable or shared library"))?;
-    let section = elf
-        .section_by_name(catalog::SECTION)
-        .and_then(|section| section.data().ok())
-        .unwrap_or_default();
+    let sections = [catalog::SECTION, catalog::C_SECTION]
+        .into_iter()
+        .filter_map(|name| elf.section_by_name(name)?.data().ok());
     // The optimizer copies sites.
-    let entries: BTreeSet<_> = catalog::section_entries(section).map(|(_, entry)| entry).collect();
+    let entries: BTreeSet<_> =
+        sections.flat_map(catalog::section_entries).map(|(_, entry)| entry).collect();
     let sites = entries
         .into_iter()
         .filter_map(|entry| Site::decode(entry, if elf.is_64() { 64 } else { 32 }));

@@ -16,6 +16,8 @@ use crate::wire::{self, Input};
 
 /// In a binary, each description follows an `i32`: the distance from there to the site's state.
 pub const SECTION: &str = "ust_sites";
+/// The same for C's sites. In a binary of both languages, each has its own copy of the tracer.
+pub const C_SECTION: &str = "ust_c_sites";
 /// The site is C's: its fields are not listed, and follow from its format.
 pub const FLAG_C: u8 = 4;
 /// The labels of the site's enums are not listed. Only its state knows them.
@@ -223,7 +225,8 @@ impl Site {
             fields.push(field(input.terminated_text()?, Kind::from_code(code)?));
         }
         if flags & FLAG_C != 0 {
-            let named = format::fields(&format::parse(&format).ok()?).into_iter();
+            // C's compiler allows formats that we cannot record. Such a site has no fields.
+            let named = format::fields(&format::parse(&format).unwrap_or_default()).into_iter();
             fields = named.map(|(name, c)| field(name, Kind::of_c(&c, pointer_bits))).collect();
         }
         for field in &mut fields {
@@ -247,6 +250,12 @@ impl Site {
 
 pub fn flags(entry: &[u8]) -> u8 {
     entry.get(FLAGS_AT).copied().unwrap_or(0)
+}
+
+/// The format of a site in C, without the cost of naming its fields.
+pub fn c_format(entry: &[u8]) -> Option<String> {
+    let mut input = Input(entry.get(FLAGS_AT + 4..)?);
+    std::iter::from_fn(|| input.terminated_text()).nth(2)
 }
 
 /// Splits a whole entry off the front of `bytes`.

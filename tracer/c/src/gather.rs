@@ -1,0 +1,132 @@
+//! The fields of a hit that has strings, swapped integers or many numbers.
+
+use std::fmt::{self, Write};
+use std::{ptr, slice};
+
+use tracer::__private::{Argument, display};
+use ust_abi::limits;
+
+use crate::plan::{Field, Limit, Plan, Source};
+
+/// Most sites need no more, which spares a signal handler's stack.
+const FEW: usize = 8;
+/// Enough for the tracer to see that a string is too long, and where its last character begins.
+const MOST_BYTES: usize = limits::FIELD_BYTES + 1;
+
+/// # Safety
+/// The words suit the plan's format.
+#[inline(never)]
+pub unsafe fn gather<T>(plan: &Plan, words: &[u64], record: impl FnOnce(&[Argument]) -> T) -> T {
+    let fields = &*plan.fields;
+    // SAFETY: as the caller vouches.
+    unsafe {
+        match (plan.has_wide_text, fields.len() <= FEW) {
+            (false, true) => narrow::<FEW, T>(fields, words, record),
+            (false, false) => narrow::<{ limits::FIELDS }, T>(fields, words, record),
+            (true, true) => wide::<FEW, T>(fields, words, record),
+            (true, false) => wide::<{ limits::FIELDS }, T>(fields, words, record),
+        }
+    }
+}
+
+#[inline(never)]
+unsafe fn narrow<const N: usize, T>(
+    fields: &[Field],
+    words: &[u64],
+    record: impl FnOnce(&[Argument]) -> T,
+) -> T {
+    let mut arguments = [Argument::scalar(0); N];
+    for (argument, field) in arguments.iter_mut().zip(fields) {
+        // SAFETY: as `gather`'s caller vouches.
+        *argument = unsafe { field.argument(words) };
+    }
+    record(&arguments[..fields.len().min(N)])
+}
+
+#[cold]
+#[inline(never)]
+unsafe fn wide<const N: usize, T>(
+    fields: &[Field],
+    words: &[u64],
+    record: impl FnOnce(&[Argument]) -> T,
+) -> T {
+    let texts: [_; N] = std::array::from_fn(|at| match *fields.get(at)? {
+        field @ Field { source: Source::WideText(limit), .. } if field.word(words) != 0 => {
+            let start = ptr::with_exposed_provenance(field.word(words) as usize);
+            Some(display(&WideText { start, bytes: field.most_bytes(limit, words) }))
+        }
+        _ => None,
+    });
+    let mut arguments = [Argument::scalar(0); N];
+    for ((argument, field), text) in arguments.iter_mut().zip(fields).zip(&texts) {
+        // SAFETY: as `gather`'s caller vouches.
+        *argument = text.as_ref().map_or_else(|| unsafe { field.argument(words) }, Argument::of);
+    }
+    record(&arguments[..fields.len().min(N)])
+}
+
+impl Field {
+    /// Too few arguments are only a warning to the compiler.
+    #[inline(always)]
+    fn word(&self, words: &[u64]) -> u64 {
+        words.get(self.at).copied().unwrap_or(0)
+    }
+
+    #[inline(always)]
+    fn most_bytes(&self, limit: Limit, words: &[u64]) -> usize {
+        let bytes = match limit {
+            Limit::Given(bytes) => Some(bytes),
+            // A negative precision is none.
+            Limit::WordBefore => words.get(self.at - 1).and_then(|&n| (n as i32).try_into().ok()),
+        };
+        bytes.unwrap_or(MOST_BYTES).min(MOST_BYTES)
+    }
+
+    /// A wide string that comes here is null.
+    ///
+    /// # Safety
+    /// A string's word is null, or leads to bytes that end with a NUL or reach its limit.
+    #[inline(always)]
+    unsafe fn argument<'a>(&self, words: &'a [u64]) -> Argument<'a> {
+        let word = self.word(words);
+        match self.source {
+            Source::Number(extension) => Argument::scalar(extension.apply(word)),
+            Source::Swapped(bytes, extension) => {
+                Argument::scalar(extension.apply(word.swap_bytes() >> (64 - 8 * bytes)))
+            }
+            Source::Text(limit) if word != 0 => {
+                let start = ptr::with_exposed_provenance(word as usize);
+                // SAFETY: as the caller vouches.
+                Argument::text(unsafe {
+                    let len = libc::strnlen(start, self.most_bytes(limit, words));
+                    slice::from_raw_parts(start.cast(), len)
+                })
+            }
+            Source::Text(_) | Source::WideText(_) => Argument::text(b"(null)"),
+        }
+    }
+}
+
+/// `%ls`, whose precision counts the bytes of its UTF-8.
+struct WideText {
+    start: *const u32,
+    bytes: usize,
+}
+
+impl fmt::Display for WideText {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (mut next, mut room) = (self.start, self.bytes);
+        while room > 0 {
+            // SAFETY: the string has neither ended nor reached its precision.
+            let character = char::from_u32(unsafe { next.read() });
+            let character = character.unwrap_or(char::REPLACEMENT_CHARACTER);
+            // One character more than a field holds shows the tracer that the text is cut.
+            if character == '\0' || (character.len_utf8() > room && self.bytes < MOST_BYTES) {
+                break;
+            }
+            out.write_char(character)?;
+            (next, room) = (next.wrapping_add(1), room.saturating_sub(character.len_utf8()));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,82 @@
+//! The functions that `<ust/marker.h>` calls. `ust/internal/library.h` declares them, and since
+//! programs are compiled against it, nothing that it declares ever changes.
+
+mod gather;
+mod plan;
+mod plans;
+mod site;
+
+use std::mem::MaybeUninit;
+use std::slice;
+
+use tracer::__private::{register_module, start, unregister_module};
+use tracer::Span;
+
+use crate::site::Site;
+
+/// `struct ust_span`.
+#[repr(C, align(8))]
+pub struct ScopedSpan {
+    is_open: u64,
+    span: MaybeUninit<Span>,
+}
+
+const _: () = assert!(size_of::<ScopedSpan>() <= 64);
+
+/// Adds the sites of an executable or library. Each of its files calls this.
+///
+/// # Safety
+/// The pointers are the bounds of its `ust_c_sites` section, or null if it has none.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ust_register_sites(section: *const u8, end: *const u8) {
+    if section.is_null() || !start() {
+        return;
+    }
+    // SAFETY: as the caller vouches.
+    unsafe {
+        site::prepare_all(slice::from_raw_parts(section, end.addr() - section.addr()));
+        register_module(section, end);
+    }
+}
+
+/// Undoes one [`ust_register_sites`].
+#[unsafe(no_mangle)]
+pub extern "C" fn ust_unregister_sites(section: *const u8) {
+    unregister_module(section);
+}
+
+/// Records an instant.
+///
+/// # Safety
+/// There are `count` words, and each suits its place in the site's format as it would for `printf`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ust_mark(site: &'static Site, words: *const u64, count: usize) {
+    // SAFETY: as the caller vouches.
+    unsafe { site.mark(slice::from_raw_parts(words, count)) }
+}
+
+/// Begins a span.
+///
+/// # Safety
+/// As for [`ust_mark`].
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ust_begin_span(
+    site: &'static Site,
+    words: *const u64,
+    count: usize,
+    scoped: &mut ScopedSpan,
+) {
+    // SAFETY: as the caller vouches.
+    scoped.span.write(unsafe { site.begin(slice::from_raw_parts(words, count)) });
+    scoped.is_open = 1;
+}
+
+/// Ends a span.
+///
+/// # Safety
+/// [`ust_begin_span`] has begun it, and it has not ended.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ust_end_span(scoped: &mut ScopedSpan) {
+    // SAFETY: as the caller vouches.
+    unsafe { scoped.span.assume_init_drop() };
+}

@@ -1,0 +1,122 @@
+//! What a format says about its arguments, worked out once for all of a site's hits.
+
+use ust_abi::catalog::Kind;
+use ust_abi::format::{self, Conversion, Count, Length, Piece};
+
+/// The most fields that travel in registers.
+const DIRECT_FIELDS: usize = 4;
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Plan {
+    /// The number of fields, if they are few and each is its word extended. Otherwise `usize::MAX`.
+    pub direct_count: usize,
+    pub direct: [Extension; DIRECT_FIELDS],
+    pub fields: Box<[Field]>,
+    pub has_wide_text: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Field {
+    /// The place of its word. Each `*` has a word too.
+    pub at: usize,
+    pub source: Source,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Source {
+    Number(Extension),
+    /// An integer of this many bytes, in network order.
+    Swapped(u8, Extension),
+    Text(Limit),
+    WideText(Limit),
+}
+
+/// How much of a string may be read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Limit {
+    Given(usize),
+    WordBefore,
+}
+
+/// From a word as the program passed it to one of the field's width and sign, which is what
+/// filters compare.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Extension {
+    mask: u64,
+    sign: u64,
+}
+
+impl Extension {
+    fn new(bytes: usize, signed: bool) -> Self {
+        Self { mask: u64::MAX >> (64 - 8 * bytes), sign: u64::from(signed) << (8 * bytes - 1) }
+    }
+
+    #[inline(always)]
+    pub fn apply(self, word: u64) -> u64 {
+        ((word & self.mask) ^ self.sign).wrapping_sub(self.sign)
+    }
+}
+
+impl Plan {
+    /// As in the catalog, a format that cannot be recorded has no fields.
+    pub fn of_format(format: &str) -> Self {
+        let (mut fields, mut words) = (Vec::new(), 0);
+        for piece in format::parse(format).unwrap_or_default() {
+            if let Piece::Conversion(conversion) = piece {
+                let counts = [conversion.width, conversion.precision];
+                words += counts.iter().filter(|&&count| count == Count::Argument).count();
+                fields.push(Field { at: words, source: Source::of(&conversion) });
+                words += 1;
+            }
+        }
+        let (mut direct, mut is_direct) =
+            ([Extension::default(); DIRECT_FIELDS], words == fields.len());
+        for field in &fields {
+            match (field.source, direct.get_mut(field.at)) {
+                (Source::Number(extension), Some(place)) => *place = extension,
+                _ => is_direct = false,
+            }
+        }
+        Self {
+            direct_count: if is_direct { words } else { usize::MAX },
+            direct,
+            has_wide_text: fields.iter().any(|field| matches!(field.source, Source::WideText(_))),
+            fields: fields.into(),
+        }
+    }
+}
+
+impl Source {
+    fn of(conversion: &Conversion<'_>) -> Self {
+        let is_wide = conversion.length == Length::Long;
+        let limit = match conversion.precision {
+            Count::Absent => Limit::Given(usize::MAX),
+            Count::Given(bytes) => Limit::Given(bytes.into()),
+            Count::Argument => Limit::WordBefore,
+        };
+        match Kind::of_c(conversion, usize::BITS as u8) {
+            Kind::Scalar(scalar) => {
+                let extension = Extension::new(scalar.width(), scalar.is_signed());
+                match conversion.prefix {
+                    Some(prefix) if prefix.network => Self::Swapped(prefix.bytes, extension),
+                    _ => Self::Number(extension),
+                }
+            }
+            Kind::Char => Self::Number(Extension::new(if is_wide { 4 } else { 1 }, false)),
+            _ if is_wide => Self::WideText(limit),
+            _ => Self::Text(limit),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn up_to_four_plain_numbers_go_the_direct_way() {
+        let direct = |format| Plan::of_format(format).direct_count;
+        assert_eq!([" ", "%d %lu", "%c %f %p #2u%d"].map(direct), [0, 2, 4]);
+        assert_eq!(["%s", "%*d", "#n2u%d", "%d %d %d %d %d"].map(direct), [usize::MAX; 4]);
+    }
+}
