@@ -1,0 +1,119 @@
+//! Recording to files, while a consumer drains the rings.
+//!
+//! One pinned thread emits two `u64` from cold, so the first lap counts. Our rings have their
+//! default size, and LTTng's have 16 MiB to match.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::Path;
+use std::time::Instant;
+
+use anyhow::Result;
+use workload::{Job, Payload, Report};
+
+use crate::bench::{Bench, scratch};
+use crate::emitter::Outcome;
+use crate::lttng::{Lttng, count_with_babeltrace};
+use crate::table::{Line, Sample, Target, count};
+use crate::ust::Trace;
+
+/// Each event is timed between two fenced `rdtsc`, whose cost is in both figures. The rate is one
+/// that LTTng keeps up with, and a quarter of the events fall in the first lap. Both block rather
+/// than drop, so a consumer that lags shows in the tail.
+pub fn tail(bench: &Bench) -> Result<Vec<Line>> {
+    let job = Job { rate: 2_000_000, ..Job::new(Payload::Pair, bench.scaled(2_000_000)) };
+    let lttng = Lttng::start(bench)?;
+    let ours = || Ok(Trace::new(bench, &bench.tmpfs)?.record_all(job)?.report);
+    let theirs = || Ok(lttng.record_all(job, &bench.tmpfs)?.0.report);
+    let [ours, theirs] = bench.interleave::<Report, _>(3, [&ours, &theirs])?;
+    let line =
+        || Line::new("A marker while draining, p99.9", "ns", Sample::of(&ours, |it| it.p999_ns));
+    Ok(vec![
+        line()
+            .times("LTTng's median", Sample::of(&theirs, |it| it.median_ns))
+            .target(Target::Under(1.0)),
+        line().faster_than("LTTng's p99.9", Sample::of(&theirs, |it| it.p999_ns)),
+    ])
+}
+
+pub fn tmpfs(bench: &Bench) -> Result<Vec<Line>> {
+    to_file(bench, "tmpfs", &bench.tmpfs)
+}
+
+pub fn disk(bench: &Bench) -> Result<Vec<Line>> {
+    to_file(bench, "disk", &bench.disk)
+}
+
+/// 50 million events flat out, in block mode. The time runs from the first event until `ustctl
+/// record` has left, or `lttng stop` has returned, which polls five times a second. The CPU time is
+/// the program's and the consumer's. The floor writes as many bytes as we do, and does not sync.
+fn to_file(bench: &Bench, medium: &str, parent: &Path) -> Result<Vec<Line>> {
+    let (job, lttng) = (Job::new(Payload::Pair, bench.scaled(50_000_000)), Lttng::start(bench)?);
+    let ours = || {
+        let outcome = Trace::new(bench, parent)?.record_all(job)?;
+        Ok((outcome.usage, Some(plain_write(parent, outcome.trace_bytes)?)))
+    };
+    let theirs = || Ok((lttng.record_all(job, parent)?.0.usage, None));
+    let [ours, theirs] = bench.interleave(3, [&ours, &theirs])?;
+
+    let rate = |seconds: f64| job.events() as f64 / seconds / 1e6;
+    let floor = Sample::of(ours.iter().filter_map(|run| run.1), rate);
+    let [our_rate, their_rate] =
+        [&ours, &theirs].map(|it| Sample::of(it, |run| rate(run.0.seconds)));
+    let [our_cpu, their_cpu] = [&ours, &theirs].map(|it| Sample::of(it, |run| run.0.cpu_seconds));
+    let what = format!("{} events to {medium} with no loss", count(job.events()));
+    let speed = || Line::new(&what, "million/s", our_rate.clone());
+    let cpu = Line::new(format!("{what}, CPU time"), "s", our_cpu);
+    Ok(vec![
+        speed().times("LTTng", their_rate).target(Target::AtLeast(4.0)),
+        speed().times("plain `write`", floor),
+        cpu.times("LTTng", their_cpu).target(Target::AtMost(1.0 / 3.0)),
+    ])
+}
+
+/// Gives the seconds that it took.
+fn plain_write(parent: &Path, bytes: u64) -> Result<f64> {
+    let (dir, block) = (scratch(parent)?, vec![0x55; 256 << 10]);
+    let began = Instant::now();
+    let mut file = File::create(dir.path().join("plain"))?;
+    for at in (0..bytes as usize).step_by(block.len()) {
+        file.write_all(&block[..block.len().min(bytes as usize - at)])?;
+    }
+    Ok(began.elapsed().as_secs_f64())
+}
+
+/// `ustctl record` with no option but its folder, which is on the disk. That nothing is dropped
+/// means little unless the program kept its rate, so that is shown too.
+pub fn steady(bench: &Bench) -> Result<Vec<Line>> {
+    const RATE: u64 = 5_000_000;
+    let job = Job { rate: RATE, ..Job::new(Payload::Pair, bench.scaled(10 * RATE)) };
+    let record = || {
+        let trace = Trace::new(bench, &bench.disk)?;
+        let report = trace.record(trace.recorder(&[], "emit-ust"), job)?.report;
+        let (fates, _) = trace.expect(job, |fates| fates.recorded + fates.dropped)?;
+        Ok([fates.dropped as f64, 1e3 / report.wall_ns])
+    };
+    let [runs] = bench.interleave(1, [&record])?;
+    let [drops, rate] = [0, 1].map(|at| Sample::of(&runs, |run| run[at]));
+    let seconds = job.turns as f64 / RATE as f64;
+    let what = format!("Default settings, 5 million events/s for {seconds} s");
+    Ok(vec![
+        Line::new(&what, "drops", drops).target(Target::Never),
+        Line::new(format!("{what}, the rate kept"), "million/s", rate)
+            .target(Target::AtLeast(4.95)),
+    ])
+}
+
+/// All the files of a trace, metadata included, over its events. `babeltrace2` counts LTTng's.
+pub fn bytes(bench: &Bench) -> Result<Vec<Line>> {
+    let (job, lttng) = (Job::new(Payload::Pair, bench.scaled(2_000_000)), Lttng::start(bench)?);
+    let ours = || Trace::new(bench, &bench.tmpfs)?.record_all(job);
+    let theirs = || {
+        let (outcome, session) = lttng.record_all(job, &bench.tmpfs)?;
+        count_with_babeltrace(session.path(), job).map(|_| outcome)
+    };
+    let each = |outcome: Outcome| outcome.trace_bytes as f64 / job.events() as f64;
+    let [ours, theirs] = bench.interleave(1, [&ours, &theirs])?.map(|it| Sample::of(it, each));
+    let line = Line::new("An event of two `u64` on disk", "bytes", ours).times("LTTng", theirs);
+    Ok(vec![line.target(Target::AtMost(1.0))])
+}

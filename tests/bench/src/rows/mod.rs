@@ -1,0 +1,41 @@
+//! The rows of the table. Each function's comment gives its method.
+
+mod control;
+mod drain;
+mod event;
+mod footprint;
+mod read;
+
+use anyhow::Result;
+
+use crate::bench::Bench;
+use crate::table::Line;
+
+/// A name to type, and what measures it.
+pub type Row = (&'static str, fn(&Bench) -> Result<Vec<Line>>);
+
+pub const ROWS: &[Row] = &[
+    ("off", event::off),
+    ("event", event::pair),
+    ("string", event::string),
+    ("portable", event::portable),
+    ("c", event::c_marker),
+    ("perfetto", event::perfetto),
+    ("tracing", event::tracing),
+    ("span", event::span),
+    ("filtered", event::filtered),
+    ("dropped", event::dropped),
+    ("threads", event::threads),
+    ("tail", drain::tail),
+    ("tmpfs", drain::tmpfs),
+    ("disk", drain::disk),
+    ("steady", drain::steady),
+    ("bytes", drain::bytes),
+    ("idle-program", footprint::idle_program),
+    ("site", footprint::site),
+    ("enable", control::enable),
+    ("idle-trace", control::idle_trace),
+    ("stats", read::stats),
+    ("view", read::view),
+    ("growth", read::growth),
+];
