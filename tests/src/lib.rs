@@ -10,12 +10,17 @@ use std::time::{Duration, Instant};
 pub use nix::sys::signal::Signal;
 pub use serde_json::{Value, json};
 
-pub use crate::process::{Ran, Run, Running, is_alive, signal};
+pub use crate::process::{Ran, Run, Running, is_alive, segment_of, signal, status_number};
 pub use crate::sandbox::{NOBODY, RingPath, Sandbox, skipped_without_root};
 pub use crate::trace::{Babeltrace, Ticks, Trace};
 
 /// Long enough for a loaded machine. A test that passes never waits this long.
 pub const DEADLINE: Duration = Duration::from_secs(120);
+
+/// How often a randomized test runs: `UST_ROUNDS`, or `usual`.
+pub fn rounds(usual: u64) -> u64 {
+    std::env::var("UST_ROUNDS").map_or(usual, |rounds| rounds.parse().unwrap())
+}
 
 /// Polls until `find` gives something.
 #[track_caller]

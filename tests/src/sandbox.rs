@@ -10,7 +10,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::{Ran, Run, Running, Signal, Trace, built, wait_until};
+use crate::{Ran, Run, Running, Signal, Trace, Value, built, wait_until};
 
 pub const NOBODY: u32 = 65534;
 
@@ -144,14 +144,15 @@ impl Sandbox {
         let name = format!("record-{}", recorder.pid());
         wait_until("the recording to begin", || {
             assert!(!recorder.has_ended(), "{}", recorder.stderr());
-            let status = self.ustctl(&format!("status {pid} --json")).json();
-            status["processes"][0]["traces"]
-                .as_array()
-                .unwrap()
-                .iter()
-                .any(|trace| trace["name"] == name && trace["has_consumer"] == true)
+            self.traces_of(pid).iter().any(|trace| trace["name"] == name && trace["has_consumer"] == true)
         });
         recorder
+    }
+
+    /// As `ustctl status` gives them.
+    #[track_caller]
+    pub fn traces_of(&self, pid: u32) -> Vec<Value> {
+        self.ustctl(&format!("status {pid} --json")).json()["processes"][0]["traces"].as_array().unwrap().clone()
     }
 
     /// Starts a daemon, and waits until it is ready.

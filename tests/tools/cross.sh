@@ -29,9 +29,9 @@ unpack_aarch64_libc() {
     fi
     local libc=$root/usr/aarch64-linux-gnu/lib libgcc=$root/usr/lib/gcc-cross/aarch64-linux-gnu/$gcc
     printf '#!/bin/sh\nexec clang --target=aarch64-linux-gnu -fuse-ld=lld --sysroot=%q -B%q -L%q -B%q -L%q "$@"\n' \
-        "$root" "$libc" "$libc" "$libgcc" "$libgcc" >"$root/link"
-    chmod +x "$root/link"
-    export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=$root/link
+        "$root" "$libc" "$libc" "$libgcc" "$libgcc" >"$root/aarch64-linux-gnu-gcc"
+    chmod +x "$root/aarch64-linux-gnu-gcc"
+    export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=$root/aarch64-linux-gnu-gcc
 }
 
 # Where rustup cannot fetch a target, the standard library is built from its source.

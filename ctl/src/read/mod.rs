@@ -3,6 +3,7 @@
 mod diff;
 mod export;
 pub mod input;
+mod sieve;
 mod slow;
 mod stats;
 mod story;

@@ -6,9 +6,12 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::PathBuf;
 
 use anyhow::Context;
+use ust_abi::filter::Expr;
 use ust_analysis::Scan;
+use ust_consumerd::filter;
 
 use super::input::{self, Input};
+use super::sieve::Sieve;
 use super::when::{self, When};
 use crate::render::Renderer;
 use crate::words;
@@ -24,6 +27,9 @@ pub struct View {
     /// Show only these markers; `*` stands for any text
     #[arg(short = 'e', long = "event", value_name = "MARKER", value_parser = words::marker)]
     pub markers: Vec<String>,
+    /// Show only the events, and whole spans, for which EXPR holds; it may test `duration` and `interval`
+    #[arg(long, value_name = "EXPR", value_parser = filter::parse, allow_hyphen_values = true)]
+    pub filter: Option<Expr>,
     /// Begin at a time from the trace's start (1.5s), a ts (@123) or an RFC 3339 time
     #[arg(long, value_name = "WHEN")]
     pub since: Option<When>,
@@ -40,17 +46,19 @@ impl View {
         let mut input = Input::open(&self.dirs)?;
         let catalog = input.scan.catalog();
         self.markers.iter().filter_map(|it| input::misspelling(&catalog, it)).for_each(input::note);
+        let sieve = self.filter.as_ref().map(|expr| Sieve::new(expr, &self.markers, input.scan.reader()));
+        let mut sieve = sieve.transpose()?;
         let printed = if stdout_may_be_on_screen() {
-            self.print(&mut input.scan)
+            self.print(&mut input.scan, &mut sieve)
         } else {
-            input.with_progress(|scan| self.print(scan))
+            input.with_progress(|scan| self.print(scan, &mut sieve))
         };
         printed.context("cannot write the events")?;
         input.note_losses();
         input.close()
     }
 
-    fn print(&self, scan: &mut Scan) -> io::Result<()> {
+    fn print(&self, scan: &mut Scan, sieve: &mut Option<Sieve>) -> io::Result<()> {
         let catalog = scan.catalog();
         let wanted: Vec<_> =
             catalog.markers().map(|(_, name)| input::selects(&self.markers, name)).collect();
@@ -60,6 +68,7 @@ impl View {
         let (mut stdout, mut lines) = (io::stdout().lock(), Vec::with_capacity(2 * BATCH));
         scan.try_pass(|event| {
             if wanted[catalog.meaning(event).0.index()]
+                && sieve.as_mut().is_none_or(|sieve| sieve.passes(event))
                 && windows[event.trace].contains(&event.ts.into())
             {
                 renderer.line(event, &backdrops[event.trace], &mut lines);

@@ -3,19 +3,38 @@
 //! It runs the steps on its command line, which `,` separates. With none, it runs each line of its
 //! stdin as a step, and answers each with a line.
 
+#![allow(clippy::undocumented_unsafe_blocks, reason = "it makes plain libc calls, as a C test would")]
+
+mod awkward;
+mod confine;
+mod family;
+mod random;
+mod spans;
 mod ticks;
+mod values;
 
 use std::io::BufRead;
+use std::time::Duration;
 
 fn main() {
     let words: Vec<String> = std::env::args().skip(1).collect();
     if words.is_empty() {
-        std::io::stdin().lock().lines().for_each(|line| println!("{}", step(&line.unwrap())));
+        serve();
     }
-    words
-        .split(|word| word == ",")
-        .filter(|words| !words.is_empty())
-        .for_each(|words| drop(step(&words.join(" "))));
+    for words in words.split(|word| word == ",").filter(|words| !words.is_empty()) {
+        step(&words.join(" "));
+    }
+}
+
+fn serve() {
+    for line in std::io::stdin().lock().lines() {
+        println!("{}", step(&line.unwrap()));
+    }
+}
+
+/// A step that takes another step separates its own steps with ` + `.
+fn steps(words: &[&str]) {
+    words.split(|&word| word == "+").filter(|words| !words.is_empty()).for_each(|words| drop(step(&words.join(" "))));
 }
 
 fn step(line: &str) -> String {
@@ -23,7 +42,55 @@ fn step(line: &str) -> String {
     let number = |at: usize| words[at].parse::<u64>().unwrap();
     match words[0] {
         "pid" => return std::process::id().to_string(),
+        "print" => println!("{}", step(&words[1..].join(" "))),
+        "serve" => serve(),
+        "sleep" => std::thread::sleep(Duration::from_millis(number(1))),
+        "exit" => std::process::exit(number(1) as i32),
+        "raise" => _ = unsafe { libc::raise(number(1) as i32) },
+        "segfault" => unsafe { std::ptr::dangling_mut::<u8>().write_volatile(0) },
+        "repeat" => (0..number(1)).for_each(|_| steps(&words[2..])),
+
         "ticks" => ticks::emit(number(1), number(2)),
+        "tocks" => ticks::tocks(number(1)),
+        "spin" => ticks::spin(number(1), words.get(2).map_or(0, |_| number(2))),
+        "halt" => ticks::halt(),
+        "emitted" => return ticks::emitted().to_string(),
+        "ledger" => ticks::keep_ledger(words[1]),
+        "stamp" => ticks::stamp(),
+        "enabled" => return ust::enabled!(test, tick).to_string(),
+
+        "types" => values::types(),
+        "extremes" => values::extremes(),
+        "names" => values::names(),
+        "lengths" => values::lengths(),
+        "many" => return values::many(number(1)),
+        "random" => random::emit(number(1), words[2]),
+
+        "spans" => spans::shapes(),
+        "futures" => spans::futures(),
+        "requests" => spans::requests(number(1), &(2..words.len()).map(number).collect::<Vec<_>>()),
+        "within" => spans::within(|| steps(&words[1..])),
+
+        "edges" => awkward::edges(),
+        "signals" => return awkward::signals(number(1)).to_string(),
+        "reenter" => awkward::reenter(),
+        "frugal" => awkward::frugal(|| steps(&words[1..])),
+        "dlopen" => return awkward::load_and_unload(words[1], number(2)),
+        "load" => awkward::load(words[1]),
+
+        "fork" | "_Fork" | "clone" => return family::child(words[0], || steps(&words[1..])).to_string(),
+        "reap" => family::reap(),
+        "daemonize" => family::daemonize(),
+        "exec" => family::exec(&words[1..]),
+        "spawn" => family::spawn(&words[1..]),
+        "close-all" => family::close_all(),
+        "open" => return family::open(words[1], number(2)).to_string(),
+
+        "pin" => confine::pin(number(1)),
+        "deny" => confine::deny(number(1)),
+        "no-calls" => confine::tick_without_system_calls(),
+        "errno" => confine::tick_keeping_errno(number(1)),
+        "withdraw" => return confine::withdraw(words[1]),
         other => panic!("no step {other:?}"),
     }
     "done".to_owned()

@@ -1,4 +1,13 @@
 //! End-to-end tests, in one binary so that they share their builds.
 
 mod answers;
+mod around;
+mod builds;
+mod control;
+mod daemon;
+mod inside;
+mod kills;
 mod load;
+mod rare;
+mod record;
+mod values;

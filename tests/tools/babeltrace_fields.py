@@ -1,0 +1,21 @@
+"""Prints each event's fields as a JSON object, as babeltrace2's own library decodes them."""
+
+import json
+import sys
+from typing import Any
+
+import bt2  # type: ignore[import-not-found]
+
+
+def plain(field: Any) -> Any:
+    if isinstance(field, bt2._ArrayFieldConst):
+        return [plain(element) for element in field]
+    if isinstance(field, bt2._StringFieldConst):
+        return str(field)
+    return float(field) if isinstance(field, bt2._RealFieldConst) else int(field)
+
+
+for message in bt2.TraceCollectionMessageIterator(sys.argv[1]):
+    if isinstance(message, bt2._EventMessageConst):
+        fields = (message.event.payload_field or {}).items()
+        print(json.dumps({name: plain(it) for name, it in fields if not name.endswith("__length")}))

@@ -1,0 +1,96 @@
+//! The bytes of ABI version 1, which are the same in a 32-bit and a 64-bit build. A binary that has
+//! been built holds them for ever, so a change here needs a new version.
+
+#![cfg(not(loom))]
+
+use std::mem::offset_of;
+
+use ust_abi::area::Layout;
+use ust_abi::catalog::{Field, Form, Kind, Scalar, Site};
+use ust_abi::filter::{Binary, Expr, Program, Schema, Term};
+use ust_abi::gate::{Gate, Route};
+use ust_abi::inbox::{Door, Inbox, hex};
+use ust_abi::record::{Header, Role, Tail};
+use ust_abi::ring::Cursors;
+use ust_abi::segment::{self, Base, Identity, Slot};
+use ust_abi::spec::{Action, Anchor, Clock, Context, Mode, Rule, Settings, Shape, Spec, State};
+
+#[track_caller]
+fn assert_bytes(bytes: &[u8], expected: &str) {
+    assert_eq!(String::from_iter(hex(bytes).map(char::from)), expected.replace([' ', '\n'], ""));
+}
+
+fn site() -> Site {
+    let field = |name: &str, kind, labels| Field { name: name.into(), kind, labels };
+    let fields = vec![field("n", Kind::Scalar(Scalar::U32), vec![]), field("e", Kind::Enum, vec![("A".into(), -1)]), field("l", Kind::List(Scalar::I16), vec![])];
+    Site { name: "a/b".into(), file: "f".into(), line: 9, form: Form::Span, level: 3, format: None, fields }
+}
+
+fn filter() -> Expr {
+    Expr { text: "n>5".into(), terms: vec![(Term::Field("n".into()), 0), (Term::Integer(5), 2), (Term::Binary(Binary::Gt), 1)] }
+}
+
+fn settings() -> Settings {
+    let mut settings = Settings::new([0xAA; 16], 2);
+    (settings.area, settings.block_timeout_ns, settings.every, settings.rate) = (1, 2, 3, 4);
+    (settings.anchor, settings.epoch_offset_ns) = (Anchor { ticks: 5, ns: 6 }, 7);
+    (settings.inbox, settings.patient) = (Inbox { key: [0xBB; 16], uid: 8 }, 1);
+    (settings.tallied_sites, settings.first_lane) = (9, 10);
+    settings.lanes = [Shape::default(); 8];
+    settings.lanes[0] = Shape { subbuf_bytes: 4096, subbufs: 16 };
+    settings.set_state(State::Running);
+    settings.set_mode(Mode::Overwrite);
+    settings.set_clock(Clock::Tsc);
+    settings.set_context(&[Context::Ip, Context::Cycles]);
+    settings
+}
+
+#[test]
+fn the_fixed_parts_are_where_they_were() {
+    macro_rules! offsets {
+        ($ty:ty: $($($field:ident).+),+) => { [$(offset_of!($ty, $($field).+),)+ size_of::<$ty>()] };
+    }
+    assert_eq!(
+        offsets!(Identity: byte_order, abi_version, pid_namespace, created_ns, heirloom_inode, heirloom_bytes, pid, stale_tid, pointer_bits, uses_rseq, reads_tsc, name),
+        [8, 12, 16, 24, 32, 40, 44, 48, 52, 53, 54, 64, 128]
+    );
+    assert_eq!(offsets!(Base: heap_end, next_lane, handshake, refused_sites, slots, site_flags, gates), [128, 136, 144, 148, 192, 0x6_1000, 0x8_1000, 0x10_1000]);
+    assert_eq!(offsets!(Slot: first_lane, doorbell, abandoned, unreached, last_anchor), [4, 8, 12, 16, 24, 64]);
+    assert_eq!(offsets!(Cursors: writer.head, writer.count, consumer.waiting, consumer.tallies), [0, 8, 72, 76, 128]);
+    assert_eq!((&segment::MAGIC, segment::ABI_VERSION, segment::CATALOG_START, segment::HEAP_START), (b"USTSEGMT", 1, 2 << 20, 34 << 20));
+    assert_eq!(Layout::new(&settings(), 32).unwrap().bytes(), (1 + 8 + 4 + 1 + 1 + 3) << 16);
+}
+
+#[test]
+fn a_site_has_these_bytes() {
+    let bytes = site().encode();
+    assert_bytes(&bytes, "2c000000 09000000 01030003 032186 612f6200 6600 00 6e00 6500 6c00 01000000 ffffffffffffffff 4100 0000");
+    assert_eq!(Site::decode(&bytes, 64), Some(site()));
+}
+
+#[test]
+fn a_spec_has_these_bytes() {
+    let rules = vec![Rule { filter: Some(filter()), ..Rule::new(Action::Enable, "*") }];
+    let spec = Spec { settings: settings(), name: "t".into(), channels: vec!["c".into()], rules, note: vec![0xCC] };
+    let unused_lanes = "00".repeat(56);
+    let expected = format!(
+        "aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa 0100000000000000 0200000000000000 0300000000000000 0400000000000000
+         0500000000000000 0600000000000000 0700000000000000 bbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbb 08000000
+         02000000 09000000 0a000000 04 02 01 01 01 000000 0105000000000000 00100000 10000000 {unused_lanes}
+         01000000 74  01000000 01000000 63  01000000 01 01000000 2a  03000000 6e3e35  03000000
+         03 01000000 6e 00000000  00 08000000 0500000000000000 02000000  06 01000000 06 01000000  01000000 cc"
+    );
+    assert_bytes(&spec.encode(), &expected);
+    assert_eq!(Spec::decode(&spec.encode()), Some(spec));
+}
+
+#[test]
+fn words_have_these_bits() {
+    let header = Header::of_site(3) | Header::of_words(5) | Header::of_role(Role::End) | Header::PARENT | Header::CONTEXT | Header::of_tid(7);
+    assert_eq!(header.0, 0x0001_8005_0380_0007);
+    assert_eq!(Tail::new(6, 2, true).0, 0x0000_0201_0000_0006);
+    assert_eq!(Gate(0).with_route(1, Route::Lane(2)).settled(|_| 0x10).0, 0x0120_0018);
+    assert_eq!(Gate(0).with_route(5, Route::Planned).with_probe(true).0, 0x0007_8000);
+    assert_eq!(Program::bind(&filter(), &Schema::of_site(&site())).unwrap().words(), [2, 6, u64::MAX - 6, 1]);
+    assert_eq!(&Inbox::of_daemon(0, None).address(Door::Segments)[..], b"ust/i/3df0802e9de806b8777275167c38ad66");
+}
