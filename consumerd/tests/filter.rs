@@ -40,16 +40,29 @@ enum Tree {
 
 const COMPARISONS: [&str; 6] = ["==", "!=", "<", "<=", ">", ">="];
 /// From the loosest to the tightest.
-const LEVELS: [&[&str]; 9] = [&["||"], &["&&"], &COMPARISONS, &["|"], &["^"], &["&"], &["<<", ">>"], &["+", "-"], &["*", "/", "%"]];
+const LEVELS: [&[&str]; 9] = [
+    &["||"],
+    &["&&"],
+    &COMPARISONS,
+    &["|"],
+    &["^"],
+    &["&"],
+    &["<<", ">>"],
+    &["+", "-"],
+    &["*", "/", "%"],
+];
 
 fn compare<T: PartialOrd>(operator: &str, a: T, b: T) -> bool {
-    [a == b, a != b, a < b, a <= b, a > b, a >= b][COMPARISONS.iter().position(|&it| it == operator).unwrap()]
+    [a == b, a != b, a < b, a <= b, a > b, a >= b]
+        [COMPARISONS.iter().position(|&it| it == operator).unwrap()]
 }
 
 fn fits(pattern: &str, text: &str) -> bool {
     match pattern.split_once('*') {
         None => pattern == text,
-        Some((head, rest)) => text.strip_prefix(head).is_some_and(|text| (0..=text.len()).any(|at| fits(rest, &text[at..]))),
+        Some((head, rest)) => text
+            .strip_prefix(head)
+            .is_some_and(|text| (0..=text.len()).any(|at| fits(rest, &text[at..]))),
     }
 }
 
@@ -64,7 +77,14 @@ impl Tree {
             Self::Text(operator, pattern) => (2, format!("t {operator} '{pattern}'")),
             Self::Pair(left, operator, right) => {
                 let level = LEVELS.iter().position(|level| level.contains(operator)).unwrap();
-                (level, format!("{} {operator} {}", left.text(level + usize::from(level == 2)), right.text(level + 1)))
+                (
+                    level,
+                    format!(
+                        "{} {operator} {}",
+                        left.text(level + usize::from(level == 2)),
+                        right.text(level + 1)
+                    ),
+                )
             }
         };
         if level < floor { format!("({text})") } else { text }
@@ -81,30 +101,41 @@ impl Tree {
             Self::Sign("!", tree) => (tree.value(event) == 0).into(),
             Self::Sign("-", tree) => tree.value(event).wrapping_neg(),
             Self::Sign(_, tree) => !tree.value(event),
-            Self::Float(operator, tree) => compare(operator, event.f * 2.5, tree.value(event) as f64).into(),
-            Self::Text(operator, pattern) => (fits(pattern, &event.t) == (*operator == "==")).into(),
-            Self::Pair(left, operator, right) => match (left.value(event), *operator, right.value(event)) {
-                (a, "||", b) => (a != 0 || b != 0).into(),
-                (a, "&&", b) => (a != 0 && b != 0).into(),
-                (a, "|", b) => a | b,
-                (a, "^", b) => a ^ b,
-                (a, "&", b) => a & b,
-                (a, "<<", b @ 0..128) => a << b,
-                (a, ">>", b @ 0..128) => a >> b,
-                (_, "<<" | ">>", _) | (_, "/" | "%", 0) | (i128::MIN, "/" | "%", -1) => 0,
-                (a, "+", b) => a.wrapping_add(b),
-                (a, "-", b) => a.wrapping_sub(b),
-                (a, "*", b) => a.wrapping_mul(b),
-                (a, "/", b) => a / b,
-                (a, "%", b) => a % b,
-                (a, operator, b) => compare(operator, a, b).into(),
-            },
+            Self::Float(operator, tree) => {
+                compare(operator, event.f * 2.5, tree.value(event) as f64).into()
+            }
+            Self::Text(operator, pattern) => {
+                (fits(pattern, &event.t) == (*operator == "==")).into()
+            }
+            Self::Pair(left, operator, right) => {
+                match (left.value(event), *operator, right.value(event)) {
+                    (a, "||", b) => (a != 0 || b != 0).into(),
+                    (a, "&&", b) => (a != 0 && b != 0).into(),
+                    (a, "|", b) => a | b,
+                    (a, "^", b) => a ^ b,
+                    (a, "&", b) => a & b,
+                    (a, "<<", b @ 0..128) => a << b,
+                    (a, ">>", b @ 0..128) => a >> b,
+                    (_, "<<" | ">>", _) | (_, "/" | "%", 0) | (i128::MIN, "/" | "%", -1) => 0,
+                    (a, "+", b) => a.wrapping_add(b),
+                    (a, "-", b) => a.wrapping_sub(b),
+                    (a, "*", b) => a.wrapping_mul(b),
+                    (a, "/", b) => a / b,
+                    (a, "%", b) => a % b,
+                    (a, operator, b) => compare(operator, a, b).into(),
+                }
+            }
         }
     }
 }
 
 fn edgy() -> impl Strategy<Value = u64> {
-    prop_oneof![0..4_u64, any::<u64>(), (0..4_u64).prop_map(|n| u64::MAX - n), (0..4_u64).prop_map(|n| (1 << 63) - 2 + n)]
+    prop_oneof![
+        0..4_u64,
+        any::<u64>(),
+        (0..4_u64).prop_map(|n| u64::MAX - n),
+        (0..4_u64).prop_map(|n| (1 << 63) - 2 + n)
+    ]
 }
 
 fn tree() -> impl Strategy<Value = Tree> {
@@ -125,7 +156,12 @@ fn tree() -> impl Strategy<Value = Tree> {
 }
 
 fn schema() -> Schema<'static> {
-    Schema(vec![("u", Shape::Unsigned), ("s", Shape::Signed), ("f", Shape::F64), ("t", Shape::Text)])
+    Schema(vec![
+        ("u", Shape::Unsigned),
+        ("s", Shape::Signed),
+        ("f", Shape::F64),
+        ("t", Shape::Text),
+    ])
 }
 
 proptest! {
@@ -142,12 +178,21 @@ proptest! {
 #[test]
 fn every_comparison_of_a_field_with_an_edge_is_exact() {
     let edges = [0, 1, (1 << 63) - 1, 1 << 63, (1 << 63) + 1, u64::MAX];
-    for (name, operator) in ["u", "s"].into_iter().flat_map(|name| COMPARISONS.map(|operator| (name, operator))) {
-        for constant in edges.map(Tree::Number).into_iter().flat_map(|n| [Tree::Sign("-", n.clone().into()), n]) {
+    for (name, operator) in
+        ["u", "s"].into_iter().flat_map(|name| COMPARISONS.map(|operator| (name, operator)))
+    {
+        for constant in
+            edges.map(Tree::Number).into_iter().flat_map(|n| [Tree::Sign("-", n.clone().into()), n])
+        {
             let tree = Tree::Pair(Tree::Name(name).into(), operator, constant.into());
             let program = Program::bind(&parse(&tree.text(0)).unwrap(), &schema()).unwrap();
             for event in edges.map(|n| Event { u: n, s: n as i64, f: 0.0, t: String::new() }) {
-                assert_eq!(program.run(&event), tree.value(&event) != 0, "{} on {event:?}", tree.text(0));
+                assert_eq!(
+                    program.run(&event),
+                    tree.value(&event) != 0,
+                    "{} on {event:?}",
+                    tree.text(0)
+                );
             }
         }
     }
@@ -156,7 +201,12 @@ fn every_comparison_of_a_field_with_an_edge_is_exact() {
 #[test]
 fn a_filter_past_a_limit_is_refused() {
     let nested = |open: &str, times| format!("{}1{}", open.repeat(times), ")".repeat(times));
-    for (text, limit) in [("1".repeat(1025), "1024 bytes"), (nested("(", 33), "32 deep"), (nested("1+(", 16), "16 deep"), (["1"; 65].join("+"), "128 terms")] {
+    for (text, limit) in [
+        ("1".repeat(1025), "1024 bytes"),
+        (nested("(", 33), "32 deep"),
+        (nested("1+(", 16), "16 deep"),
+        (["1"; 65].join("+"), "128 terms"),
+    ] {
         assert!(parse(&text).unwrap_err().message.contains(limit), "{limit}");
     }
 }

@@ -28,13 +28,21 @@ pub fn is_alive(pid: u32) -> bool {
 /// A figure from `/proc/PID/status`.
 pub fn status_number(pid: u32, key: &str) -> u64 {
     let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    status.lines().find_map(|line| line.strip_prefix(key)?.split_whitespace().next()?.parse().ok()).unwrap()
+    status
+        .lines()
+        .find_map(|line| line.strip_prefix(key)?.split_whitespace().next()?.parse().ok())
+        .unwrap()
 }
 
 /// The path that opens a process's segment.
 pub fn segment_of(pid: u32) -> std::path::PathBuf {
-    let mut descriptors = std::fs::read_dir(format!("/proc/{pid}/fd")).unwrap().map(|entry| entry.unwrap().path());
-    descriptors.find(|path| path.read_link().is_ok_and(|target| target.to_string_lossy().contains("ust-segment"))).unwrap()
+    let mut descriptors =
+        std::fs::read_dir(format!("/proc/{pid}/fd")).unwrap().map(|entry| entry.unwrap().path());
+    descriptors
+        .find(|path| {
+            path.read_link().is_ok_and(|target| target.to_string_lossy().contains("ust-segment"))
+        })
+        .unwrap()
 }
 
 /// What a process that has ended did.

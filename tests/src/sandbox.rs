@@ -144,7 +144,9 @@ impl Sandbox {
         let name = format!("record-{}", recorder.pid());
         wait_until("the recording to begin", || {
             assert!(!recorder.has_ended(), "{}", recorder.stderr());
-            self.traces_of(pid).iter().any(|trace| trace["name"] == name && trace["has_consumer"] == true)
+            self.traces_of(pid)
+                .iter()
+                .any(|trace| trace["name"] == name && trace["has_consumer"] == true)
         });
         recorder
     }
@@ -152,7 +154,10 @@ impl Sandbox {
     /// As `ustctl status` gives them.
     #[track_caller]
     pub fn traces_of(&self, pid: u32) -> Vec<Value> {
-        self.ustctl(&format!("status {pid} --json")).json()["processes"][0]["traces"].as_array().unwrap().clone()
+        self.ustctl(&format!("status {pid} --json")).json()["processes"][0]["traces"]
+            .as_array()
+            .unwrap()
+            .clone()
     }
 
     /// Starts a daemon, and waits until it is ready.

@@ -4,8 +4,8 @@ use std::fmt::{self, Debug, Display, Write};
 
 use ust_abi::limits;
 
-use crate::engine::Scratch;
 use crate::field::{Field, FieldType, Value};
+use crate::live::Scratch;
 
 const INLINE: usize = 128;
 /// A little more than a field holds, so that text which fills it is seen to be too long.

@@ -30,23 +30,21 @@ mod marker;
 mod probe;
 mod span;
 
-cfg_select! {
-    all(
+#[allow(missing_docs)]
+#[cfg_attr(
+    not(all(
         target_os = "linux",
         target_endian = "little",
-        any(all(target_arch = "x86_64", target_pointer_width = "64"), target_arch = "x86", target_arch = "aarch64"),
+        any(
+            all(target_arch = "x86_64", target_pointer_width = "64"),
+            target_arch = "x86",
+            target_arch = "aarch64"
+        ),
         not(feature = "off"),
-    ) => {
-        #[allow(missing_docs)]
-        mod live;
-        use live as engine;
-    }
-    _ => {
-        #[allow(missing_docs)]
-        mod off;
-        use off as engine;
-    }
-}
+    )),
+    path = "off.rs"
+)]
+mod live;
 
 /// Records an event, if a trace or a probe wants it. The arguments are evaluated only then.
 ///
@@ -93,6 +91,6 @@ pub use crate::span::{Instrumented, Span};
 pub mod __private {
     pub use crate::argument::Argument;
     pub use crate::capture::*;
-    pub use crate::engine::exported::*;
     pub use crate::formatted::{Formatted, debug, display};
+    pub use crate::live::exported::*;
 }

@@ -7,8 +7,8 @@ use ust_abi::catalog::{self, Form, Site};
 use ust_abi::limits;
 
 use crate::argument::Argument;
-use crate::engine::{self, RuntimeSite};
 use crate::field::{FieldType, Value};
+use crate::live::{self, RuntimeSite};
 use crate::span::Span;
 
 /// How much an event matters.
@@ -24,7 +24,7 @@ pub enum Level {
 
 /// Every marker site of this copy of the tracer, whether or not it has ever run.
 pub fn markers() -> Vec<MarkerInfo> {
-    engine::markers()
+    live::markers()
 }
 
 /// A marker site.

@@ -5,8 +5,8 @@ use std::fmt;
 use ust_abi::catalog::Site;
 
 use crate::argument::Argument;
-use crate::engine;
 use crate::field::Value;
+use crate::live;
 
 pub(crate) type Callback = dyn Fn(&Event<'_>) + Send + Sync;
 
@@ -29,7 +29,7 @@ pub(crate) type Callback = dyn Fn(&Event<'_>) + Send + Sync;
 /// Unlike recording, calling a probe may allocate, so do not connect one to a marker in a signal
 /// handler or an allocator. Where the tracer is off or disabled, no probe is ever called.
 pub fn connect(pattern: &str, callback: impl Fn(&Event<'_>) + Send + Sync + 'static) -> Probe {
-    Probe(engine::connect(ust_abi::pattern::normalize(pattern), std::sync::Arc::new(callback)))
+    Probe(live::connect(ust_abi::pattern::normalize(pattern), std::sync::Arc::new(callback)))
 }
 
 /// A connected callback.
@@ -44,7 +44,7 @@ impl Probe {
 
 impl Drop for Probe {
     fn drop(&mut self) {
-        engine::disconnect(self.0);
+        live::disconnect(self.0);
     }
 }
 

@@ -3,7 +3,7 @@
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use crate::engine::{self, OpenSpan};
+use crate::live::{self, OpenSpan};
 
 /// Ends when it is dropped, on whichever thread that happens.
 ///
@@ -64,7 +64,7 @@ impl<F: Future> Future for Instrumented<F> {
     #[inline]
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<F::Output> {
         let this = self.project();
-        let poll = engine::within(this.innermost, || this.future.poll(context));
+        let poll = live::within(this.innermost, || this.future.poll(context));
         if poll.is_ready() {
             *this.span = Span::none();
         }

@@ -19,14 +19,26 @@ fn a_marker_that_never_ran_is_listed() {
         trace_mark!(listed, never, n = 1, text = "t");
     }
     let marker = ust::markers().into_iter().find(|marker| marker.name() == "listed/never").unwrap();
-    assert_eq!((marker.fields().collect::<Vec<_>>(), marker.line()), (vec!["n", "text"], line!() - 3));
+    assert_eq!(
+        (marker.fields().collect::<Vec<_>>(), marker.line()),
+        (vec!["n", "text"], line!() - 3)
+    );
     assert!(marker.file().ends_with("table.rs") && !marker.is_enabled());
 }
 
 #[test]
 fn arguments_are_evaluated_once_and_only_while_the_marker_is_on() {
     let mut calls = 0;
-    let mut hit = || trace_mark!(lazy, hit, n = { calls += 1; calls });
+    let mut hit = || {
+        trace_mark!(
+            lazy,
+            hit,
+            n = {
+                calls += 1;
+                calls
+            }
+        )
+    };
     hit();
     let (probe, seen) = watch("lazy:hit");
     assert!(ust::enabled!(lazy, hit));
@@ -47,7 +59,9 @@ fn a_probe_is_given_decoded_fields_and_both_ends_of_a_span() {
         span
     }
     let (probe, seen) = watch("decoded/*");
-    drop(is_send(trace_span!(decoded, span, a = -1_i8, b = 'x', c = Answer::Yes, d = b"z", e = ?"q")));
+    drop(is_send(
+        trace_span!(decoded, span, a = -1_i8, b = 'x', c = Answer::Yes, d = b"z", e = ?"q"),
+    ));
     drop(probe);
     let begin = r#"decoded/span Begin {"a": Signed(-1), "b": Char('x'), "c": Enum(4, "Yes"), "d": Bytes([122]), "e": Str("\"q\"")}"#;
     assert_eq!(seen.iter().collect::<Vec<_>>(), [begin, "decoded/span End {}"]);
@@ -57,19 +71,29 @@ fn a_probe_is_given_decoded_fields_and_both_ends_of_a_span() {
 fn a_run_time_marker_is_listed_and_probed_until_it_is_dropped() {
     let is_listed = || ust::markers().iter().any(|marker| marker.name() == "made/late");
     let (probe, seen) = watch("made/*");
-    let marker = Marker::builder("made", "late").field("n", u8::TYPE).field("text", str::TYPE).build().unwrap();
+    let marker = Marker::builder("made", "late")
+        .field("n", u8::TYPE)
+        .field("text", str::TYPE)
+        .build()
+        .unwrap();
     marker.emit(&[7_u8.value()]);
     assert!(is_listed());
     drop((marker, probe));
     assert!(!is_listed());
-    assert_eq!(seen.iter().collect::<Vec<_>>(), [r#"made/late Instant {"n": Unsigned(7), "text": Str("")}"#]);
+    assert_eq!(
+        seen.iter().collect::<Vec<_>>(),
+        [r#"made/late Instant {"n": Unsigned(7), "text": Str("")}"#]
+    );
 }
 
 #[test]
 fn a_bad_run_time_marker_is_refused() {
     let named = |channel| Marker::builder(channel, "e");
     assert_eq!(named("a/b").build().unwrap_err(), MarkerError::BadName("a/b".into()));
-    assert_eq!(named("c").field("n", u8::TYPE).field("n", u8::TYPE).build().unwrap_err(), MarkerError::BadField("n".into()));
+    assert_eq!(
+        named("c").field("n", u8::TYPE).field("n", u8::TYPE).build().unwrap_err(),
+        MarkerError::BadField("n".into())
+    );
     let wide = (0..65).fold(named("c"), |marker, n| marker.field(&format!("f{n}"), u8::TYPE));
     assert_eq!(wide.build().unwrap_err(), MarkerError::TooManyFields);
 }

@@ -18,12 +18,14 @@ pub struct Sieve {
 impl Sieve {
     pub fn new(expr: &Expr, markers: &[String], reader: &Reader) -> anyhow::Result<Self> {
         let classes = reader.classes().map(|(_, class)| class);
-        let shown = classes.filter(|class| class.role != Role::End && input::selects(markers, &class.name));
+        let shown =
+            classes.filter(|class| class.role != Role::End && input::selects(markers, &class.name));
         filter::check(expr, shown.map(|class| (class.name.as_str(), Judge::schema(class))), false)?;
 
         let (mut judge, mut passing) = (Judge::new(expr.clone()), HashSet::new());
         if judge.may_wait() {
-            let mut reader = Reader::open(&reader.traces().iter().map(|trace| &trace.dir).collect::<Vec<_>>())?;
+            let mut reader =
+                Reader::open(&reader.traces().iter().map(|trace| &trace.dir).collect::<Vec<_>>())?;
             while let Some(event) = reader.next_event() {
                 if judge.judge(&event) == Verdict::Pass && event.class.role == Role::End {
                     passing.insert((event.pid, event.span_id()));

@@ -46,7 +46,8 @@ impl View {
         let mut input = Input::open(&self.dirs)?;
         let catalog = input.scan.catalog();
         self.markers.iter().filter_map(|it| input::misspelling(&catalog, it)).for_each(input::note);
-        let sieve = self.filter.as_ref().map(|expr| Sieve::new(expr, &self.markers, input.scan.reader()));
+        let sieve =
+            self.filter.as_ref().map(|expr| Sieve::new(expr, &self.markers, input.scan.reader()));
         let mut sieve = sieve.transpose()?;
         let printed = if stdout_may_be_on_screen() {
             self.print(&mut input.scan, &mut sieve)

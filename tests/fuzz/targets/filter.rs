@@ -23,7 +23,16 @@ impl Inputs for Event {
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     filter::run(|at| bytes.as_chunks().0.get(at).copied().map(u64::from_le_bytes), &Event);
     let labels = [("A".to_owned(), -1), ("B".to_owned(), 2)];
-    let shapes = [Shape::Unsigned, Shape::Signed, Shape::F32, Shape::F64, Shape::Char, Shape::Enum(&labels), Shape::Text, Shape::List];
+    let shapes = [
+        Shape::Unsigned,
+        Shape::Signed,
+        Shape::F32,
+        Shape::F64,
+        Shape::Char,
+        Shape::Enum(&labels),
+        Shape::Text,
+        Shape::List,
+    ];
     let schema = Schema(["u", "s", "f", "d", "c", "e", "t", "l"].into_iter().zip(shapes).collect());
     match ust_consumerd::filter::parse(&String::from_utf8_lossy(bytes)) {
         Ok(expr) => _ = Program::bind(&expr, &schema).map(|program| program.run(&Event)),

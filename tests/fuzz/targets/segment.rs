@@ -21,13 +21,21 @@ libfuzzer_sys::fuzz_target!(|input: Input<'_>| {
     let (path, file_bytes) = (dir.path().join("segment"), 64 << 20);
     let file = std::fs::File::create(&path).unwrap();
     file.set_len(file_bytes).unwrap();
-    let identity = Identity { magic: segment::MAGIC, byte_order: segment::BYTE_ORDER, abi_version: 1, uses_rseq: is_rseq.into(), ..Identity::new_zeroed() };
+    let identity = Identity {
+        magic: segment::MAGIC,
+        byte_order: segment::BYTE_ORDER,
+        abi_version: 1,
+        uses_rseq: is_rseq.into(),
+        ..Identity::new_zeroed()
+    };
     file.write_all_at(identity.as_bytes(), 0).unwrap();
     let segment = Segment::open(&path, None, |_| None).unwrap().unwrap();
 
     let field = |(at, kind)| Field { name: format!("f{at}"), kind, labels: Vec::new() };
-    let fields = kinds.into_iter().filter_map(Kind::from_code).take(8).enumerate().map(field).collect();
-    let catalog = [&Site { name: "a/b".into(), fields, ..Site::default() }.encode(), more_catalog].concat();
+    let fields =
+        kinds.into_iter().filter_map(Kind::from_code).take(8).enumerate().map(field).collect();
+    let catalog =
+        [&Site { name: "a/b".into(), fields, ..Site::default() }.encode(), more_catalog].concat();
     file.write_all_at(&catalog, CATALOG_START).unwrap();
     segment.base().publish_catalog(catalog.len());
 
@@ -35,7 +43,8 @@ libfuzzer_sys::fuzz_target!(|input: Input<'_>| {
     settings.lanes[0] = Shape::of_ring(0);
     settings.set_state(State::Running);
     area::allot(segment.base(), &mut settings, 0, 64, file_bytes).unwrap();
-    let spec = Spec::decode(&[settings.as_bytes(), other_spec].concat()).unwrap_or(Spec { settings, ..Spec::default() });
+    let spec = Spec::decode(&[settings.as_bytes(), other_spec].concat())
+        .unwrap_or(Spec { settings, ..Spec::default() });
     if segment.base().publish_spec(0, Some(&spec)).is_err() {
         return;
     }
@@ -47,7 +56,11 @@ libfuzzer_sys::fuzz_target!(|input: Input<'_>| {
     for (site, flags, length_error, body) in records {
         let len = (2 + body.len() as u64) ^ u64::from(length_error.saturating_sub(240));
         words.extend((!is_rseq).then_some((8 * words.len() as u64) ^ (1 << 63)));
-        words.extend([u64::from(site % 3) << 47 | len << 32 | u64::from(flags) << 22, 1].into_iter().chain(body));
+        words.extend(
+            [u64::from(site % 3) << 47 | len << 32 | u64::from(flags) << 22, 1]
+                .into_iter()
+                .chain(body),
+        );
     }
     ring.words_at(0).iter().zip(&words).for_each(|(place, &word)| place.set(word));
     let head = (8 * words.len() as u64).wrapping_sub(head_error.saturating_sub(200).into());

@@ -85,16 +85,34 @@ pub fn signals(count: u64) -> u64 {
     const AT_MINSIGSTKSZ: libc::c_ulong = 51;
     let timer = |us| unsafe {
         let interval = libc::timeval { tv_sec: 0, tv_usec: us };
-        libc::setitimer(libc::ITIMER_REAL, &libc::itimerval { it_interval: interval, it_value: interval }, std::ptr::null_mut());
+        libc::setitimer(
+            libc::ITIMER_REAL,
+            &libc::itimerval { it_interval: interval, it_value: interval },
+            std::ptr::null_mut(),
+        );
     };
     unsafe {
         // The kernel's frame, and 8 KiB for the handler, above a page that faults.
         let size = libc::getauxval(AT_MINSIGSTKSZ).max(2048) as usize + 8192;
-        let guard = libc::mmap(std::ptr::null_mut(), 4096 + size, libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1, 0);
+        let guard = libc::mmap(
+            std::ptr::null_mut(),
+            4096 + size,
+            libc::PROT_READ | libc::PROT_WRITE,
+            libc::MAP_PRIVATE | libc::MAP_ANONYMOUS,
+            -1,
+            0,
+        );
         libc::mprotect(guard, 4096, libc::PROT_NONE);
-        assert_eq!(libc::sigaltstack(&libc::stack_t { ss_sp: guard.byte_add(4096), ss_flags: 0, ss_size: size }, std::ptr::null_mut()), 0);
+        assert_eq!(
+            libc::sigaltstack(
+                &libc::stack_t { ss_sp: guard.byte_add(4096), ss_flags: 0, ss_size: size },
+                std::ptr::null_mut()
+            ),
+            0
+        );
         let mut action: libc::sigaction = std::mem::zeroed();
-        (action.sa_sigaction, action.sa_flags) = (handler as *const () as usize, libc::SA_ONSTACK | libc::SA_RESTART);
+        (action.sa_sigaction, action.sa_flags) =
+            (handler as *const () as usize, libc::SA_ONSTACK | libc::SA_RESTART);
         libc::sigaction(libc::SIGALRM, &action, std::ptr::null_mut());
         // So that the cold path runs on that stack too.
         libc::raise(libc::SIGALRM);
@@ -127,7 +145,8 @@ pub fn frugal(work: impl FnOnce()) {
     work();
     let before = ALLOCATIONS.load(Relaxed);
     for n in 0..100_000 {
-        let _span = ust::trace_span!(awkward, frugal, n, text = "text", shown = %format_args!("{n:200}"));
+        let _span =
+            ust::trace_span!(awkward, frugal, n, text = "text", shown = %format_args!("{n:200}"));
         ticks::tick(0);
     }
     assert_eq!(ALLOCATIONS.load(Relaxed), before);
@@ -137,7 +156,10 @@ fn open_and_hit(path: &str, n: u64) -> *mut libc::c_void {
     unsafe {
         let library = libc::dlopen(CString::new(path).unwrap().as_ptr(), libc::RTLD_NOW);
         assert!(!library.is_null());
-        std::mem::transmute::<*mut libc::c_void, extern "C" fn(u64)>(libc::dlsym(library, c"plugin_hit".as_ptr()))(n);
+        std::mem::transmute::<*mut libc::c_void, extern "C" fn(u64)>(libc::dlsym(
+            library,
+            c"plugin_hit".as_ptr(),
+        ))(n);
         library
     }
 }

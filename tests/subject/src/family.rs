@@ -67,6 +67,14 @@ pub fn close_all() {
 
 /// Opens a file many times, for good, and gives the first descriptor.
 pub fn open(path: &str, times: u64) -> i32 {
-    let open = |_| std::fs::File::options().read(true).append(true).create(true).open(path).unwrap().into_raw_fd();
+    let open = |_| {
+        std::fs::File::options()
+            .read(true)
+            .append(true)
+            .create(true)
+            .open(path)
+            .unwrap()
+            .into_raw_fd()
+    };
     (0..times).map(open).min().unwrap()
 }

@@ -3,7 +3,10 @@
 //! It runs the steps on its command line, which `,` separates. With none, it runs each line of its
 //! stdin as a step, and answers each with a line.
 
-#![allow(clippy::undocumented_unsafe_blocks, reason = "it makes plain libc calls, as a C test would")]
+#![allow(
+    clippy::undocumented_unsafe_blocks,
+    reason = "it makes plain libc calls, as a C test would"
+)]
 
 mod awkward;
 mod confine;
@@ -34,7 +37,10 @@ fn serve() {
 
 /// A step that takes another step separates its own steps with ` + `.
 fn steps(words: &[&str]) {
-    words.split(|&word| word == "+").filter(|words| !words.is_empty()).for_each(|words| drop(step(&words.join(" "))));
+    words
+        .split(|&word| word == "+")
+        .filter(|words| !words.is_empty())
+        .for_each(|words| drop(step(&words.join(" "))));
 }
 
 fn step(line: &str) -> String {
@@ -78,7 +84,9 @@ fn step(line: &str) -> String {
         "dlopen" => return awkward::load_and_unload(words[1], number(2)),
         "load" => awkward::load(words[1]),
 
-        "fork" | "_Fork" | "clone" => return family::child(words[0], || steps(&words[1..])).to_string(),
+        "fork" | "_Fork" | "clone" => {
+            return family::child(words[0], || steps(&words[1..])).to_string();
+        }
         "reap" => family::reap(),
         "daemonize" => family::daemonize(),
         "exec" => family::exec(&words[1..]),

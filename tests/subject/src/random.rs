@@ -22,7 +22,9 @@ where
 }
 
 fn text(rng: &mut Rng) -> Sample {
-    let text: String = (0..rng.usize(..50)).map(|_| if rng.bool() { rng.char(' '..='~') } else { rng.char('\u{1}'..'\u{d000}') }).collect();
+    let text: String = (0..rng.usize(..50))
+        .map(|_| if rng.bool() { rng.char(' '..='~') } else { rng.char('\u{1}'..'\u{d000}') })
+        .collect();
     let escaped: String = text.encode_utf16().map(|unit| format!("\\u{unit:04x}")).collect();
     (Value::Str(text.leak()), format!("\"{escaped}\""))
 }
@@ -53,12 +55,17 @@ pub fn emit(seed: u64, expected_path: &str) {
         let count = if n % 50 == 0 { 64 } else { rng.usize(..8) };
         let kinds: Vec<Kind> = (0..count).map(|_| KINDS[rng.usize(..KINDS.len())]).collect();
         let fields = kinds.iter().enumerate();
-        let marker = fields.fold(Marker::builder("random", &format!("m{n}")), |marker, (at, kind)| marker.field(&format!("f{at}"), kind.0));
+        let marker = fields
+            .fold(Marker::builder("random", &format!("m{n}")), |marker, (at, kind)| {
+                marker.field(&format!("f{at}"), kind.0)
+            });
         let marker = marker.build().unwrap();
         for _ in 0..3 {
-            let (values, json): (Vec<_>, Vec<_>) = kinds.iter().map(|kind| kind.1(&mut rng)).unzip();
+            let (values, json): (Vec<_>, Vec<_>) =
+                kinds.iter().map(|kind| kind.1(&mut rng)).unzip();
             marker.emit(&values);
-            let json: Vec<_> = json.iter().enumerate().map(|(at, json)| format!("\"f{at}\":{json}")).collect();
+            let json: Vec<_> =
+                json.iter().enumerate().map(|(at, json)| format!("\"f{at}\":{json}")).collect();
             writeln!(expected, "{{{}}}", json.join(",")).unwrap();
         }
     }

@@ -31,7 +31,10 @@ pub fn shapes() {
 
 async fn give_way() {
     let mut has_waited = false;
-    std::future::poll_fn(|_| if std::mem::replace(&mut has_waited, true) { Poll::Ready(()) } else { Poll::Pending }).await;
+    std::future::poll_fn(|_| {
+        if std::mem::replace(&mut has_waited, true) { Poll::Ready(()) } else { Poll::Pending }
+    })
+    .await;
 }
 
 #[ust::instrument(span, task, fields(task))]
@@ -46,7 +49,9 @@ async fn task(task: u32) -> Result<(), Box<dyn std::error::Error + Send + Sync>>
 /// Two tasks take turns, and each turn is on another thread.
 pub fn futures() {
     let (mut first, mut second) = (pin!(task(1)), pin!(task(2)));
-    let poll = |future: Pin<&mut (dyn Future<Output = _> + Send)>| future.poll(&mut Context::from_waker(Waker::noop())).is_ready();
+    let poll = |future: Pin<&mut (dyn Future<Output = _> + Send)>| {
+        future.poll(&mut Context::from_waker(Waker::noop())).is_ready()
+    };
     for turn in 0..3 {
         let both = || {
             assert_eq!([poll(first.as_mut()), poll(second.as_mut())], [turn == 2; 2]);

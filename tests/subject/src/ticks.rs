@@ -50,7 +50,10 @@ pub fn spin(threads: u64, pause_us: u64) {
             }
         }
     };
-    SPINNERS.lock().unwrap().extend((1..=threads).map(|thread| std::thread::spawn(move || run(thread))));
+    SPINNERS
+        .lock()
+        .unwrap()
+        .extend((1..=threads).map(|thread| std::thread::spawn(move || run(thread))));
 }
 
 pub fn halt() {
@@ -76,7 +79,19 @@ pub fn keep_ledger(path: &str) {
     std::fs::write(path, [0; size_of::<Ledger>()]).unwrap();
     let file = std::fs::File::options().read(true).write(true).open(path).unwrap();
     let (place, flags) = (NEXT.0.as_ptr().cast_mut().cast(), libc::MAP_SHARED | libc::MAP_FIXED);
-    assert_eq!(unsafe { libc::mmap(place, size_of::<Ledger>(), libc::PROT_READ | libc::PROT_WRITE, flags, file.as_raw_fd(), 0) }, place);
+    assert_eq!(
+        unsafe {
+            libc::mmap(
+                place,
+                size_of::<Ledger>(),
+                libc::PROT_READ | libc::PROT_WRITE,
+                flags,
+                file.as_raw_fd(),
+                0,
+            )
+        },
+        place
+    );
 }
 
 /// Two events, each of which says what time it was just before.

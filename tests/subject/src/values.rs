@@ -61,7 +61,11 @@ pub fn names() {
     trace_mark!(name, twice, n = 1);
     trace_mark!(name, twice, n = "one", more = 2);
     let hostile = "\x1b[2J\"'<script>..\u{202e}";
-    let marker = Marker::builder(hostile, hostile).field(hostile, str::TYPE).location(hostile, 1).build().unwrap();
+    let marker = Marker::builder(hostile, hostile)
+        .field(hostile, str::TYPE)
+        .location(hostile, 1)
+        .build()
+        .unwrap();
     marker.emit(&["\x1b]0;x\x07</script>../../".value()]);
     std::mem::forget(marker);
 }

@@ -17,11 +17,24 @@ fn a3_a_stopped_program_is_listed_snapshotted_stopped_and_destroyed() {
         let mut subject = sandbox.subject();
         let pid = subject.pid();
         let ctl = |words: &str| sandbox.ustctl(&words.replace("PID", &pid.to_string())).ok();
-        ["enable-marker PID a '*'", "enable-marker PID b '*'", "start-trace PID a -o a", "start-trace PID b -o b --mode overwrite --buffer-size 64k"].map(ctl);
+        [
+            "enable-marker PID a '*'",
+            "enable-marker PID b '*'",
+            "start-trace PID a -o a",
+            "start-trace PID b -o b --mode overwrite --buffer-size 64k",
+        ]
+        .map(ctl);
         subject.ask("spin 4 10");
         wait_until("events", || subject.ask("emitted").parse::<u64>().unwrap() > 1000);
         subject.stop();
-        ["list-markers PID", "snapshot PID b -o s", "stop-trace PID a", "destroy-trace PID a", "destroy-trace PID b"].map(ctl);
+        [
+            "list-markers PID",
+            "snapshot PID b -o s",
+            "stop-trace PID a",
+            "destroy-trace PID a",
+            "destroy-trace PID b",
+        ]
+        .map(ctl);
         assert!(["a", "b", "s"].iter().all(|dir| sandbox.trace(dir).ticks().count() > 0));
         subject.signal(Signal::SIGCONT);
         subject.ask("halt");
@@ -72,11 +85,14 @@ fn a6_a_full_disk_costs_counted_drops_and_writing_resumes() {
     if skipped_without_root() {
         return;
     }
-    for (sandbox, is_freed) in Sandbox::both().zip([true, false]).chain(Sandbox::both().zip([false, true])) {
+    for (sandbox, is_freed) in
+        Sandbox::both().zip([true, false]).chain(Sandbox::both().zip([false, true]))
+    {
         let disk = SmallDisk(sandbox.join("disk"));
         fs::create_dir(&disk.0).unwrap();
         mount(Some("tmpfs"), &disk.0, Some("tmpfs"), MsFlags::empty(), Some("size=8m")).unwrap();
-        let mut recorder = sandbox.serve("exec $USTCTL record -o disk/t --buffer-size 256k -- $SUBJECT");
+        let mut recorder =
+            sandbox.serve("exec $USTCTL record -o disk/t --buffer-size 256k -- $SUBJECT");
         let trace = sandbox.trace("disk/t");
         recorder.ask("ticks 1 100");
         wait_until("the first events", || trace.count("events") == 100);
@@ -101,16 +117,30 @@ fn a6_a_full_disk_costs_counted_drops_and_writing_resumes() {
 fn a7_random_bytes_in_a_segment_crash_nobody_and_spoil_no_other_process() {
     for (seed, sandbox) in (0..rounds(6)).zip(std::iter::repeat_with(Sandbox::both).flatten()) {
         let (mut victim, mut bystander) = (sandbox.subject(), sandbox.subject());
-        let (mode, mut rng) = (["discard", "block", "overwrite"][seed as usize % 3], fastrand::Rng::with_seed(seed));
-        let options = format!("-o t --mode {mode} --block-timeout 100ms --buffer-size 64k --filter 'seq % 7 < 9' -p {}", victim.pid());
+        let (mode, mut rng) =
+            (["discard", "block", "overwrite"][seed as usize % 3], fastrand::Rng::with_seed(seed));
+        let options = format!(
+            "-o t --mode {mode} --block-timeout 100ms --buffer-size 64k --filter 'seq % 7 < 9' -p {}",
+            victim.pid()
+        );
         let recorder = sandbox.attach(bystander.pid(), &options);
         wait_until("both to be armed", || victim.ask("enabled") == "true");
         victim.ask("spin 2 100");
         let (segment, mut heap_end) = (open_segment(victim.pid()), [0; 8]);
         segment.read_exact_at(&mut heap_end, 128).unwrap();
-        let (heap_end, rings_bytes) = (u64::from_le_bytes(heap_end), 65_536 * (u64::from(ust_abi::host::cpus()) + 1));
+        let (heap_end, rings_bytes) =
+            (u64::from_le_bytes(heap_end), 65_536 * (u64::from(ust_abi::host::cpus()) + 1));
         // The area first, since a wrecked header soon ends the recording of it.
-        let places = [heap_end - rings_bytes..heap_end, HEAP_START..HEAP_START + 1024, HEAP_START..heap_end, CATALOG_START..CATALOG_START + 4096, 0x8_1000..0x8_1100, 0..0x1_2000, 0..600, 0..BASE_BYTES as u64];
+        let places = [
+            heap_end - rings_bytes..heap_end,
+            HEAP_START..HEAP_START + 1024,
+            HEAP_START..heap_end,
+            CATALOG_START..CATALOG_START + 4096,
+            0x8_1000..0x8_1100,
+            0..0x1_2000,
+            0..600,
+            0..BASE_BYTES as u64,
+        ];
         for place in places {
             for _ in 0..40 {
                 let bytes: Vec<u8> = (0..rng.usize(1..24)).map(|_| rng.u8(..)).collect();
@@ -125,8 +155,15 @@ fn a7_random_bytes_in_a_segment_crash_nobody_and_spoil_no_other_process() {
         let pid = bystander.pid();
         [victim, bystander].map(|subject| subject.finish().ok());
         assert!(recorder.finish().status <= 1, "seed {seed}");
-        let events = sandbox.ustctl(&format!("view t --json --filter '$pid == {pid}'")).ok().json_lines();
-        assert!(events.iter().map(|event| &event["fields"]["seq"]).eq((0..500).map(Value::from).collect::<Vec<_>>().iter()), "seed {seed}");
+        let events =
+            sandbox.ustctl(&format!("view t --json --filter '$pid == {pid}'")).ok().json_lines();
+        assert!(
+            events
+                .iter()
+                .map(|event| &event["fields"]["seq"])
+                .eq((0..500).map(Value::from).collect::<Vec<_>>().iter()),
+            "seed {seed}"
+        );
         assert!(sandbox.trace("t").babeltrace().events >= 500);
     }
 }
@@ -159,14 +196,22 @@ fn a9_a_contained_process_goes_by_the_ids_that_we_see() {
     for sandbox in Sandbox::both() {
         let mut container = sandbox.serve("exec unshare -rpfmn --mount-proc $SUBJECT");
         assert_eq!(container.ask("pid"), "1");
-        let pid: u32 = fs::read_to_string(format!("/proc/{0}/task/{0}/children", container.pid())).unwrap().trim().parse().unwrap();
+        let pid: u32 = fs::read_to_string(format!("/proc/{0}/task/{0}/children", container.pid()))
+            .unwrap()
+            .trim()
+            .parse()
+            .unwrap();
         let recorder = sandbox.attach(pid, "-o t");
         container.ask("spin 1 1000");
         container.ask("ticks 1 1");
         wait_until("both threads", || sandbox.trace("t").ticks().0.len() == 2);
         recorder.end_with(Signal::SIGINT).ok();
         for event in sandbox.trace("t").events() {
-            assert!(event["pid"] == pid && fs::exists(format!("/proc/{pid}/task/{}", event["tid"])).unwrap(), "{event}");
+            assert!(
+                event["pid"] == pid
+                    && fs::exists(format!("/proc/{pid}/task/{}", event["tid"])).unwrap(),
+                "{event}"
+            );
         }
 
         let mut recorder = sandbox.serve("exec $USTCTL record -o u -- unshare -rpfmn $SUBJECT");
@@ -200,8 +245,11 @@ fn a10_another_users_process_daemon_and_trace_are_refused() {
     other.ustctl(&format!("list-markers {}", ours.pid())).fails(1, "belongs to another user");
 
     let socket = format!("@ust-test-{}", ours.pid());
-    let _daemon = root.daemon(root.shell(&format!("exec $USTCTL consumerd -s {socket} --pidfile pidfile")));
-    other.ustctl(&format!("-s {socket} start-trace {} -o t", theirs.pid())).fails(1, "only its own user and root");
+    let _daemon =
+        root.daemon(root.shell(&format!("exec $USTCTL consumerd -s {socket} --pidfile pidfile")));
+    other
+        .ustctl(&format!("-s {socket} start-trace {} -o t", theirs.pid()))
+        .fails(1, "only its own user and root");
 
     root.ustctl(&format!("record -o {} -- $SUBJECT ticks 1 1", other.join("roots").display())).ok();
     other.ustctl("view roots").fails(1, "Permission denied");
@@ -217,8 +265,15 @@ fn a10_another_users_process_daemon_and_trace_are_refused() {
 #[test]
 fn a13_a_copied_read_only_or_damaged_trace_gives_what_it_can() {
     let sandbox = Sandbox::unprivileged();
-    sandbox.ustctl("record -o t --buffer-size 64k --mode block -- $SUBJECT pin 0 , ticks 1 10000").ok();
-    sandbox.shell("cp -r t copy && chmod -R a-w copy && cp -r t cut && truncate -s 100000 cut/stream_0_0").run().ok();
+    sandbox
+        .ustctl("record -o t --buffer-size 64k --mode block -- $SUBJECT pin 0 , ticks 1 10000")
+        .ok();
+    sandbox
+        .shell(
+            "cp -r t copy && chmod -R a-w copy && cp -r t cut && truncate -s 100000 cut/stream_0_0",
+        )
+        .run()
+        .ok();
     sandbox.trace("copy").ticks().assert_whole(1, 10_000);
     let cut = sandbox.ustctl("view cut").fails(1, "stream_0_0\" is damaged at offset 100000");
     assert!((2500..3100).contains(&cut.stdout.lines().count()));

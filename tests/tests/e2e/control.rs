@@ -15,11 +15,26 @@ fn a_process_is_listed_enabled_recorded_and_disabled_without_privilege_or_thread
     let mut subject = sandbox.subject();
     let pid = subject.pid();
     let pids = sandbox.ustctl("list-pids --json").json();
-    assert!(pids.as_array().unwrap().iter().any(|process| process["pid"] == pid && process["bits"] == 64));
+    assert!(
+        pids.as_array()
+            .unwrap()
+            .iter()
+            .any(|process| process["pid"] == pid && process["bits"] == 64)
+    );
     let tick = tick_is_listed_as(&sandbox, pid);
-    assert_eq!((&tick["enabled"], &tick["fields"][1]), (&json!(false), &json!({"name": "seq", "type": "u64"})));
-    let source = fs::read_to_string(built::repository().join(tick["file"].as_str().unwrap())).unwrap();
-    assert!(source.lines().nth(tick["line"].as_u64().unwrap() as usize - 1).unwrap().contains("test, tick"));
+    assert_eq!(
+        (&tick["enabled"], &tick["fields"][1]),
+        (&json!(false), &json!({"name": "seq", "type": "u64"}))
+    );
+    let source =
+        fs::read_to_string(built::repository().join(tick["file"].as_str().unwrap())).unwrap();
+    assert!(
+        source
+            .lines()
+            .nth(tick["line"].as_u64().unwrap() as usize - 1)
+            .unwrap()
+            .contains("test, tick")
+    );
 
     subject.ask("ticks 1 10");
     sandbox.ustctl(&format!("enable-marker {pid} test/tick")).ok();
@@ -31,9 +46,20 @@ fn a_process_is_listed_enabled_recorded_and_disabled_without_privilege_or_thread
     sandbox.ustctl(&format!("disable-marker {pid} test:tick")).ok();
     assert_eq!(subject.ask("enabled"), "false");
     subject.ask("ticks 1 10");
-    assert_eq!(sandbox.ustctl(&format!("stop-trace {pid}")).ok().stdout.trim_end(), sandbox.join("t").to_str().unwrap());
+    assert_eq!(
+        sandbox.ustctl(&format!("stop-trace {pid}")).ok().stdout.trim_end(),
+        sandbox.join("t").to_str().unwrap()
+    );
 
-    assert_eq!(sandbox.trace("t").events().iter().map(|event| event["fields"]["seq"].as_u64().unwrap()).collect::<Vec<_>>(), Vec::from_iter(10..20));
+    assert_eq!(
+        sandbox
+            .trace("t")
+            .events()
+            .iter()
+            .map(|event| event["fields"]["seq"].as_u64().unwrap())
+            .collect::<Vec<_>>(),
+        Vec::from_iter(10..20)
+    );
     assert_eq!(fs::read_dir(format!("/proc/{pid}/task")).unwrap().count(), 1);
     let recorder = sandbox.attach(pid, "-o u");
     subject.ask("tocks 3");
@@ -45,7 +71,10 @@ fn a_process_is_listed_enabled_recorded_and_disabled_without_privilege_or_thread
 fn each_path_is_the_one_that_was_asked_for() {
     for (sandbox, name) in Sandbox::both().zip(["rseq", "portable"]) {
         let subject = sandbox.subject();
-        assert_eq!(sandbox.ustctl(&format!("status {} --json", subject.pid())).json()["processes"][0]["ring"], name);
+        assert_eq!(
+            sandbox.ustctl(&format!("status {} --json", subject.pid())).json()["processes"][0]["ring"],
+            name
+        );
     }
 }
 
@@ -53,9 +82,15 @@ fn each_path_is_the_one_that_was_asked_for() {
 fn a_file_lists_what_its_process_does() {
     let sandbox = Sandbox::default();
     let subject = sandbox.subject();
-    assert_eq!(sandbox.ustctl("list-markers $SUBJECT --json").json(), sandbox.ustctl(&format!("list-markers {} --json", subject.pid())).json());
+    assert_eq!(
+        sandbox.ustctl("list-markers $SUBJECT --json").json(),
+        sandbox.ustctl(&format!("list-markers {} --json", subject.pid())).json()
+    );
     let classic = sandbox.ustctl(&format!("list-markers {} --classic", subject.pid())).ok().stdout;
-    let line = format!("{{PID: {}, channel/marker: value/format, state: 0, fmt: \"ret is %d,", subject.pid());
+    let line = format!(
+        "{{PID: {}, channel/marker: value/format, state: 0, fmt: \"ret is %d,",
+        subject.pid()
+    );
     assert!(classic.contains(&line), "{classic}");
 }
 
@@ -65,9 +100,16 @@ fn ust_verbs_take_a_trace_through_its_life() {
     let mut subject = sandbox.subject();
     let pid = subject.pid();
     let ctl = |words: &str| sandbox.ustctl(&words.replace("PID", &pid.to_string())).ok().stdout;
-    let state = || sandbox.ustctl(&format!("status {pid} --json")).json()["processes"][0]["traces"][0]["state"].clone();
+    let state = || {
+        sandbox.ustctl(&format!("status {pid} --json")).json()["processes"][0]["traces"][0]["state"]
+            .clone()
+    };
     ctl("enable-marker PID mine 'test/*'");
-    for (verb, reached) in [("create-trace PID mine -o t", "created"), ("alloc-trace PID mine", "allocated"), ("start-trace PID mine", "running")] {
+    for (verb, reached) in [
+        ("create-trace PID mine -o t", "created"),
+        ("alloc-trace PID mine", "allocated"),
+        ("start-trace PID mine", "running"),
+    ] {
         ctl(verb);
         assert_eq!(state(), reached);
     }
@@ -90,17 +132,36 @@ fn a_channel_with_rings_of_its_own_does_not_suffer_from_a_noisy_one() {
         let pid = subject.pid();
         let ctl = |words: &str| sandbox.ustctl(&words.replace("PID", &pid.to_string())).ok().stdout;
         let daemon = sandbox.daemon(sandbox.command(sandbox.program("ust-consumerd")));
-        ["set-subbuf-size PID test/4096", "set-subbuf-num PID test/2", "enable-marker PID '*'", "start-trace PID -o t"].map(ctl);
-        assert_eq!([ctl("get-subbuf-size PID test"), ctl("get-subbuf-num PID auto test")], ["4096\n", "2\n"]);
+        [
+            "set-subbuf-size PID test/4096",
+            "set-subbuf-num PID test/2",
+            "enable-marker PID '*'",
+            "start-trace PID -o t",
+        ]
+        .map(ctl);
+        assert_eq!(
+            [ctl("get-subbuf-size PID test"), ctl("get-subbuf-num PID auto test")],
+            ["4096\n", "2\n"]
+        );
         daemon.stop();
         subject.ask("ticks 1 10000");
         subject.ask("tocks 10000");
         daemon.signal(Signal::SIGCONT);
         ctl("stop-trace PID");
         let markers = sandbox.trace("t").stats()["markers"].take();
-        let counts = |name| markers.as_array().unwrap().iter().find(|m| m["name"] == name).map(|m| [&m["count"], &m["dropped"]].map(|n| n.as_u64().unwrap()));
+        let counts = |name| {
+            markers
+                .as_array()
+                .unwrap()
+                .iter()
+                .find(|m| m["name"] == name)
+                .map(|m| [&m["count"], &m["dropped"]].map(|n| n.as_u64().unwrap()))
+        };
         assert_eq!(counts("other/tock"), Some([10_000, 0]));
-        assert!(counts("test/tick").is_some_and(|[count, dropped]| count < 1000 && count + dropped == 10_000));
+        assert!(
+            counts("test/tick")
+                .is_some_and(|[count, dropped]| count < 1000 && count + dropped == 10_000)
+        );
     }
 }
 
@@ -109,8 +170,14 @@ fn a12_six_traces_are_independent_and_a_seventh_is_refused() {
     for sandbox in Sandbox::both() {
         let mut subject = sandbox.subject();
         let pid = subject.pid();
-        let attach = |n| sandbox.attach(pid, &format!("-o t{n} -e test/tick --filter 'seq % 6 <= {n}'"));
-        let recorders: Vec<_> = std::thread::scope(|scope| [0, 1, 2, 3, 4, 5].map(|n| scope.spawn(move || attach(n))).map(|thread| thread.join().unwrap()).into());
+        let attach =
+            |n| sandbox.attach(pid, &format!("-o t{n} -e test/tick --filter 'seq % 6 <= {n}'"));
+        let recorders: Vec<_> = std::thread::scope(|scope| {
+            [0, 1, 2, 3, 4, 5]
+                .map(|n| scope.spawn(move || attach(n)))
+                .map(|thread| thread.join().unwrap())
+                .into()
+        });
         sandbox.ustctl(&format!("record -o t6 -p {pid}")).fails(1, "has 6 traces");
         for (n, recorder) in (0..).zip(recorders) {
             subject.ask("ticks 1 60");
@@ -150,14 +217,23 @@ fn a_pending_marker_is_recorded_when_its_library_comes() {
 #[test]
 fn fifty_thousand_markers_work_in_a_forked_child_too_and_the_limit_is_a_clear_refusal() {
     let sandbox = Sandbox::default();
-    let mut recorder = sandbox.serve("exec $USTCTL record -o t -e 'many/m4999*' -e test/tick -- $SUBJECT");
+    let mut recorder =
+        sandbox.serve("exec $USTCTL record -o t -e 'many/m4999*' -e test/tick -- $SUBJECT");
     assert_eq!(recorder.ask("many 50000"), "done");
-    let child: u32 = recorder.ask("fork ticks 1 1 + many 50000 + fork close-all + fork ticks 1 1 + raise 0").parse().unwrap();
+    let child: u32 = recorder
+        .ask("fork ticks 1 1 + many 50000 + fork close-all + fork ticks 1 1 + raise 0")
+        .parse()
+        .unwrap();
     recorder.ask("reap");
     let sleeper: u32 = recorder.ask("fork sleep 100000").parse().unwrap();
-    assert!(sandbox.ustctl(&format!("list-markers {sleeper}")).ok().stdout.lines().count() > 50_000);
+    assert!(
+        sandbox.ustctl(&format!("list-markers {sleeper}")).ok().stdout.lines().count() > 50_000
+    );
     // It has inherited the catalog, and not copied it.
-    assert!(std::os::unix::fs::MetadataExt::blocks(&fs::metadata(segment_of(sleeper)).unwrap()) * 512 < 1 << 20);
+    assert!(
+        std::os::unix::fs::MetadataExt::blocks(&fs::metadata(segment_of(sleeper)).unwrap()) * 512
+            < 1 << 20
+    );
     signal(sleeper, Signal::SIGKILL);
     assert!(recorder.ask("many 140000").contains("at most 131072 markers"));
     recorder.finish().ok();

@@ -41,17 +41,23 @@ fn a_second_daemon_is_refused_and_sigterm_drains_the_first() {
 fn two_hundred_processes_are_held_despite_a_stopped_one_and_bad_clients() {
     let sandbox = Sandbox::default();
     let daemon = sandbox.daemon(sandbox.shell("exec $USTCTL consumerd -o all --pidfile pidfile"));
-    let (_silent, mut rude) = (UnixStream::connect(sandbox.join("daemon")).unwrap(), UnixStream::connect(sandbox.join("daemon")).unwrap());
+    let (_silent, mut rude) = (
+        UnixStream::connect(sandbox.join("daemon")).unwrap(),
+        UnixStream::connect(sandbox.join("daemon")).unwrap(),
+    );
     rude.write_all(b"USTD\x01\0\0\0\xff\xff\xff\xff").unwrap();
     let mut reply = Vec::new();
     rude.read_to_end(&mut reply).unwrap();
     assert!(String::from_utf8_lossy(&reply).contains("longer than"));
 
-    let mut subjects: Vec<_> = (0..200).map(|_| sandbox.serve("UST_TRACE=1 UST_AUTOPROBE=1 exec $SUBJECT")).collect();
+    let mut subjects: Vec<_> =
+        (0..200).map(|_| sandbox.serve("UST_TRACE=1 UST_AUTOPROBE=1 exec $SUBJECT")).collect();
     subjects[0].ask("ticks 1 10");
     subjects[0].stop();
     subjects[1..].iter_mut().for_each(|subject| drop(subject.ask("ticks 1 10")));
-    wait_until("every process's events", || sandbox.ustctl("stats all --json").json()["events"] == 2000);
+    wait_until("every process's events", || {
+        sandbox.ustctl("stats all --json").json()["events"] == 2000
+    });
     daemon.end_with(Signal::SIGTERM).ok();
     sandbox.trace("all").ticks().assert_whole(200, 10);
 }

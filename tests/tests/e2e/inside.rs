@@ -11,14 +11,18 @@ use ust_tests::*;
 fn p1_markers_at_the_edges_of_life_are_recorded() {
     for sandbox in Sandbox::both() {
         sandbox.shell("SUBJECT_EDGES=1 $USTCTL record -o t -- $SUBJECT edges").run().ok();
-        assert_eq!(sandbox.trace("t").values("*", "edge"), ["constructor", "thread start", "thread-local destructor", "atexit", "destructor"]);
+        assert_eq!(
+            sandbox.trace("t").values("*", "edge"),
+            ["constructor", "thread start", "thread-local destructor", "atexit", "destructor"]
+        );
     }
 }
 
 #[test]
 fn p2_a_handler_on_a_small_stack_and_the_marker_that_it_interrupts_are_both_recorded() {
     for sandbox in Sandbox::both() {
-        let ran = sandbox.ustctl("record -o t --buffer-size 128M -- $SUBJECT print signals 1500000").ok();
+        let ran =
+            sandbox.ustctl("record -o t --buffer-size 128M -- $SUBJECT print signals 1500000").ok();
         let (handled, ticks) = (ran.stdout.trim().parse().unwrap(), sandbox.trace("t").ticks());
         assert!(handled > 1);
         assert_eq!(ticks.0.into_values().flatten().collect::<Vec<_>>(), [0..1_500_000, 0..handled]);
@@ -30,7 +34,10 @@ fn p2_a_handler_never_waits_for_the_write_that_it_interrupted() {
     for sandbox in Sandbox::both() {
         let ran = sandbox.ustctl("record -o t -e test/tick --buffer-size 8k --mode block --block-timeout 1h -- $SUBJECT print signals 200000").ok();
         let trace = sandbox.trace("t");
-        assert_eq!(trace.ticks().count() + trace.count("dropped"), 200_000 + ran.stdout.trim().parse::<u64>().unwrap());
+        assert_eq!(
+            trace.ticks().count() + trace.count("dropped"),
+            200_000 + ran.stdout.trim().parse::<u64>().unwrap()
+        );
     }
 }
 
@@ -40,7 +47,10 @@ fn p3_markers_in_the_allocator_and_in_display_are_recorded() {
         sandbox.ustctl("record -o t -- $SUBJECT reenter , ticks 1 10").ok();
         let trace = sandbox.trace("t");
         assert!(trace.values("awkward/alloc", "size").contains(&json!(12345)));
-        assert_eq!(trace.values("awkward/inner", "text"), [format!("{:200}", "inner"), format!("{:200}", "inner")]);
+        assert_eq!(
+            trace.values("awkward/inner", "text"),
+            [format!("{:200}", "inner"), format!("{:200}", "inner")]
+        );
         assert_eq!(trace.values("awkward/outer", "text"), [format!("{:200}", "nested")]);
         trace.ticks().assert_whole(1, 10);
     }
@@ -60,7 +70,9 @@ fn recording_never_allocates_and_its_fast_path_makes_no_system_call() {
 fn p4_every_kind_of_child_has_its_own_pid_tid_and_rings() {
     for sandbox in Sandbox::both() {
         let children = "fork ticks 1 100 , _Fork ticks 1 100 , clone ticks 1 100 , fork fork ticks 1 100 + raise 0 , spawn ticks 1 100 , fork exec ticks 1 100";
-        let line = format!("record -o t --filter 'seq < 100' -- sh -c '$SUBJECT ticks 1 50 , {children} , ticks 1 50 , reap | cat'");
+        let line = format!(
+            "record -o t --filter 'seq < 100' -- sh -c '$SUBJECT ticks 1 50 , {children} , ticks 1 50 , reap | cat'"
+        );
         sandbox.ustctl(&line).ok();
         let trace = sandbox.trace("t");
         trace.ticks_by_both_readers().assert_whole(7, 100);
@@ -79,7 +91,9 @@ fn p4_children_of_a_busy_threaded_program_keep_its_filter_and_repeat_nothing() {
 #[test]
 fn p4_a_daemon_is_followed_and_an_exec_is_a_new_start() {
     for sandbox in Sandbox::both() {
-        sandbox.ustctl("record -o a -- sh -c '$SUBJECT ticks 1 10 , daemonize , ticks 1 10 | cat'").ok();
+        sandbox
+            .ustctl("record -o a -- sh -c '$SUBJECT ticks 1 10 , daemonize , ticks 1 10 | cat'")
+            .ok();
         sandbox.trace("a").ticks().assert_whole(2, 10);
         sandbox.ustctl("record -o b -- $SUBJECT tocks 2 , exec tocks 3").ok();
         assert_eq!(sandbox.trace("b").values("*", "n"), [0, 1, 0, 1, 2]);
@@ -99,7 +113,9 @@ fn p4_a_forked_child_can_be_attached_and_an_execd_one_is_found_with_its_gap_repo
 
     let recorder = sandbox.attach(subject.pid(), "-o b");
     subject.send("exec serve");
-    wait_until("the gap to be reported", || recorder.stderr().contains("could not join the trace by itself"));
+    wait_until("the gap to be reported", || {
+        recorder.stderr().contains("could not join the trace by itself")
+    });
     subject.ask("ticks 1 5");
     recorder.end_with(Signal::SIGINT).ok();
     sandbox.trace("b").ticks().assert_whole(1, 5);
@@ -109,11 +125,14 @@ fn p4_a_forked_child_can_be_attached_and_an_execd_one_is_found_with_its_gap_repo
 fn a_thousand_short_lived_children_are_all_recorded_with_flat_resources() {
     let sandbox = Sandbox::default();
     let batch = "for i in $(seq 500); do $SUBJECT ticks 1 10; done; echo; read _";
-    let mut recorder = sandbox.ustctl_command(&format!("record -o t -- sh -c '{batch}; {batch}'")).start();
+    let mut recorder =
+        sandbox.ustctl_command(&format!("record -o t -- sh -c '{batch}; {batch}'")).start();
     let pid = recorder.pid();
     let [first, second] = [(); 2].map(|()| {
         recorder.line();
-        wait_until("the followers to leave", || fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count() < 16);
+        wait_until("the followers to leave", || {
+            fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count() < 16
+        });
         let resident_kib = status_number(pid, "RssAnon:");
         recorder.send("");
         resident_kib
@@ -131,7 +150,9 @@ fn p5_a_program_that_reuses_our_descriptor_keeps_its_file_and_its_trace() {
         sandbox.ustctl("record -o t --mode block -- $SUBJECT close-all , open mine 20 , ticks 1 20000 , fork ticks 1 20000 , reap").ok();
         sandbox.trace("t").ticks().assert_whole(2, 20_000);
         assert_eq!(fs::metadata(sandbox.join("mine")).unwrap().len(), 0);
-        sandbox.ustctl("record -o u -- sh -c 'exec $SUBJECT print pid , ticks 1 10 <&- >&- 2>&-'").ok();
+        sandbox
+            .ustctl("record -o u -- sh -c 'exec $SUBJECT print pid , ticks 1 10 <&- >&- 2>&-'")
+            .ok();
         sandbox.trace("u").ticks().assert_whole(1, 10);
     }
 }
@@ -161,12 +182,23 @@ fn p6_a_library_is_loaded_a_thousand_times_while_markers_are_toggled() {
         let (pid, library) = (subject.pid(), sandbox.program("libplugin.so").display().to_string());
         let recorder = sandbox.attach(pid, "-o t -e 'plugin/*'");
         let before = (subject.ask(&format!("dlopen {library} 10")), status_number(pid, "RssAnon:"));
-        let toggler = sandbox.shell(&format!("while :; do $USTCTL record --output-root toggled --duration 1ms -p {pid}; done")).start();
-        let after = (subject.ask(&format!("dlopen {library} 1000")), status_number(pid, "RssAnon:"));
+        let toggler = sandbox
+            .shell(&format!(
+                "while :; do $USTCTL record --output-root toggled --duration 1ms -p {pid}; done"
+            ))
+            .start();
+        let after =
+            (subject.ask(&format!("dlopen {library} 1000")), status_number(pid, "RssAnon:"));
         drop(toggler);
         assert!(before.0 == after.0 && after.1 < before.1 + 512, "{before:?} {after:?}");
         recorder.end_with(Signal::SIGINT).ok();
-        assert!(sandbox.trace("t").values("plugin/hit", "n").into_iter().eq((0..10).chain(0..1000).map(Value::from)));
+        assert!(
+            sandbox
+                .trace("t")
+                .values("plugin/hit", "n")
+                .into_iter()
+                .eq((0..10).chain(0..1000).map(Value::from))
+        );
     }
 }
 
@@ -174,7 +206,8 @@ fn p6_a_library_is_loaded_a_thousand_times_while_markers_are_toggled() {
 fn two_copies_of_the_tracer_are_one_process_to_the_tools() {
     let sandbox = Sandbox::default();
     let mut subject = sandbox.subject();
-    let (pid, load) = (subject.pid(), format!("load {}", sandbox.program("libplugin.so").display()));
+    let (pid, load) =
+        (subject.pid(), format!("load {}", sandbox.program("libplugin.so").display()));
     subject.ask(&load);
     sandbox.ustctl(&format!("enable-marker {pid} plugin/hit")).ok();
     sandbox.ustctl(&format!("start-trace {pid} -o t")).ok();
@@ -188,9 +221,15 @@ fn two_copies_of_the_tracer_are_one_process_to_the_tools() {
 fn p7_a_program_withdraws_as_it_would_without_the_tracer() {
     for sandbox in Sandbox::both() {
         for how in ["unshare", "sigwait", "chroot", "setuid", "mlockall"] {
-            let steps = format!("$SUBJECT print withdraw {how} , ticks 1 20000 , fork ticks 1 20000 , reap");
+            let steps = format!(
+                "$SUBJECT print withdraw {how} , ticks 1 20000 , fork ticks 1 20000 , reap"
+            );
             let untraced = sandbox.shell(&format!("UST_DISABLE=1 {steps}")).run().ok().stdout;
-            assert_eq!(sandbox.ustctl(&format!("record -o {how} -- {steps}")).ok().stdout, untraced, "{how}");
+            assert_eq!(
+                sandbox.ustctl(&format!("record -o {how} -- {steps}")).ok().stdout,
+                untraced,
+                "{how}"
+            );
             sandbox.trace(how).ticks().assert_whole(2, 20_000);
         }
     }
@@ -200,7 +239,23 @@ fn p7_a_program_withdraws_as_it_would_without_the_tracer() {
 fn p8_any_call_of_the_tracer_may_fail() {
     use libc::*;
     // The loader needs `mmap`, `close` and `fstat` too, so those fail only once the program runs.
-    let at_start = [SYS_memfd_create, SYS_ftruncate, SYS_fcntl, SYS_prlimit64, SYS_madvise, SYS_mremap, SYS_munlock, SYS_socket, SYS_connect, SYS_getsockopt, SYS_sendmsg, SYS_futex, SYS_rt_sigprocmask, SYS_getpid, SYS_geteuid];
+    let at_start = [
+        SYS_memfd_create,
+        SYS_ftruncate,
+        SYS_fcntl,
+        SYS_prlimit64,
+        SYS_madvise,
+        SYS_mremap,
+        SYS_munlock,
+        SYS_socket,
+        SYS_connect,
+        SYS_getsockopt,
+        SYS_sendmsg,
+        SYS_futex,
+        SYS_rt_sigprocmask,
+        SYS_getpid,
+        SYS_geteuid,
+    ];
     let later = [SYS_mmap, SYS_munmap, SYS_close, SYS_newfstatat, SYS_pwrite64];
     for sandbox in Sandbox::both() {
         let work = "errno 3000 , fork errno 3000 , clone errno 3000 , reap";
@@ -229,7 +284,9 @@ fn p8_tight_limits_cost_only_events_and_those_are_counted() {
 fn p9_memory_follows_the_cpus_in_use_and_any_cpu_has_a_ring() {
     for sandbox in Sandbox::both() {
         for (dir, online) in [("many", "0-1,511"), ("few", "0")] {
-            let pretend = format!("echo {online} >online; mount --bind online /sys/devices/system/cpu/online");
+            let pretend = format!(
+                "echo {online} >online; mount --bind online /sys/devices/system/cpu/online"
+            );
             let mut recorder = sandbox.serve(&format!("exec unshare -rm sh -c '{pretend}; ulimit -n $(ulimit -Hn); exec $USTCTL record -o {dir} -- $SUBJECT'"));
             recorder.ask("repeat 50 pin 0 + ticks 1 10 + pin 1 + ticks 1 10");
             wait_until("the events", || sandbox.trace(dir).count("events") == 1000);
@@ -245,7 +302,9 @@ fn p9_memory_follows_the_cpus_in_use_and_any_cpu_has_a_ring() {
 fn p13_times_are_right_after_silence_and_across_cpus() {
     let check = |sandbox: Sandbox| {
         sandbox.ustctl("record -o t -- $SUBJECT stamp , sleep 10000 , repeat 200 pin 0 + stamp + pin 1 + stamp").ok();
-        let times = |event: &Value| (event["fields"]["before"].as_u64().unwrap(), event["ts"].as_u64().unwrap());
+        let times = |event: &Value| {
+            (event["fields"]["before"].as_u64().unwrap(), event["ts"].as_u64().unwrap())
+        };
         let events = sandbox.trace("t").events();
         assert_eq!(events.len(), 802);
         // An event's time lies between the clock readings on each side of it, give or take the
@@ -253,10 +312,15 @@ fn p13_times_are_right_after_silence_and_across_cpus() {
         const SLACK_NS: u64 = 20_000;
         for pair in events.windows(2) {
             let ((before, ts), (after, _)) = (times(&pair[0]), times(&pair[1]));
-            assert!(before <= after && before < ts + SLACK_NS && ts < after + SLACK_NS, "{pair:#?}");
+            assert!(
+                before <= after && before < ts + SLACK_NS && ts < after + SLACK_NS,
+                "{pair:#?}"
+            );
         }
         let cpus: BTreeSet<_> = events.iter().map(|event| event["cpu"].as_u64()).collect();
         assert!(cpus.len() >= std::thread::available_parallelism().unwrap().get().min(2));
     };
-    std::thread::scope(|scope| Sandbox::both().for_each(|sandbox| _ = scope.spawn(move || check(sandbox))));
+    std::thread::scope(|scope| {
+        Sandbox::both().for_each(|sandbox| _ = scope.spawn(move || check(sandbox)))
+    });
 }

@@ -7,7 +7,13 @@ use ust_tests::*;
 
 /// How many ticks each thread had finished when its process died.
 fn ledger(sandbox: &Sandbox) -> Vec<u64> {
-    fs::read(sandbox.join("ledger")).unwrap().as_chunks().0.iter().map(|&bytes| u64::from_le_bytes(bytes)).collect()
+    fs::read(sandbox.join("ledger"))
+        .unwrap()
+        .as_chunks()
+        .0
+        .iter()
+        .map(|&bytes| u64::from_le_bytes(bytes))
+        .collect()
 }
 
 /// A thread may have died after it committed a tick and before it counted that.
@@ -16,8 +22,15 @@ fn assert_all_committed(sandbox: &Sandbox, dir: &str, pid: u32, context: &str) {
     let ticks = sandbox.trace(dir).ticks();
     for (thread, finished) in (0..).zip(ledger(sandbox)) {
         let runs = ticks.0.get(&(pid.into(), thread)).map_or(&[][..], Vec::as_slice);
-        let recorded = if let [run] = runs { (run.start == 0).then_some(run.end) } else { runs.is_empty().then_some(0) };
-        assert!(recorded.is_some_and(|n| n == finished || n == finished + 1), "{context}: thread {thread} finished {finished}: {runs:?}");
+        let recorded = if let [run] = runs {
+            (run.start == 0).then_some(run.end)
+        } else {
+            runs.is_empty().then_some(0)
+        };
+        assert!(
+            recorded.is_some_and(|n| n == finished || n == finished + 1),
+            "{context}: thread {thread} finished {finished}: {runs:?}"
+        );
     }
     assert_eq!(sandbox.trace(dir).babeltrace().events, ticks.count());
 }
@@ -40,7 +53,10 @@ fn at_point(sandbox: &Sandbox, program: &str, point: &str, nth: u64, signal: Sig
 #[test]
 fn a2_a_writer_killed_or_paused_at_any_step_loses_nothing_that_was_committed() {
     for sandbox in Sandbox::both() {
-        for (point, signal) in writer_points(sandbox.ring_path()).iter().flat_map(|point| [(point, Signal::SIGKILL), (point, Signal::SIGSTOP)]) {
+        for (point, signal) in writer_points(sandbox.ring_path())
+            .iter()
+            .flat_map(|point| [(point, Signal::SIGKILL), (point, Signal::SIGSTOP)])
+        {
             let mut subject = at_point(&sandbox, "subject", point, 50, signal).start();
             subject.ask("ledger ledger");
             let (pid, dir) = (subject.pid(), format!("{point}-{signal}"));
@@ -48,7 +64,9 @@ fn a2_a_writer_killed_or_paused_at_any_step_loses_nothing_that_was_committed() {
             subject.send("ticks 4 5000");
             if signal == Signal::SIGSTOP {
                 subject.wait_until_stopped();
-                wait_until("what came before the pause", || sandbox.trace(&dir).count("events") > 0);
+                wait_until("what came before the pause", || {
+                    sandbox.trace(&dir).count("events") > 0
+                });
                 subject.signal(Signal::SIGCONT);
             }
             assert_eq!(subject.finish().status, if signal == Signal::SIGKILL { 137 } else { 0 });
@@ -61,7 +79,8 @@ fn a2_a_writer_killed_or_paused_at_any_step_loses_nothing_that_was_committed() {
 #[test]
 fn a2_a_program_killed_at_random_loses_nothing_that_was_committed() {
     for (seed, sandbox) in (0..rounds(20)).zip(std::iter::repeat_with(Sandbox::both).flatten()) {
-        let mut recorder = sandbox.serve(&format!("exec $USTCTL record -o t {BLOCKING} -- $SUBJECT"));
+        let mut recorder =
+            sandbox.serve(&format!("exec $USTCTL record -o t {BLOCKING} -- $SUBJECT"));
         let pid = recorder.ask("pid").parse().unwrap();
         recorder.ask("ledger ledger");
         recorder.ask("spin 4");
@@ -84,11 +103,19 @@ fn consumerd(sandbox: &Sandbox) -> Running {
 
 #[test]
 fn a4_a_daemon_killed_at_any_step_is_resumed_with_no_gap_or_repeat() {
-    for point in ["consumer-read:20", "consumer-written:20", "consumer-freed:20", "consumer-publishing:2"] {
+    for point in
+        ["consumer-read:20", "consumer-written:20", "consumer-freed:20", "consumer-publishing:2"]
+    {
         for sandbox in Sandbox::both() {
             let (point, nth) = point.split_once(':').unwrap();
             let mut subject = sandbox.subject();
-            let mut doomed = sandbox.daemon(at_point(&sandbox, "ust-consumerd", point, nth.parse().unwrap(), Signal::SIGKILL));
+            let mut doomed = sandbox.daemon(at_point(
+                &sandbox,
+                "ust-consumerd",
+                point,
+                nth.parse().unwrap(),
+                Signal::SIGKILL,
+            ));
             let started = format!("start-trace {} -o t {BLOCKING}", subject.pid());
             sandbox.ustctl(&format!("enable-marker {} test/tick", subject.pid())).ok();
             sandbox.ustctl(&started).ok();
@@ -106,10 +133,17 @@ fn a4_a_daemon_killed_at_any_step_is_resumed_with_no_gap_or_repeat() {
 #[test]
 fn a4_daemons_killed_at_random_leave_one_whole_trace() {
     const KILLS: u64 = 10;
-    for (seed, sandbox) in (0..rounds(40) / KILLS).zip(std::iter::repeat_with(Sandbox::both).flatten()) {
-        let (mut subject, mut daemon, mut rng) = (sandbox.subject(), consumerd(&sandbox), fastrand::Rng::with_seed(seed));
+    for (seed, sandbox) in
+        (0..rounds(40) / KILLS).zip(std::iter::repeat_with(Sandbox::both).flatten())
+    {
+        let (mut subject, mut daemon, mut rng) =
+            (sandbox.subject(), consumerd(&sandbox), fastrand::Rng::with_seed(seed));
         // Half of the rounds drop events, whose counts must carry over too.
-        start(&sandbox, subject.pid(), if seed / 2 % 2 == 0 { BLOCKING } else { "--buffer-size 64k" });
+        start(
+            &sandbox,
+            subject.pid(),
+            if seed / 2 % 2 == 0 { BLOCKING } else { "--buffer-size 64k" },
+        );
         subject.ask("spin 2 200");
         for _ in 0..KILLS {
             let enough = subject.ask("emitted").parse::<u64>().unwrap() + rng.u64(..10_000);
@@ -122,7 +156,11 @@ fn a4_daemons_killed_at_random_leave_one_whole_trace() {
         sandbox.ustctl(&format!("stop-trace {}", subject.pid())).ok();
         let (trace, emitted) = (sandbox.trace("t"), subject.ask("emitted").parse::<u64>().unwrap());
         let (events, dropped) = (trace.ticks().count(), trace.count("dropped"));
-        assert_eq!((events + dropped, trace.babeltrace()), (emitted, Babeltrace { events, dropped }), "seed {seed}");
+        assert_eq!(
+            (events + dropped, trace.babeltrace()),
+            (emitted, Babeltrace { events, dropped }),
+            "seed {seed}"
+        );
         assert!(dropped == 0 || seed / 2 % 2 == 1, "seed {seed}");
     }
 }
@@ -151,7 +189,8 @@ fn a12_a_controller_killed_in_mid_command_leaves_no_lock_and_nothing_half_writte
         let sandbox = Sandbox::default();
         let mut subject = sandbox.subject();
         // The daemon is the controller that starts a trace, and the command finds it a successor.
-        let mut doomed = sandbox.daemon(at_point(&sandbox, "ust-consumerd", point, 1, Signal::SIGKILL));
+        let mut doomed =
+            sandbox.daemon(at_point(&sandbox, "ust-consumerd", point, 1, Signal::SIGKILL));
         start(&sandbox, subject.pid(), "");
         assert!(doomed.has_ended());
         subject.ask("ticks 1 10");

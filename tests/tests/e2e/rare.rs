@@ -15,8 +15,20 @@ fn family_tree(events: &[Value]) -> (Vec<String>, Vec<String>) {
             assert_eq!(open.remove(&event["span_id"].to_string()), Some(name));
             continue;
         }
-        let label = format!("{name}{}", event["fields"].as_object().unwrap().values().next().map_or(String::new(), Value::to_string));
-        tree.push(event.get("parent_id").map_or(label.clone(), |parent| format!("{label} in {}", labels[&parent.to_string()])));
+        let label = format!(
+            "{name}{}",
+            event["fields"]
+                .as_object()
+                .unwrap()
+                .values()
+                .next()
+                .map_or(String::new(), Value::to_string)
+        );
+        tree.push(
+            event.get("parent_id").map_or(label.clone(), |parent| {
+                format!("{label} in {}", labels[&parent.to_string()])
+            }),
+        );
         if let Some(id) = event.get("span_id") {
             assert!(labels.insert(id.to_string(), label).is_none());
             open.insert(id.to_string(), name);
@@ -30,7 +42,19 @@ fn spans_pair_and_nest_through_recursion_panics_and_threads() {
     for sandbox in Sandbox::both() {
         sandbox.ustctl("record -o t -- $SUBJECT spans").ok();
         let (tree, unfinished) = family_tree(&sandbox.trace("t").events());
-        assert_eq!(tree, ["recurse2", "recurse1 in recurse2", "recurse0 in recurse1", "panics", "sent", "first", "second in first", "endless1"]);
+        assert_eq!(
+            tree,
+            [
+                "recurse2",
+                "recurse1 in recurse2",
+                "recurse0 in recurse1",
+                "panics",
+                "sent",
+                "first",
+                "second in first",
+                "endless1"
+            ]
+        );
         assert_eq!(unfinished, ["endless"]);
         assert_eq!(sandbox.trace("t").named("subject/panics").len(), 2);
     }
@@ -41,7 +65,17 @@ fn spans_follow_futures_between_threads() {
     for sandbox in Sandbox::both() {
         sandbox.ustctl("record -o t -- $SUBJECT futures").ok();
         let (tree, unfinished) = family_tree(&sandbox.trace("t").events());
-        let expected = ["task1", "task2", "between", "step1 in task1", "step2 in task2", "between", "note1 in step1", "note2 in step2", "between"];
+        let expected = [
+            "task1",
+            "task2",
+            "between",
+            "step1 in task1",
+            "step2 in task2",
+            "between",
+            "note1 in step1",
+            "note2 in step2",
+            "between",
+        ];
         assert_eq!((tree, unfinished), (expected.map(str::to_owned).to_vec(), vec![]));
     }
 }
@@ -67,7 +101,8 @@ fn a_span_that_began_in_an_earlier_trace_is_not_paired_in_a_later_one() {
 #[test]
 fn a_flight_recorder_writes_nothing_until_asked_and_counts_each_event_once() {
     for sandbox in Sandbox::both() {
-        let mut recorder = sandbox.serve("exec $USTCTL record -o t --mode overwrite --buffer-size 64k -- $SUBJECT");
+        let mut recorder = sandbox
+            .serve("exec $USTCTL record -o t --mode overwrite --buffer-size 64k -- $SUBJECT");
         let pid = recorder.ask("pid");
         recorder.ask("pin 0");
         recorder.ask("ticks 1 100000");
@@ -79,7 +114,10 @@ fn a_flight_recorder_writes_nothing_until_asked_and_counts_each_event_once() {
         recorder.finish().ok();
         let trace = sandbox.trace("t");
         let runs: Vec<_> = trace.ticks().0.into_values().flatten().collect();
-        assert!(matches!(&runs[..], [run] if *run == (trace.count("overwritten")..101_500)), "{runs:?}");
+        assert!(
+            matches!(&runs[..], [run] if *run == (trace.count("overwritten")..101_500)),
+            "{runs:?}"
+        );
         assert_eq!(fs::read_dir(sandbox.join("t")).unwrap().count(), 4);
     }
 }
@@ -90,10 +128,15 @@ fn two_hundred_snapshots_under_full_load_hold_only_intact_events_in_order() {
         let mut subject = sandbox.subject();
         let _recorder = sandbox.attach(subject.pid(), "-o t --mode overwrite --buffer-size 128k");
         subject.ask("spin 4");
-        wait_until("the rings to wrap", || subject.ask("emitted").parse::<u64>().unwrap() > 100_000);
-        (0..200).for_each(|n| drop(sandbox.ustctl(&format!("snapshot {} -o s{n}", subject.pid())).ok()));
+        wait_until("the rings to wrap", || {
+            subject.ask("emitted").parse::<u64>().unwrap() > 100_000
+        });
+        (0..200).for_each(|n| {
+            drop(sandbox.ustctl(&format!("snapshot {} -o s{n}", subject.pid())).ok())
+        });
         subject.ask("halt");
-        let counts: Vec<_> = (0..200).map(|n| sandbox.trace(&format!("s{n}")).ticks().count()).collect();
+        let counts: Vec<_> =
+            (0..200).map(|n| sandbox.trace(&format!("s{n}")).ticks().count()).collect();
         assert!(counts.iter().all(|&count| count > 0), "{counts:?}");
         assert_eq!(sandbox.trace("s199").ticks_by_both_readers().count(), counts[199]);
     }
@@ -115,9 +158,17 @@ fn recover_gets_the_events_after_both_program_and_consumer_are_killed() {
         fs::create_dir(sandbox.join("shm")).unwrap();
         sandbox.shell("UST_SHM_DIR=shm $SUBJECT ticks 1 1; UST_SHM_DIR=shm $USTCTL record -o done -- $SUBJECT ticks 1 1").run().ok();
         sandbox.ustctl("recover shm").fails(1, "holds no segment");
-        let (mut subject, daemon) = (sandbox.serve("UST_SHM_DIR=shm exec $SUBJECT"), sandbox.daemon(sandbox.command(sandbox.program("ust-consumerd"))));
+        let (mut subject, daemon) = (
+            sandbox.serve("UST_SHM_DIR=shm exec $SUBJECT"),
+            sandbox.daemon(sandbox.command(sandbox.program("ust-consumerd"))),
+        );
         sandbox.ustctl(&format!("enable-marker {} '*'", subject.pid())).ok();
-        sandbox.ustctl(&format!("start-trace {} -o t --mode overwrite --buffer-size 1M", subject.pid())).ok();
+        sandbox
+            .ustctl(&format!(
+                "start-trace {} -o t --mode overwrite --buffer-size 1M",
+                subject.pid()
+            ))
+            .ok();
         subject.ask("ticks 2 1000");
         daemon.end_with(Signal::SIGKILL);
         subject.end_with(Signal::SIGKILL);
@@ -130,12 +181,19 @@ fn recover_gets_the_events_after_both_program_and_consumer_are_killed() {
 fn three_slow_requests_among_a_hundred_thousand_are_each_caught_whole() {
     for sandbox in Sandbox::both() {
         let trigger = "--trigger 'http/request if duration > 500ms' --after 1ms --buffer-size 4M --max-snapshots 100";
-        sandbox.ustctl(&format!("record -o t {trigger} -- $SUBJECT requests 100000 10000 50000 90000")).ok().says("fired");
-        let mut snapshots: Vec<_> = fs::read_dir(sandbox.join("t")).unwrap().map(|entry| entry.unwrap().path()).collect();
+        sandbox
+            .ustctl(&format!("record -o t {trigger} -- $SUBJECT requests 100000 10000 50000 90000"))
+            .ok()
+            .says("fired");
+        let mut snapshots: Vec<_> =
+            fs::read_dir(sandbox.join("t")).unwrap().map(|entry| entry.unwrap().path()).collect();
         snapshots.sort();
         for id in [10_000, 50_000, 90_000] {
             let holds = |dir: &std::path::PathBuf| {
-                let events = sandbox.ustctl(&format!("view {} --json --filter 'id == {id}'", dir.display())).ok().json_lines();
+                let events = sandbox
+                    .ustctl(&format!("view {} --json --filter 'id == {id}'", dir.display()))
+                    .ok()
+                    .json_lines();
                 let phases = events.iter().map(|event| event["span"].as_str().unwrap_or("query"));
                 phases.collect::<Vec<_>>().ends_with(&["begin", "query", "end"])
             };
@@ -172,12 +230,24 @@ fn a_filter_gives_the_same_in_the_program_and_in_a_reader() {
         ("value/other", "e > 2.5ms && d == \"é\" && a * 2 == 3 && c", 1),
         ("value/signed", "d > 0", 0),
     ] {
-        let recorded = sandbox.ustctl(&format!("record --view -e '{marker}' --filter '{filter}' -- {steps}")).ok().stdout;
-        let viewed = sandbox.ustctl(&format!("view all -e '{marker}' --filter '{filter}'")).ok().stdout;
+        let recorded = sandbox
+            .ustctl(&format!("record --view -e '{marker}' --filter '{filter}' -- {steps}"))
+            .ok()
+            .stdout;
+        let viewed =
+            sandbox.ustctl(&format!("view all -e '{marker}' --filter '{filter}'")).ok().stdout;
         assert_eq!((recorded.lines().count(), viewed.lines().count()), (count, count), "{filter}");
     }
     sandbox.ustctl("record -o slow -- $SUBJECT requests 5 3").ok();
-    assert_eq!(sandbox.ustctl("view slow -e 'http/*' --filter 'duration > 500ms && id == 3'").ok().stdout.lines().count(), 2);
+    assert_eq!(
+        sandbox
+            .ustctl("view slow -e 'http/*' --filter 'duration > 500ms && id == 3'")
+            .ok()
+            .stdout
+            .lines()
+            .count(),
+        2
+    );
     sandbox.ustctl("view slow --filter 'di == 3'").fails(1, "did you mean \"id\"");
 }
 
@@ -186,13 +256,23 @@ fn a11_a_wrong_filter_is_an_error_that_points_at_its_column() {
     let sandbox = Sandbox::default();
     let subject = sandbox.subject();
     for (arguments, status, words) in [
-        ("test/tick --filter 'seq > 1 && sqe < 5'", 1, "column 12: no marker has a field \"sqe\"; did you mean \"seq\"?"),
-        ("other/tock --filter 'parity > 1'", 1, "column 8: in \"other/tock\", a string can only be compared"),
+        (
+            "test/tick --filter 'seq > 1 && sqe < 5'",
+            1,
+            "column 12: no marker has a field \"sqe\"; did you mean \"seq\"?",
+        ),
+        (
+            "other/tock --filter 'parity > 1'",
+            1,
+            "column 8: in \"other/tock\", a string can only be compared",
+        ),
         ("value/own --filter 'a == \"Rde\"'", 1, "did you mean \"Red\""),
         ("http/request --filter 'duration > 1ms'", 1, "only triggers and readers"),
         ("test/tick --filter 'seq = 1'", 2, "column 5: write =="),
     ] {
-        sandbox.ustctl(&format!("enable-marker {} {arguments}", subject.pid())).fails(status, words);
+        sandbox
+            .ustctl(&format!("enable-marker {} {arguments}", subject.pid()))
+            .fails(status, words);
     }
 }
 
@@ -201,24 +281,34 @@ fn thinning_is_counted_apart_from_drops() {
     let sandbox = Sandbox::default();
     sandbox.ustctl("record -o every --every 10 --filter 'seq < 500' -- $SUBJECT ticks 1 1000 , requests 20").ok();
     let stats = sandbox.trace("every").stats();
-    assert_eq!([&stats["events"], &stats["thinned"], &stats["filtered"], &stats["dropped"]], [50 + 4 + 2, 450 + 18 + 18, 500, 0]);
+    assert_eq!(
+        [&stats["events"], &stats["thinned"], &stats["filtered"], &stats["dropped"]],
+        [50 + 4 + 2, 450 + 18 + 18, 500, 0]
+    );
     sandbox.ustctl("record -o rate --rate 100 -- $SUBJECT ticks 1 10000").ok();
     let trace = sandbox.trace("rate");
-    assert!((100..10_000).contains(&trace.count("events")) && trace.count("events") + trace.count("thinned") == 10_000);
+    assert!(
+        (100..10_000).contains(&trace.count("events"))
+            && trace.count("events") + trace.count("thinned") == 10_000
+    );
 }
 
 #[test]
 fn tail_prints_live_in_order_and_leaves_nothing_behind() {
     let sandbox = Sandbox::default();
     let mut subject = sandbox.subject();
-    let mut tail = sandbox.ustctl_command(&format!("tail --json -e test/tick -p {}", subject.pid())).start();
+    let mut tail =
+        sandbox.ustctl_command(&format!("tail --json -e test/tick -p {}", subject.pid())).start();
     wait_until("the marker to be on", || subject.ask("enabled") == "true");
     subject.ask("repeat 50 pin 0 + ticks 1 1 + pin 1 + ticks 1 1");
     for seq in 0..100 {
         assert_eq!(tail.line().parse::<Value>().unwrap()["fields"]["seq"], seq);
     }
     tail.end_with(Signal::SIGHUP).ok();
-    assert_eq!((subject.ask("enabled").as_str(), fs::read_dir(sandbox.join("")).unwrap().count()), ("false", 0));
+    assert_eq!(
+        (subject.ask("enabled").as_str(), fs::read_dir(sandbox.join("")).unwrap().count()),
+        ("false", 0)
+    );
 
     let ran = sandbox.ustctl("tail --json -- $SUBJECT print ticks 1 3 , exit 4").fails(4, "done");
     assert_eq!(ran.json_lines().len(), 3);
@@ -228,21 +318,32 @@ fn tail_prints_live_in_order_and_leaves_nothing_behind() {
 fn a_terminal_that_does_not_read_costs_counted_drops_and_not_the_programs_time() {
     let sandbox = Sandbox::default();
     let mut subject = sandbox.subject();
-    let mut tail = sandbox.shell(&format!("mkfifo go; $USTCTL tail -p {} | (read _ <go; wc -l)", subject.pid())).start();
+    let mut tail = sandbox
+        .shell(&format!("mkfifo go; $USTCTL tail -p {} | (read _ <go; wc -l)", subject.pid()))
+        .start();
     wait_until("the marker to be on", || subject.ask("enabled") == "true");
     subject.ask("ticks 1 3000000");
     subject.finish().ok();
     fs::write(sandbox.join("go"), "\n").unwrap();
     let shown: u64 = tail.line().trim().parse().unwrap();
     let notes = tail.finish().ok().stderr.replace(',', "");
-    let dropped: u64 = notes.lines().map(|line| line.split(' ').nth(1).unwrap().parse::<u64>().unwrap()).sum();
+    let dropped: u64 =
+        notes.lines().map(|line| line.split(' ').nth(1).unwrap().parse::<u64>().unwrap()).sum();
     assert!(dropped > 0 && shown + dropped == 3_000_000, "{shown} {notes}");
 }
 
 #[test]
 fn max_size_keeps_the_newest_within_the_size_and_readable() {
     let sandbox = Sandbox::default();
-    let bytes = || sandbox.shell("find all -type f -printf '%s\\n'").run().stdout.lines().map(|len| len.parse::<u64>().unwrap()).sum::<u64>();
+    let bytes = || {
+        sandbox
+            .shell("find all -type f -printf '%s\\n'")
+            .run()
+            .stdout
+            .lines()
+            .map(|len| len.parse::<u64>().unwrap())
+            .sum::<u64>()
+    };
     for _ in 0..3 {
         let mut recorder = sandbox.serve("exec $USTCTL record --output-root all --max-size 4M --mode block --buffer-size 256k -- $SUBJECT");
         for _ in 0..4 {
@@ -255,5 +356,11 @@ fn max_size_keeps_the_newest_within_the_size_and_readable() {
     }
     let trace = sandbox.trace("all");
     let ticks = trace.ticks_by_both_readers();
-    assert_eq!((ticks.0.values().flatten().last().unwrap().end, ticks.count() + trace.count("overwritten")), (400_000, 400_000));
+    assert_eq!(
+        (
+            ticks.0.values().flatten().last().unwrap().end,
+            ticks.count() + trace.count("overwritten")
+        ),
+        (400_000, 400_000)
+    );
 }

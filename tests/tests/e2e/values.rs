@@ -8,8 +8,14 @@ pub fn assert_types(trace: &Trace) {
         ("value/none", json!({})),
         ("value/unsigned", json!({"a": 255, "b": 65535, "c": u32::MAX, "d": u64::MAX, "e": 7})),
         ("value/signed", json!({"a": -128, "b": -32768, "c": i32::MIN, "d": i64::MIN, "e": -7})),
-        ("value/other", json!({"a": 1.5, "b": -2.25, "c": true, "d": "é", "e": 3_000_000, "f": "0x1000"})),
-        ("value/text", json!({"a": "str", "b": "String", "c": "/a b", "d": "c", "e": "1.5", "f": "Some(\"x\")"})),
+        (
+            "value/other",
+            json!({"a": 1.5, "b": -2.25, "c": true, "d": "é", "e": 3_000_000, "f": "0x1000"}),
+        ),
+        (
+            "value/text",
+            json!({"a": "str", "b": "String", "c": "/a b", "d": "c", "e": "1.5", "f": "Some(\"x\")"}),
+        ),
         ("value/lists", json!({"a": [97, 98], "b": [1, 2], "c": [-1], "d": [0.5, 0.5], "e": []})),
         ("value/own", json!({"a": "Red", "b": "Green", "c": 9})),
         ("value/format", json!({"ret": -3, "arg1": 12.5, "of": "disk", "port": 80})),
@@ -22,7 +28,13 @@ pub fn assert_types(trace: &Trace) {
         ("plugin/call", json!({})),
     ];
     let events = trace.events();
-    assert_eq!(events.iter().map(|event| (event["name"].as_str().unwrap(), event["fields"].clone())).collect::<Vec<_>>(), expected);
+    assert_eq!(
+        events
+            .iter()
+            .map(|event| (event["name"].as_str().unwrap(), event["fields"].clone()))
+            .collect::<Vec<_>>(),
+        expected
+    );
     let text = trace.babeltrace_text();
     for fields in [
         "{ a = 255, b = 65535, c = 4294967295, d = 18446744073709551615, e = 7 }",
@@ -39,7 +51,10 @@ pub fn assert_types(trace: &Trace) {
 fn every_type_is_recorded() {
     for sandbox in Sandbox::both() {
         for clock in ["", "--clock monotonic"] {
-            let shown = sandbox.ustctl(&format!("record --view -o t{} {clock} -- $SUBJECT types", clock.len())).ok().stdout;
+            let shown = sandbox
+                .ustctl(&format!("record --view -o t{} {clock} -- $SUBJECT types", clock.len()))
+                .ok()
+                .stdout;
             assert!(shown.contains("ret is -3, 12.50% of disk; port 80"), "{shown}");
             assert_types(&sandbox.trace(&format!("t{}", clock.len())));
         }
@@ -50,15 +65,26 @@ fn every_type_is_recorded() {
 fn a_string_of_any_length_is_copied_exactly() {
     for sandbox in Sandbox::both() {
         sandbox.ustctl("record -o t -- $SUBJECT lengths").ok();
-        let expected = (0..=1100).map(|len| json!({"text": ('a'..='z').cycle().take(len).collect::<String>(), "len": len}));
-        assert!(sandbox.trace("t").events().into_iter().map(|mut event| event["fields"].take()).eq(expected));
+        let expected = (0..=1100).map(
+            |len| json!({"text": ('a'..='z').cycle().take(len).collect::<String>(), "len": len}),
+        );
+        assert!(
+            sandbox
+                .trace("t")
+                .events()
+                .into_iter()
+                .map(|mut event| event["fields"].take())
+                .eq(expected)
+        );
     }
 }
 
 #[test]
 fn p11_extreme_values_keep_their_event_and_their_neighbours() {
     for sandbox in Sandbox::both() {
-        for (dir, buffers, most) in [("large", "", 16_384), ("small", "--buffer-size 8k --mode block", 4096)] {
+        for (dir, buffers, most) in
+            [("large", "", 16_384), ("small", "--buffer-size 8k --mode block", 4096)]
+        {
             sandbox.ustctl(&format!("record -o {dir} {buffers} -- $SUBJECT extremes")).ok();
             let trace = sandbox.trace(dir);
             assert_eq!(trace.values("*", "after"), [1, 2, 3, 4, 5, 6, u64::MAX]);
@@ -66,11 +92,21 @@ fn p11_extreme_values_keep_their_event_and_their_neighbours() {
             assert_eq!(texts[..3], ["", "a\0b", "a\u{FFFD}b"]);
             for at in [3, 4] {
                 let text = texts[at].as_str().unwrap();
-                assert!((most - 100..=most).contains(&text.len()) && text.ends_with('é'), "{}", text.len());
+                assert!(
+                    (most - 100..=most).contains(&text.len()) && text.ends_with('é'),
+                    "{}",
+                    text.len()
+                );
                 assert_eq!(events[at]["truncated"], json!(["text"]));
             }
-            assert_eq!((&events[5]["truncated"], &events[5]["fields"]["list"][900]), (&json!(["list"]), &json!(7)));
-            assert_eq!((&events[6]["fields"]["nan"], events[2].get("truncated")), (&json!("NaN"), None));
+            assert_eq!(
+                (&events[5]["truncated"], &events[5]["fields"]["list"][900]),
+                (&json!(["list"]), &json!(7))
+            );
+            assert_eq!(
+                (&events[6]["fields"]["nan"], events[2].get("truncated")),
+                (&json!("NaN"), None)
+            );
             assert_eq!(trace.babeltrace_text().matches("after = ").count(), 7);
         }
     }
@@ -83,8 +119,15 @@ fn p12_any_name_is_read_by_both_readers() {
     let (events, text) = (sandbox.trace("t").events(), sandbox.trace("t").babeltrace_text());
     let keywords = json!({"event": 1, "void": 2, "struct": 3, "_x": 4, "type": 5, "größe": 6, "x": 7, "a__b": [8], "a__b__length": 9});
     assert_eq!(events[0]["fields"], keywords);
-    assert_eq!((&events[2]["fields"], &events[3]["fields"]), (&json!({"n": 1}), &json!({"n": "one", "more": 2})));
-    assert!(text.lines().count() == 5 && text.contains("event = 1, void = 2, struct = 3, _x = 4, type = 5"), "{text}");
+    assert_eq!(
+        (&events[2]["fields"], &events[3]["fields"]),
+        (&json!({"n": 1}), &json!({"n": "one", "more": 2}))
+    );
+    assert!(
+        text.lines().count() == 5
+            && text.contains("event = 1, void = 2, struct = 3, _x = 4, type = 5"),
+        "{text}"
+    );
 }
 
 #[test]
@@ -95,31 +138,61 @@ fn a14_users_text_cannot_drive_a_terminal_or_pick_a_path() {
     let mut subject = sandbox.command(program).start();
     subject.ask("pid");
     let (pid, name) = (subject.pid(), "'..\x1b[1m'");
-    let mut shown = vec![sandbox.ustctl(&format!("enable-marker {pid} {name} '*'")), sandbox.ustctl(&format!("start-trace {pid} {name}"))];
+    let mut shown = vec![
+        sandbox.ustctl(&format!("enable-marker {pid} {name} '*'")),
+        sandbox.ustctl(&format!("start-trace {pid} {name}")),
+    ];
     subject.ask("names");
-    for command in ["list-pids", "list-markers PID", "list-markers PID --classic", "status PID", &format!("stop-trace PID {name}"), "view", "stats"] {
+    for command in [
+        "list-pids",
+        "list-markers PID",
+        "list-markers PID --classic",
+        "status PID",
+        &format!("stop-trace PID {name}"),
+        "view",
+        "stats",
+    ] {
         shown.push(sandbox.ustctl(&command.replace("PID", &pid.to_string())).ok());
     }
     shown.push(sandbox.ustctl(&format!("stop-trace {pid} ..")).fails(1, "did you mean"));
     for Ran { stdout, stderr, .. } in shown {
-        assert!(!(stdout.clone() + &stderr).contains(['\x1b', '\x07', '\u{202e}']), "{stdout:?} {stderr:?}");
+        assert!(
+            !(stdout.clone() + &stderr).contains(['\x1b', '\x07', '\u{202e}']),
+            "{stdout:?} {stderr:?}"
+        );
     }
     let trace = sandbox.trace(".usttraces");
-    assert_eq!(trace.events()[4]["fields"].as_object().unwrap().values().next().unwrap(), "\x1b]0;x\x07</script>../../");
+    assert_eq!(
+        trace.events()[4]["fields"].as_object().unwrap().values().next().unwrap(),
+        "\x1b]0;x\x07</script>../../"
+    );
     assert_eq!(trace.babeltrace().events, 5);
 }
 
 #[test]
 fn random_schemas_and_values_survive_the_ring_and_both_readers() {
     for (seed, sandbox) in (0..).zip(Sandbox::both().chain(Sandbox::both())) {
-        sandbox.ustctl(&format!("record -o t --mode block --buffer-size 1M -- $SUBJECT random {seed} expected")).ok();
+        sandbox
+            .ustctl(&format!(
+                "record -o t --mode block --buffer-size 1M -- $SUBJECT random {seed} expected"
+            ))
+            .ok();
         let expected = sandbox.command("cat").arg("expected").run().json_lines();
-        let ours: Vec<_> = sandbox.trace("t").events().into_iter().map(|mut event| event["fields"].take()).collect();
+        let ours: Vec<_> = sandbox
+            .trace("t")
+            .events()
+            .into_iter()
+            .map(|mut event| event["fields"].take())
+            .collect();
         let script = built::repository().join("tests/tools/babeltrace_fields.py");
-        let theirs = sandbox.command("/usr/bin/python3").arg(script).arg("t").run().ok().json_lines();
+        let theirs =
+            sandbox.command("/usr/bin/python3").arg(script).arg("t").run().ok().json_lines();
         assert_eq!((ours.len(), theirs.len()), (900, 900));
         for ((expected, ours), theirs) in expected.iter().zip(&ours).zip(&theirs) {
-            assert!(expected == ours && expected == theirs, "seed {seed}:\n{expected}\n{ours}\n{theirs}");
+            assert!(
+                expected == ours && expected == theirs,
+                "seed {seed}:\n{expected}\n{ours}\n{theirs}"
+            );
         }
     }
 }
@@ -130,7 +203,10 @@ fn a_stored_trace_of_each_format_opens_whole() {
     for name in ["format-1-ctf-1.8", "format-1-ctf-2"] {
         let fixture = built::repository().join("tests/fixtures").join(name);
         let shown = sandbox.ustctl(&format!("view --json {}", fixture.display())).ok().json_lines();
-        assert_eq!(shown, sandbox.command("cat").arg(fixture.with_added_extension("jsonl")).run().json_lines());
+        assert_eq!(
+            shown,
+            sandbox.command("cat").arg(fixture.with_added_extension("jsonl")).run().json_lines()
+        );
         assert!(shown.len() > 20);
     }
 }

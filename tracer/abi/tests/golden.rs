@@ -22,12 +22,31 @@ fn assert_bytes(bytes: &[u8], expected: &str) {
 
 fn site() -> Site {
     let field = |name: &str, kind, labels| Field { name: name.into(), kind, labels };
-    let fields = vec![field("n", Kind::Scalar(Scalar::U32), vec![]), field("e", Kind::Enum, vec![("A".into(), -1)]), field("l", Kind::List(Scalar::I16), vec![])];
-    Site { name: "a/b".into(), file: "f".into(), line: 9, form: Form::Span, level: 3, format: None, fields }
+    let fields = vec![
+        field("n", Kind::Scalar(Scalar::U32), vec![]),
+        field("e", Kind::Enum, vec![("A".into(), -1)]),
+        field("l", Kind::List(Scalar::I16), vec![]),
+    ];
+    Site {
+        name: "a/b".into(),
+        file: "f".into(),
+        line: 9,
+        form: Form::Span,
+        level: 3,
+        format: None,
+        fields,
+    }
 }
 
 fn filter() -> Expr {
-    Expr { text: "n>5".into(), terms: vec![(Term::Field("n".into()), 0), (Term::Integer(5), 2), (Term::Binary(Binary::Gt), 1)] }
+    Expr {
+        text: "n>5".into(),
+        terms: vec![
+            (Term::Field("n".into()), 0),
+            (Term::Integer(5), 2),
+            (Term::Binary(Binary::Gt), 1),
+        ],
+    }
 }
 
 fn settings() -> Settings {
@@ -54,24 +73,45 @@ fn the_fixed_parts_are_where_they_were() {
         offsets!(Identity: byte_order, abi_version, pid_namespace, created_ns, heirloom_inode, heirloom_bytes, pid, stale_tid, pointer_bits, uses_rseq, reads_tsc, name),
         [8, 12, 16, 24, 32, 40, 44, 48, 52, 53, 54, 64, 128]
     );
-    assert_eq!(offsets!(Base: heap_end, next_lane, handshake, refused_sites, slots, site_flags, gates), [128, 136, 144, 148, 192, 0x6_1000, 0x8_1000, 0x10_1000]);
-    assert_eq!(offsets!(Slot: first_lane, doorbell, abandoned, unreached, last_anchor), [4, 8, 12, 16, 24, 64]);
-    assert_eq!(offsets!(Cursors: writer.head, writer.count, consumer.waiting, consumer.tallies), [0, 8, 72, 76, 128]);
-    assert_eq!((&segment::MAGIC, segment::ABI_VERSION, segment::CATALOG_START, segment::HEAP_START), (b"USTSEGMT", 1, 2 << 20, 34 << 20));
+    assert_eq!(
+        offsets!(Base: heap_end, next_lane, handshake, refused_sites, slots, site_flags, gates),
+        [128, 136, 144, 148, 192, 0x6_1000, 0x8_1000, 0x10_1000]
+    );
+    assert_eq!(
+        offsets!(Slot: first_lane, doorbell, abandoned, unreached, last_anchor),
+        [4, 8, 12, 16, 24, 64]
+    );
+    assert_eq!(
+        offsets!(Cursors: writer.head, writer.count, consumer.waiting, consumer.tallies),
+        [0, 8, 72, 76, 128]
+    );
+    assert_eq!(
+        (&segment::MAGIC, segment::ABI_VERSION, segment::CATALOG_START, segment::HEAP_START),
+        (b"USTSEGMT", 1, 2 << 20, 34 << 20)
+    );
     assert_eq!(Layout::new(&settings(), 32).unwrap().bytes(), (1 + 8 + 4 + 1 + 1 + 3) << 16);
 }
 
 #[test]
 fn a_site_has_these_bytes() {
     let bytes = site().encode();
-    assert_bytes(&bytes, "2c000000 09000000 01030003 032186 612f6200 6600 00 6e00 6500 6c00 01000000 ffffffffffffffff 4100 0000");
+    assert_bytes(
+        &bytes,
+        "2c000000 09000000 01030003 032186 612f6200 6600 00 6e00 6500 6c00 01000000 ffffffffffffffff 4100 0000",
+    );
     assert_eq!(Site::decode(&bytes, 64), Some(site()));
 }
 
 #[test]
 fn a_spec_has_these_bytes() {
     let rules = vec![Rule { filter: Some(filter()), ..Rule::new(Action::Enable, "*") }];
-    let spec = Spec { settings: settings(), name: "t".into(), channels: vec!["c".into()], rules, note: vec![0xCC] };
+    let spec = Spec {
+        settings: settings(),
+        name: "t".into(),
+        channels: vec!["c".into()],
+        rules,
+        note: vec![0xCC],
+    };
     let unused_lanes = "00".repeat(56);
     let expected = format!(
         "aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa 0100000000000000 0200000000000000 0300000000000000 0400000000000000
@@ -86,11 +126,22 @@ fn a_spec_has_these_bytes() {
 
 #[test]
 fn words_have_these_bits() {
-    let header = Header::of_site(3) | Header::of_words(5) | Header::of_role(Role::End) | Header::PARENT | Header::CONTEXT | Header::of_tid(7);
+    let header = Header::of_site(3)
+        | Header::of_words(5)
+        | Header::of_role(Role::End)
+        | Header::PARENT
+        | Header::CONTEXT
+        | Header::of_tid(7);
     assert_eq!(header.0, 0x0001_8005_0380_0007);
     assert_eq!(Tail::new(6, 2, true).0, 0x0000_0201_0000_0006);
     assert_eq!(Gate(0).with_route(1, Route::Lane(2)).settled(|_| 0x10).0, 0x0120_0018);
     assert_eq!(Gate(0).with_route(5, Route::Planned).with_probe(true).0, 0x0007_8000);
-    assert_eq!(Program::bind(&filter(), &Schema::of_site(&site())).unwrap().words(), [2, 6, u64::MAX - 6, 1]);
-    assert_eq!(&Inbox::of_daemon(0, None).address(Door::Segments)[..], b"ust/i/3df0802e9de806b8777275167c38ad66");
+    assert_eq!(
+        Program::bind(&filter(), &Schema::of_site(&site())).unwrap().words(),
+        [2, 6, u64::MAX - 6, 1]
+    );
+    assert_eq!(
+        &Inbox::of_daemon(0, None).address(Door::Segments)[..],
+        b"ust/i/3df0802e9de806b8777275167c38ad66"
+    );
 }

@@ -36,7 +36,13 @@ fn check(model: fn(), relies_on: &[(Pair, Ordering)]) {
 /// Never freed, so that a model that fails can unwind.
 fn ring(subbuf_words: usize) -> Ring<'static> {
     let words = Vec::from_iter((0..2 * subbuf_words).map(|_| Word::default())).leak();
-    Ring::new(Box::leak(Box::<Cursors>::default()), words, subbuf_words as u32 * 8, Protocol::Portable, 0)
+    Ring::new(
+        Box::leak(Box::<Cursors>::default()),
+        words,
+        subbuf_words as u32 * 8,
+        Protocol::Portable,
+        0,
+    )
 }
 
 fn write(ring: Ring, value: u64, when_full: WhenFull) -> bool {
@@ -69,7 +75,8 @@ fn two_writers_and_a_consumer_see_each_record_whole_and_once() {
     let model = || {
         EXCLUSIVE_WORDS.set(true);
         let (ring, mut position) = (ring(8), 0);
-        let writers = [1, 2].map(|value| thread::spawn(move || write(ring, value, WhenFull::Refuse)));
+        let writers =
+            [1, 2].map(|value| thread::spawn(move || write(ring, value, WhenFull::Refuse)));
         let mut seen = drain(ring, &mut position);
         assert_eq!(writers.map(|writer| writer.join().unwrap()), [true; 2]);
         seen.extend(drain(ring, &mut position));
@@ -85,7 +92,8 @@ fn space_is_reused_only_after_the_consumer_is_done_with_it() {
         EXCLUSIVE_WORDS.set(true);
         let (ring, mut position) = (ring(8), 0);
         assert!((1..=4).all(|value| write(ring, value, WhenFull::Refuse)));
-        let writers = [5, 6].map(|value| thread::spawn(move || write(ring, value, WhenFull::Refuse)));
+        let writers =
+            [5, 6].map(|value| thread::spawn(move || write(ring, value, WhenFull::Refuse)));
         assert_eq!(drain(ring, &mut position), [1, 2]);
         let written = writers.map(|writer| usize::from(writer.join().unwrap()));
         assert_eq!(drain(ring, &mut position), [3, 4]);
@@ -127,7 +135,8 @@ fn commits_are_found_behind_a_killed_writer() {
     let model = || {
         EXCLUSIVE_WORDS.set(false);
         let (ring, mut piece) = (ring(8), Piece::default());
-        let killed = thread::spawn(move || drop(ring.reserve(RECORD_WORDS, WhenFull::Refuse, || 0)));
+        let killed =
+            thread::spawn(move || drop(ring.reserve(RECORD_WORDS, WhenFull::Refuse, || 0)));
         assert!(write(ring, 1, WhenFull::Refuse));
         killed.join().unwrap();
         ring.read(0, ring.head(), Holes::Skip, &mut piece);
@@ -150,10 +159,14 @@ fn a_new_site_ends_with_the_gate_that_the_latest_rules_give_it() {
         let program = Arc::clone(&shared);
         let program = thread::spawn(move || {
             program.sites.store(1, Relaxed);
-            program.handshake.after_new_sites(|| _ = program.gate.swap(program.rules.load(Relaxed), Relaxed));
+            program
+                .handshake
+                .after_new_sites(|| _ = program.gate.swap(program.rules.load(Relaxed), Relaxed));
         });
         shared.rules.store(7, Relaxed);
-        shared.handshake.after_new_rules(|| (shared.sites.load(Relaxed) == 1).then(|| shared.gate.swap(7, Relaxed)));
+        shared.handshake.after_new_rules(|| {
+            (shared.sites.load(Relaxed) == 1).then(|| shared.gate.swap(7, Relaxed))
+        });
         program.join().unwrap();
         assert_eq!(shared.gate.load(Relaxed), 7);
     };

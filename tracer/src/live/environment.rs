@@ -19,7 +19,9 @@ use super::os::{self, Mapping};
 pub fn traces(siblings: bool) -> Vec<Spec> {
     let mut specs = if siblings { of_siblings() } else { Vec::new() };
     let launched = os::variable(inbox::SPECS_VARIABLE).unwrap_or_default();
-    let launched = launched.split(|&byte| byte == b':').filter_map(|digits| Spec::decode(&inbox::unhex(digits)?));
+    let launched = launched
+        .split(|&byte| byte == b':')
+        .filter_map(|digits| Spec::decode(&inbox::unhex(digits)?));
     for spec in launched.chain(automatic()) {
         if specs.iter().all(|known| known.name != spec.name) {
             specs.push(spec);
@@ -54,7 +56,9 @@ fn running_in(path: &std::path::Path) -> Option<Vec<Spec>> {
     let mapping = Mapping::shared(file.as_raw_fd(), 0, BASE_BYTES)?;
     // SAFETY: the mapping is the front of a segment, and the specs are copies that outlive it.
     let specs: Vec<_> = unsafe {
-        let specs = (0..limits::TRACES).filter_map(|slot| Base::at(mapping.start.as_ptr()).spec(slot)).collect();
+        let specs = (0..limits::TRACES)
+            .filter_map(|slot| Base::at(mapping.start.as_ptr()).spec(slot))
+            .collect();
         mapping.unmap();
         specs
     };
@@ -68,15 +72,18 @@ fn automatic() -> Option<Spec> {
         return None;
     }
     let wall_ns = os::clock_ns(libc::CLOCK_REALTIME);
-    let anchor = Anchor { ticks: arch::ticks().unwrap_or(0), ns: os::clock_ns(libc::CLOCK_MONOTONIC) };
-    let unique = u128::from(os::pid()) << 96 | u128::from(anchor.ns as u32) << 64 | u128::from(wall_ns);
+    let anchor =
+        Anchor { ticks: arch::ticks().unwrap_or(0), ns: os::clock_ns(libc::CLOCK_MONOTONIC) };
+    let unique =
+        u128::from(os::pid()) << 96 | u128::from(anchor.ns as u32) << 64 | u128::from(wall_ns);
     let mut settings = Settings::new(unique.to_le_bytes(), host::cpus());
     (settings.anchor, settings.epoch_offset_ns) = (anchor, wall_ns.wrapping_sub(anchor.ns) as i64);
     settings.set_clock(host::best_clock());
     settings.set_mode(if os::switch(c"UST_OVERWRITE") { Mode::Overwrite } else { Mode::Discard });
     settings.set_state(if started { State::Running } else { State::Declared });
     settings.lanes[0] = shape(settings.lanes[0]);
-    let socket = os::variable(c"UST_DAEMON_SOCKET").map(|socket| inbox::socket_name(&std::ffi::OsString::from_vec(socket)));
+    let socket = os::variable(c"UST_DAEMON_SOCKET")
+        .map(|socket| inbox::socket_name(&std::ffi::OsString::from_vec(socket)));
     (settings.inbox, settings.patient) = (Inbox::of_daemon(os::uid(), socket.as_deref()), 1);
     let rules = autoprobe.then(|| Rule::new(Action::Enable, spec::AUTOPROBE)).into_iter().collect();
     Some(Spec { settings, name: spec::DEFAULT_NAME.to_owned(), rules, ..Spec::default() })
@@ -105,14 +112,21 @@ impl Autoprobe {
         // SAFETY: `regcomp` fills the structure, which is kept only if it succeeds.
         unsafe {
             let mut compiled = Box::new(std::mem::zeroed());
-            (libc::regcomp(&mut *compiled, expression.as_ptr(), libc::REG_EXTENDED | libc::REG_NOSUB) == 0).then(|| Self::Matching(compiled))
+            (libc::regcomp(
+                &mut *compiled,
+                expression.as_ptr(),
+                libc::REG_EXTENDED | libc::REG_NOSUB,
+            ) == 0)
+                .then(|| Self::Matching(compiled))
         }
     }
 
     /// The expression may match `channel/event`, or the event's name alone.
     pub fn chooses(&self, name: &str) -> bool {
         let Self::Matching(compiled) = self else { return true };
-        let mut names = [name, name.split_once('/').map_or(name, |name| name.1)].into_iter().flat_map(CString::new);
+        let mut names = [name, name.split_once('/').map_or(name, |name| name.1)]
+            .into_iter()
+            .flat_map(CString::new);
         // SAFETY: the expression is compiled, and no places are asked for.
         names.any(|name| unsafe { libc::regexec(&**compiled, name.as_ptr(), 0, std::ptr::null_mut(), 0) } == 0)
     }

@@ -2,8 +2,8 @@
 
 use std::cell::UnsafeCell;
 use std::ffi::{c_int, c_void};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use ust_abi::ring::Protocol;
 
@@ -36,7 +36,9 @@ pub fn start() -> bool {
         let traces = environment::traces(!is_in_executable(construct as *const u8));
         let protocol = if record::detect_rseq() { Protocol::Rseq } else { Protocol::Portable };
         // SAFETY: libc forgets the handlers if this code is unloaded.
-        let forks = unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) } == 0;
+        let forks =
+            unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) }
+                == 0;
         if forks && process::create(os::variable(c"UST_SHM_DIR"), protocol) {
             record::prepare();
             table::start(Autoprobe::from_environment());
@@ -54,7 +56,9 @@ pub unsafe fn register_module(section: *const u8, end: *const u8) {
     let _errno = KeepErrno::new();
     if !section.is_null() && start() {
         // SAFETY: as the caller vouches.
-        unsafe { table::add_module(std::slice::from_raw_parts(section, end.addr() - section.addr())) };
+        unsafe {
+            table::add_module(std::slice::from_raw_parts(section, end.addr() - section.addr()))
+        };
     }
 }
 
@@ -84,12 +88,27 @@ extern "C" fn destruct() {
 
 fn is_in_executable(address: *const u8) -> bool {
     /// The executable comes first, so this always stops the walk.
-    unsafe extern "C" fn first(info: *mut libc::dl_phdr_info, _: usize, address: *mut c_void) -> c_int {
+    unsafe extern "C" fn first(
+        info: *mut libc::dl_phdr_info,
+        _: usize,
+        address: *mut c_void,
+    ) -> c_int {
         // SAFETY: libc gives a valid description, with that many headers.
-        let (base, headers) = unsafe { ((*info).dlpi_addr, std::slice::from_raw_parts((*info).dlpi_phdr, (*info).dlpi_phnum.into())) };
+        let (base, headers) = unsafe {
+            (
+                (*info).dlpi_addr,
+                std::slice::from_raw_parts((*info).dlpi_phdr, (*info).dlpi_phnum.into()),
+            )
+        };
         let offset = address.addr().wrapping_sub(base as usize);
         let mut loaded = headers.iter().filter(|header| header.p_type == libc::PT_LOAD);
-        if loaded.any(|header| offset.wrapping_sub(header.p_vaddr as usize) < header.p_memsz as usize) { 1 } else { -1 }
+        if loaded
+            .any(|header| offset.wrapping_sub(header.p_vaddr as usize) < header.p_memsz as usize)
+        {
+            1
+        } else {
+            -1
+        }
     }
     // SAFETY: the callback only compares the address.
     unsafe { libc::dl_iterate_phdr(Some(first), address.cast_mut().cast()) == 1 }
@@ -127,7 +146,8 @@ struct AcrossFork {
 // SAFETY: only the holder of a `Forking` touches `locks`, and that is exclusive.
 unsafe impl Sync for AcrossFork {}
 
-static ACROSS_FORK: AcrossFork = AcrossFork { holder: AtomicUsize::new(0), locks: UnsafeCell::new(None) };
+static ACROSS_FORK: AcrossFork =
+    AcrossFork { holder: AtomicUsize::new(0), locks: UnsafeCell::new(None) };
 
 extern "C" fn before_fork() {
     let editor = Editor::for_fork();

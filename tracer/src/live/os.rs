@@ -146,7 +146,10 @@ pub fn page_bytes() -> usize {
 pub fn file_size_limit() -> Option<u64> {
     let mut limit = MaybeUninit::uninit();
     // SAFETY: the call fills the local if it succeeds.
-    unsafe { (getrlimit(libc::RLIMIT_FSIZE, limit.as_mut_ptr()) == 0).then(|| limit.assume_init().rlim_cur) }
+    unsafe {
+        (getrlimit(libc::RLIMIT_FSIZE, limit.as_mut_ptr()) == 0)
+            .then(|| limit.assume_init().rlim_cur)
+    }
 }
 
 pub fn inode_of(path: &CStr) -> Option<u64> {
@@ -187,11 +190,14 @@ pub struct Descriptor {
 impl Descriptor {
     pub fn memfd(name: &CStr) -> Option<Self> {
         // SAFETY: the name is a C string.
-        Self::adopt(unsafe { libc::memfd_create(name.as_ptr(), libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING) })
+        Self::adopt(unsafe {
+            libc::memfd_create(name.as_ptr(), libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING)
+        })
     }
 
     pub fn create(path: &CStr) -> Option<Self> {
-        let flags = libc::O_RDWR | libc::O_CREAT | libc::O_EXCL | libc::O_CLOEXEC | libc::O_LARGEFILE;
+        let flags =
+            libc::O_RDWR | libc::O_CREAT | libc::O_EXCL | libc::O_CLOEXEC | libc::O_LARGEFILE;
         // SAFETY: the path is a C string.
         Self::adopt(unsafe { libc::open(path.as_ptr(), flags, 0o600) })
     }
@@ -214,7 +220,9 @@ impl Descriptor {
     fn identify(number: c_int) -> Option<(u64, u64)> {
         let mut status = MaybeUninit::uninit();
         // SAFETY: the call fills the local if it succeeds.
-        let status = unsafe { (number >= 0 && fstat(number, status.as_mut_ptr()) == 0).then(|| status.assume_init()) };
+        let status = unsafe {
+            (number >= 0 && fstat(number, status.as_mut_ptr()) == 0).then(|| status.assume_init())
+        };
         status.map(|status| (status.st_dev, status.st_ino))
     }
 
@@ -241,7 +249,8 @@ impl Descriptor {
 
     pub fn seal(self, seals: c_int) -> Option<()> {
         // SAFETY: it takes no pointers.
-        (unsafe { libc::fcntl(self.number, libc::F_ADD_SEALS, seals | libc::F_SEAL_SEAL) } == 0).then_some(())
+        (unsafe { libc::fcntl(self.number, libc::F_ADD_SEALS, seals | libc::F_SEAL_SEAL) } == 0)
+            .then_some(())
     }
 
     /// Locks one byte for as long as the open file lives.
@@ -250,7 +259,13 @@ impl Descriptor {
         use libc::{SYS_fcntl as FCNTL, flock};
         #[cfg(target_pointer_width = "32")]
         use libc::{SYS_fcntl64 as FCNTL, flock64 as flock};
-        let lock = flock { l_type: libc::F_WRLCK as _, l_whence: 0, l_start: offset as _, l_len: 1, l_pid: 0 };
+        let lock = flock {
+            l_type: libc::F_WRLCK as _,
+            l_whence: 0,
+            l_start: offset as _,
+            l_len: 1,
+            l_pid: 0,
+        };
         // SAFETY: the pointer is to a live local of the layout that the call takes.
         (unsafe { libc::syscall(FCNTL, self.number, libc::F_OFD_SETLK, &lock) } == 0).then_some(())
     }
@@ -258,7 +273,9 @@ impl Descriptor {
     /// Copies from memory. The kernel checks `from`, so a stale address is only an error.
     pub fn write(self, offset: u64, from: *const u8, len: usize) -> Option<()> {
         // SAFETY: the kernel only reads the memory.
-        (len == 0 || unsafe { pwrite(self.number, from.cast(), len, offset as i64) } == len as isize).then_some(())
+        (len == 0
+            || unsafe { pwrite(self.number, from.cast(), len, offset as i64) } == len as isize)
+            .then_some(())
     }
 }
 
@@ -281,24 +298,46 @@ const READ_WRITE: c_int = libc::PROT_READ | libc::PROT_WRITE;
 
 impl Mapping {
     fn checked(start: *mut c_void, len: usize) -> Option<Self> {
-        NonNull::new(start.cast()).filter(|_| start != libc::MAP_FAILED).map(|start| Self { start, len })
+        NonNull::new(start.cast())
+            .filter(|_| start != libc::MAP_FAILED)
+            .map(|start| Self { start, len })
     }
 
     /// Zeroed private memory.
     pub fn anonymous(len: usize) -> Option<Self> {
         let _errno = KeepErrno::new();
         // SAFETY: the kernel chooses an unused place.
-        Self::checked(unsafe { mmap(ptr::null_mut(), len, READ_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1, 0) }, len)
+        Self::checked(
+            unsafe {
+                mmap(
+                    ptr::null_mut(),
+                    len,
+                    READ_WRITE,
+                    libc::MAP_PRIVATE | libc::MAP_ANONYMOUS,
+                    -1,
+                    0,
+                )
+            },
+            len,
+        )
     }
 
     pub fn shared(file: c_int, offset: u64, len: usize) -> Option<Self> {
         // SAFETY: the kernel chooses an unused place.
-        Self::checked(unsafe { mmap(ptr::null_mut(), len, READ_WRITE, libc::MAP_SHARED, file, offset as i64) }, len)
+        Self::checked(
+            unsafe {
+                mmap(ptr::null_mut(), len, READ_WRITE, libc::MAP_SHARED, file, offset as i64)
+            },
+            len,
+        )
     }
 
     pub fn read_only(file: c_int, len: usize) -> Option<Self> {
         // SAFETY: the kernel chooses an unused place.
-        Self::checked(unsafe { mmap(ptr::null_mut(), len, libc::PROT_READ, libc::MAP_PRIVATE, file, 0) }, len)
+        Self::checked(
+            unsafe { mmap(ptr::null_mut(), len, libc::PROT_READ, libc::MAP_PRIVATE, file, 0) },
+            len,
+        )
     }
 
     /// Puts part of another file, or else zeroed private memory, at the same addresses.
@@ -311,7 +350,16 @@ impl Mapping {
             None => (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE, -1, 0),
         };
         // SAFETY: the caller vouches that the place is ours.
-        let start = unsafe { mmap(self.start.as_ptr().cast(), self.len, READ_WRITE, flags | libc::MAP_FIXED, number, offset) };
+        let start = unsafe {
+            mmap(
+                self.start.as_ptr().cast(),
+                self.len,
+                READ_WRITE,
+                flags | libc::MAP_FIXED,
+                number,
+                offset,
+            )
+        };
         Self::checked(start, self.len).map(drop)
     }
 

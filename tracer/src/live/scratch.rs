@@ -29,7 +29,9 @@ fn pooled() -> Option<Mapping> {
 impl Drop for Scratch {
     fn drop(&mut self) {
         // Release, with the swap in `pooled`.
-        let put = |place: &AtomicPtr<u8>| place.compare_exchange(ptr::null_mut(), self.0.start.as_ptr(), Release, Relaxed).is_ok();
+        let put = |place: &AtomicPtr<u8>| {
+            place.compare_exchange(ptr::null_mut(), self.0.start.as_ptr(), Release, Relaxed).is_ok()
+        };
         if !POOL.iter().any(put) {
             // SAFETY: the buffer is this value's alone.
             unsafe { self.0.unmap() };

@@ -64,7 +64,12 @@ impl<List: Fields> Site<List> {
         if List::HAS_TAIL || N > 3 {
             return begin_at(self.state, here(), &arguments);
         }
-        Span(OpenSpan::begin_with_words(self.gate, self.state.header(), here(), arguments.map(|argument| argument.word())))
+        Span(OpenSpan::begin_with_words(
+            self.gate,
+            self.state.header(),
+            here(),
+            arguments.map(|argument| argument.word()),
+        ))
     }
 }
 

@@ -24,20 +24,34 @@ pub struct OpenSpan {
 
 impl OpenSpan {
     #[inline(never)]
-    pub fn begin_with_words<const N: usize>(gate: Gate, header: Header, ip: usize, words: [u64; N]) -> Option<Self> {
+    pub fn begin_with_words<const N: usize>(
+        gate: Gate,
+        header: Header,
+        ip: usize,
+        words: [u64; N],
+    ) -> Option<Self> {
         Self::open(header, ip, |id, parent| record::begin(gate, header, id, parent, ip, words))
     }
 
-    pub fn begin(gate: Gate, header: Header, ip: usize, arguments: &[Argument<'_>]) -> Option<Self> {
+    pub fn begin(
+        gate: Gate,
+        header: Header,
+        ip: usize,
+        arguments: &[Argument<'_>],
+    ) -> Option<Self> {
         Self::open(header, ip, |span, parent| {
-            record::hit(gate, &Hit { header: header | Header::of_role(Role::Begin), span, parent, ip, arguments })
+            record::hit(
+                gate,
+                &Hit { header: header | Header::of_role(Role::Begin), span, parent, ip, arguments },
+            )
         })
     }
 
     #[inline(always)]
     fn open(header: Header, ip: usize, record: impl FnOnce(u64, u64) -> Audience) -> Option<Self> {
         let home = Thread::current(record::tid());
-        let (id, parent) = (Thread::next_span_id(home), home.map_or(0, |home| home.innermost.load(Relaxed)));
+        let (id, parent) =
+            (Thread::next_span_id(home), home.map_or(0, |home| home.innermost.load(Relaxed)));
         let audience = record(id, parent);
         // A span that every filter has left out is nobody's parent.
         let id = NonZeroU64::new(id).filter(|_| !audience.is_empty())?;
@@ -58,7 +72,9 @@ impl OpenSpan {
     pub fn detach(&self) -> u64 {
         let id = self.id.get();
         match Thread::current(record::tid()) {
-            Some(here) if here.innermost.load(Relaxed) == id => here.innermost.store(self.living_parent(here), Relaxed),
+            Some(here) if here.innermost.load(Relaxed) == id => {
+                here.innermost.store(self.living_parent(here), Relaxed)
+            }
             _ => self.detach_out_of_turn(),
         }
         id
@@ -118,7 +134,9 @@ pub fn within<T>(innermost: &mut Option<u64>, work: impl FnOnce() -> T) -> T {
 
     let outer = match *innermost {
         Some(span) => enter(span),
-        None if thread::any() => Thread::current(record::tid()).map_or(0, |here| here.innermost.load(Relaxed)),
+        None if thread::any() => {
+            Thread::current(record::tid()).map_or(0, |here| here.innermost.load(Relaxed))
+        }
         None => 0,
     };
     let _leave = Leave { innermost, outer };

@@ -35,7 +35,8 @@ impl State {
 
     #[inline(always)]
     pub(super) fn gate(&self) -> Gate {
-        let address = (&raw const *self).expose_provenance().wrapping_add_signed(self.distance.load(Relaxed));
+        let address =
+            (&raw const *self).expose_provenance().wrapping_add_signed(self.distance.load(Relaxed));
         // SAFETY: the address is that of `closed`, or of the gate that `attach` was given.
         Gate(unsafe { &*std::ptr::with_exposed_provenance::<AtomicU32>(address) }.load(Relaxed))
     }

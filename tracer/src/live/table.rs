@@ -142,13 +142,23 @@ pub fn start(autoprobe: Option<Autoprobe>) {
 
 impl Draft {
     /// Gives each state its gate, and returns the ids of the sites for which there was room.
-    fn add<'a>(&mut self, base: &'static Base, sites: impl Iterator<Item = (&'a State, Arc<[u8]>)>) -> Vec<usize> {
-        let (mut table, first, mut entries) = (Table::clone(&self.latest), self.users.len(), Vec::new());
+    fn add<'a>(
+        &mut self,
+        base: &'static Base,
+        sites: impl Iterator<Item = (&'a State, Arc<[u8]>)>,
+    ) -> Vec<usize> {
+        let (mut table, first, mut entries) =
+            (Table::clone(&self.latest), self.users.len(), Vec::new());
         let mut placed: Vec<(&State, Option<usize>)> = Vec::new();
         for (state, bytes) in sites {
             let next = self.ids.len();
-            let fits = next < limits::SITES && self.catalog_bytes + entries.len() + bytes.len() <= limits::CATALOG_BYTES;
-            let id = if fits { Some(*self.ids.entry(Arc::clone(&bytes)).or_insert(next)) } else { self.ids.get(&bytes).copied() };
+            let fits = next < limits::SITES
+                && self.catalog_bytes + entries.len() + bytes.len() <= limits::CATALOG_BYTES;
+            let id = if fits {
+                Some(*self.ids.entry(Arc::clone(&bytes)).or_insert(next))
+            } else {
+                self.ids.get(&bytes).copied()
+            };
             if id == Some(next) {
                 entries.extend_from_slice(&bytes);
                 table.push(bytes);
@@ -156,7 +166,11 @@ impl Draft {
             placed.push((state, id));
         }
         let count = self.ids.len();
-        if count > first && process::exclusively(|process| process.add_to_catalog(&entries, count)).flatten().is_some() {
+        if count > first
+            && process::exclusively(|process| process.add_to_catalog(&entries, count))
+                .flatten()
+                .is_some()
+        {
             self.catalog_bytes += entries.len();
             self.users.resize(count, 0);
             self.publish(table);
@@ -212,13 +226,23 @@ impl Draft {
         let mut touched = [false; limits::TRACES];
         base.handshake.after_new_sites(|| {
             for (slot, touched) in touched.iter_mut().enumerate() {
-                let spec = base.spec(slot).filter(|spec| spec.settings.state() == TraceState::Running);
+                let spec =
+                    base.spec(slot).filter(|spec| spec.settings.state() == TraceState::Running);
                 *touched |= spec.is_some();
                 if *touched {
-                    let (first_lane, mut area) = (spec.as_ref().map_or(0, |spec| spec.settings.first_lane), None);
-                    let map = || process::exclusively(|process| process.area(first_lane).copied()).flatten();
+                    let (first_lane, mut area) =
+                        (spec.as_ref().map_or(0, |spec| spec.settings.first_lane), None);
+                    let map = || {
+                        process::exclusively(|process| process.area(first_lane).copied()).flatten()
+                    };
                     // With no room for its filter, a site records every hit.
-                    _ = arm::set_gates(base, slot, spec.as_ref(), || *area.get_or_insert_with(map), sites());
+                    _ = arm::set_gates(
+                        base,
+                        slot,
+                        spec.as_ref(),
+                        || *area.get_or_insert_with(map),
+                        sites(),
+                    );
                 }
             }
         });
@@ -232,7 +256,11 @@ impl Draft {
     }
 
     /// Gives back the old table, so that no callback is dropped under the lock.
-    fn change_probes(&mut self, base: &Base, change: impl FnOnce(&mut Vec<Connection>)) -> Arc<Table> {
+    fn change_probes(
+        &mut self,
+        base: &Base,
+        change: impl FnOnce(&mut Vec<Connection>),
+    ) -> Arc<Table> {
         let old = Arc::clone(&self.latest);
         let mut table = Table::clone(&old);
         change(&mut table.probes);
@@ -254,7 +282,9 @@ pub unsafe fn add_module(section: &[u8]) {
         }
         let sites = catalog::section_entries(section).map(|(distance, entry)| {
             // SAFETY: each entry of the section leads to its site's state.
-            let state = unsafe { &*std::ptr::with_exposed_provenance::<State>(address.wrapping_add_signed(distance)) };
+            let state = unsafe {
+                &*std::ptr::with_exposed_provenance::<State>(address.wrapping_add_signed(distance))
+            };
             (state, labelled(state, entry).unwrap_or_else(|| entry.into()))
         });
         let sites = draft.add(base, sites);
@@ -287,7 +317,8 @@ pub fn remove_module(section: usize) {
 
 /// Says whether there was room.
 pub fn add_site(state: &State, entry: &[u8]) -> bool {
-    edit(|draft, base| !draft.add(base, [(state, entry.into())].into_iter()).is_empty()) == Some(true)
+    edit(|draft, base| !draft.add(base, [(state, entry.into())].into_iter()).is_empty())
+        == Some(true)
 }
 
 pub fn remove_site(id: usize) {
@@ -295,10 +326,17 @@ pub fn remove_site(id: usize) {
 }
 
 pub fn markers() -> Vec<MarkerInfo> {
-    let (Some(table), Some(base)) = (TABLE.get(), process::base_for_writing()) else { return Vec::new() };
+    let (Some(table), Some(base)) = (TABLE.get(), process::base_for_writing()) else {
+        return Vec::new();
+    };
     let table = table.load();
-    let listed = |&(id, site): &(usize, &Arc<Site>)| site.form != Form::Query && base.site_flags[id].load(Relaxed) & SITE_RETIRED == 0;
-    let info = |(id, site): (usize, &Arc<Site>)| MarkerInfo { site: Arc::clone(site), enabled: base.gates[id].load(Relaxed) != 0 };
+    let listed = |&(id, site): &(usize, &Arc<Site>)| {
+        site.form != Form::Query && base.site_flags[id].load(Relaxed) & SITE_RETIRED == 0
+    };
+    let info = |(id, site): (usize, &Arc<Site>)| MarkerInfo {
+        site: Arc::clone(site),
+        enabled: base.gates[id].load(Relaxed) != 0,
+    };
     table.sites(0..table.chunks.len() * CHUNK).filter(listed).map(info).collect()
 }
 
@@ -333,7 +371,8 @@ pub fn call_probes(header: Header, [span_id, parent_id]: [u64; 2], arguments: &[
 /// # Safety
 /// No code of this copy of the tracer runs again.
 pub unsafe fn release() {
-    let draft = Editor::acquire(Duration::from_secs(1)).and_then(|mut editor| editor.draft().take());
+    let draft =
+        Editor::acquire(Duration::from_secs(1)).and_then(|mut editor| editor.draft().take());
     if let (Some(draft), Some(_)) = (draft, TABLE.get()) {
         // SAFETY: `TABLE` holds one count of the latest table, and is never used again. Dropping
         // it properly would give this thread a destructor in code that is about to go.

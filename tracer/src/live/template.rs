@@ -244,7 +244,9 @@ pub const DESCRIBE_AT: usize = std::mem::offset_of!(super::state::State, describ
 pub(super) fn here() -> usize {
     let address;
     // SAFETY: it only takes a label's address.
-    unsafe { __arch!(asm "28:", __arch!(address "28b"), address = out(reg) address, options(nomem),) };
+    unsafe {
+        __arch!(asm "28:", __arch!(address "28b"), address = out(reg) address, options(nomem),)
+    };
     address
 }
 

@@ -43,9 +43,14 @@ impl Thread {
     #[inline(always)]
     pub fn current(tid: u32) -> Option<&'static Self> {
         let pointer = arch::thread_pointer();
-        let first = ((pointer as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> (64 - ENTRIES.ilog2())) as usize;
+        let first = ((pointer as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> (64 - ENTRIES.ilog2()))
+            as usize;
         match table().map(|table| &table[first]) {
-            Some(entry) if entry.pointer.load(Relaxed) == pointer && entry.tid.load(Relaxed) == tid => Some(entry),
+            Some(entry)
+                if entry.pointer.load(Relaxed) == pointer && entry.tid.load(Relaxed) == tid =>
+            {
+                Some(entry)
+            }
             _ => Self::claim(pointer, first, tid),
         }
     }
@@ -95,7 +100,10 @@ fn table() -> Option<&'static Table> {
 
 fn map_table() -> Option<&'static Table> {
     let fresh = Mapping::anonymous(size_of::<Table>())?;
-    if TABLE.compare_exchange(ptr::null_mut(), fresh.start.as_ptr().cast(), AcqRel, Acquire).is_err() {
+    if TABLE
+        .compare_exchange(ptr::null_mut(), fresh.start.as_ptr().cast(), AcqRel, Acquire)
+        .is_err()
+    {
         // SAFETY: another thread won, so nobody has seen this mapping.
         unsafe { fresh.unmap() };
     }

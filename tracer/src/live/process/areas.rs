@@ -77,7 +77,9 @@ impl Areas {
 
     fn map(&mut self, settings: Settings, file_bytes: u64, protocol: Protocol) -> Option<()> {
         let layout = Layout::new(&settings, POINTER_BITS).ok()?;
-        if !settings.area.is_multiple_of(ALIGN) || settings.area + layout.bytes() as u64 + ALIGN > file_bytes {
+        if !settings.area.is_multiple_of(ALIGN)
+            || settings.area + layout.bytes() as u64 + ALIGN > file_bytes
+        {
             return None;
         }
         while self.spare_offset < settings.area {

@@ -52,7 +52,9 @@ impl Catalog {
             pages.advise(libc::MADV_POPULATE_WRITE)?;
         }
         // SAFETY: the mapping reaches `end`, and nobody reads that far until it is published.
-        unsafe { self.mapping.start.add(self.bytes).as_ptr().copy_from(entries.as_ptr(), entries.len()) };
+        unsafe {
+            self.mapping.start.add(self.bytes).as_ptr().copy_from(entries.as_ptr(), entries.len())
+        };
         (self.bytes, self.sites) = (end, sites);
         Some(())
     }
@@ -68,9 +70,13 @@ impl Catalog {
             return;
         }
         let allowed = os::file_size_limit().is_some_and(|limit| limit > self.bytes as u64);
-        let Some(descriptor) = allowed.then(|| Descriptor::memfd(HEIRLOOM_NAME)).flatten() else { return };
+        let Some(descriptor) = allowed.then(|| Descriptor::memfd(HEIRLOOM_NAME)).flatten() else {
+            return;
+        };
         self.heirloom = (descriptor.write(0, self.mapping.start.as_ptr(), self.bytes))
-            .and_then(|()| descriptor.seal(libc::F_SEAL_SHRINK | libc::F_SEAL_GROW | libc::F_SEAL_WRITE))
+            .and_then(|()| {
+                descriptor.seal(libc::F_SEAL_SHRINK | libc::F_SEAL_GROW | libc::F_SEAL_WRITE)
+            })
             .and_then(|()| Mapping::read_only(descriptor.number, self.bytes))
             .map(|mapping| Heirloom { descriptor, mapping });
         if self.heirloom.is_none() {
@@ -80,13 +86,18 @@ impl Catalog {
 
     /// Moves to a child's own file. Gives the heirloom's inode and length, if it is relied on.
     pub fn move_to(&mut self, file: &File) -> Option<(u64, u32)> {
-        let usable = self.heirloom.filter(|heirloom| !file.is_named && heirloom.descriptor.is_ours());
+        let usable =
+            self.heirloom.filter(|heirloom| !file.is_named && heirloom.descriptor.is_ours());
         let in_heirloom = self.heirloom.map_or(0, |heirloom| heirloom.mapping.len);
         if let (Some(heirloom), None) = (self.heirloom, usable) {
             file.descriptor.write(CATALOG_START, heirloom.mapping.start.as_ptr(), in_heirloom)?;
         }
         let rest = self.mapping.start.as_ptr().wrapping_add(in_heirloom);
-        file.descriptor.write(CATALOG_START + in_heirloom as u64, rest, self.bytes - in_heirloom)?;
+        file.descriptor.write(
+            CATALOG_START + in_heirloom as u64,
+            rest,
+            self.bytes - in_heirloom,
+        )?;
         // SAFETY: the mapping is ours, and nothing points into it.
         unsafe { self.mapping.replace(Some(file.descriptor), CATALOG_START)? };
         self.inherited = usable.map_or(0, |_| in_heirloom);

@@ -56,7 +56,8 @@ impl Home {
         }
         let file = self.create_named(limit.min(NAMED_FILE_BYTES)).or_else(|| {
             let descriptor = Descriptor::memfd(segment::NAME)?;
-            let sized = descriptor.set_len(limit).and_then(|()| descriptor.seal(libc::F_SEAL_SHRINK));
+            let sized =
+                descriptor.set_len(limit).and_then(|()| descriptor.seal(libc::F_SEAL_SHRINK));
             if sized.is_none() {
                 descriptor.close();
             }
@@ -86,7 +87,9 @@ impl Home {
     }
 
     pub fn remove_file(&mut self) {
-        if let (true, Ok(path)) = (std::mem::take(&mut self.has_file), CStr::from_bytes_until_nul(&self.path)) {
+        if let (true, Ok(path)) =
+            (std::mem::take(&mut self.has_file), CStr::from_bytes_until_nul(&self.path))
+        {
             os::remove(path);
         }
     }
@@ -107,7 +110,11 @@ pub fn identity(protocol: Protocol) -> Identity {
         ..Identity::new_zeroed()
     };
     // SAFETY: the kernel gives null, or a C string that lives as long as the process.
-    let path = unsafe { (libc::getauxval(libc::AT_EXECFN) as *const libc::c_char).as_ref().map(|path| CStr::from_ptr(path)) };
+    let path = unsafe {
+        (libc::getauxval(libc::AT_EXECFN) as *const libc::c_char)
+            .as_ref()
+            .map(|path| CStr::from_ptr(path))
+    };
     let name = path.and_then(|path| path.to_bytes().rsplit(|&byte| byte == b'/').next());
     identity.name.iter_mut().zip(name.unwrap_or_default()).for_each(|(place, &byte)| *place = byte);
     identity

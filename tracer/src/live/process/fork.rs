@@ -103,8 +103,13 @@ impl Process {
         let parent = self.base();
         let traces: [bool; limits::TRACES] = std::array::from_fn(|slot| {
             let is_running = |settings: &Settings| settings.state() == State::Running;
-            let inherited = parent.settings(slot).filter(is_running).and_then(|_| child.inherit_spec(parent, slot));
-            let kept = inherited.filter(is_running).and_then(|settings| self.inherit_area(&settings, slot, parent_bytes));
+            let inherited = parent
+                .settings(slot)
+                .filter(is_running)
+                .and_then(|_| child.inherit_spec(parent, slot));
+            let kept = inherited
+                .filter(is_running)
+                .and_then(|settings| self.inherit_area(&settings, slot, parent_bytes));
             if inherited.is_some() && kept.is_none() {
                 // No spec is too short.
                 _ = child.publish_spec(slot, None);
@@ -119,7 +124,8 @@ impl Process {
         child.next_lane.store(parent.next_lane.load(Relaxed), Relaxed);
         for site in 0..self.catalog.sites {
             // Zeros are not stored, so that their pages need not exist.
-            let (gate, flags) = (Gate(parent.gates[site].load(Relaxed)), parent.site_flags[site].load(Relaxed));
+            let (gate, flags) =
+                (Gate(parent.gates[site].load(Relaxed)), parent.site_flags[site].load(Relaxed));
             if flags != 0 {
                 child.site_flags[site].store(flags, Relaxed);
             }
@@ -141,7 +147,8 @@ impl Process {
     }
 
     fn inherit_area(&mut self, settings: &Settings, slot: usize, parent_bytes: u64) -> Option<()> {
-        let (parent, sites, layout) = (self.base(), self.catalog.sites, Layout::new(settings, POINTER_BITS).ok()?);
+        let (parent, sites, layout) =
+            (self.base(), self.catalog.sites, Layout::new(settings, POINTER_BITS).ok()?);
         if settings.area.checked_add(layout.bytes() as u64)? >= self.file.bytes {
             return None;
         }
@@ -155,11 +162,18 @@ impl Process {
     }
 }
 
-fn copy_plans(from: &Area<'_>, file: &File, settings: &Settings, layout: Layout, sites: usize) -> Option<()> {
+fn copy_plans(
+    from: &Area<'_>,
+    file: &File,
+    settings: &Settings,
+    layout: Layout,
+    sites: usize,
+) -> Option<()> {
     let mapping = Mapping::shared(file.descriptor.number, settings.area, layout.bytes())?;
     // SAFETY: the mapping is the area's, and the view of it is gone before it is.
     unsafe {
-        Area::at(mapping.start.as_ptr(), layout, *settings, ust_abi::ring::Protocol::Portable).inherit_plans(from, sites);
+        Area::at(mapping.start.as_ptr(), layout, *settings, ust_abi::ring::Protocol::Portable)
+            .inherit_plans(from, sites);
         mapping.unmap();
     }
     Some(())

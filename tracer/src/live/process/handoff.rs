@@ -42,17 +42,28 @@ pub fn send(inbox: &Inbox, segment: Descriptor, heirloom: Option<Descriptor>) ->
 fn knock(inbox: &Inbox, door: Door) -> Knock {
     let kind = libc::SOCK_STREAM | libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK;
     // SAFETY: it takes no pointers.
-    let Some(socket) = Descriptor::adopt(unsafe { libc::socket(libc::AF_UNIX, kind, 0) }) else { return Knock::Nobody };
+    let Some(socket) = Descriptor::adopt(unsafe { libc::socket(libc::AF_UNIX, kind, 0) }) else {
+        return Knock::Nobody;
+    };
     let name = inbox.address(door);
     // SAFETY: zeros are valid for both structures, and each call is given a live one and its size.
     let knock = unsafe {
         let (mut address, mut peer): (libc::sockaddr_un, libc::ucred) = mem::zeroed();
         address.sun_family = libc::AF_UNIX as _;
         address.sun_path[1..].iter_mut().zip(name).for_each(|(place, byte)| *place = byte as _);
-        let (len, mut peer_len) = (mem::offset_of!(libc::sockaddr_un, sun_path) + 1 + name.len(), size_of_val(&peer) as _);
+        let (len, mut peer_len) = (
+            mem::offset_of!(libc::sockaddr_un, sun_path) + 1 + name.len(),
+            size_of_val(&peer) as _,
+        );
         if libc::connect(socket.number, (&raw const address).cast(), len as _) != 0 {
             if os::errno() == libc::EAGAIN { Knock::Busy } else { Knock::Nobody }
-        } else if libc::getsockopt(socket.number, libc::SOL_SOCKET, libc::SO_PEERCRED, (&raw mut peer).cast(), &mut peer_len) == 0
+        } else if libc::getsockopt(
+            socket.number,
+            libc::SOL_SOCKET,
+            libc::SO_PEERCRED,
+            (&raw mut peer).cast(),
+            &mut peer_len,
+        ) == 0
             && (peer.uid == inbox.uid || peer.uid == os::uid())
         {
             return Knock::Answered(socket);
@@ -82,7 +93,8 @@ fn send_descriptors(socket: Descriptor, segment: Descriptor, heirloom: Option<De
         (rights.header.cmsg_level, rights.header.cmsg_type) = (libc::SOL_SOCKET, libc::SCM_RIGHTS);
         rights.descriptors = [segment.number, heirloom.map_or(-1, |heirloom| heirloom.number)];
         (message.msg_iov, message.msg_iovlen) = (&raw mut data, 1);
-        (message.msg_control, message.msg_controllen) = ((&raw mut rights).cast(), libc::CMSG_SPACE(bytes as _) as _);
+        (message.msg_control, message.msg_controllen) =
+            ((&raw mut rights).cast(), libc::CMSG_SPACE(bytes as _) as _);
         libc::sendmsg(socket.number, &message, libc::MSG_NOSIGNAL | libc::MSG_DONTWAIT);
     }
 }

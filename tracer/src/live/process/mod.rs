@@ -93,7 +93,8 @@ impl Drop for Exclusive {
 pub fn create(shm_dir: Option<Vec<u8>>, protocol: Protocol) -> bool {
     let Some(process) = Process::create(Home::new(shm_dir), protocol) else { return false };
     let Some(mut exclusive) = Exclusive::acquire() else { return false };
-    Mapping { start: NonNull::from(&PER_PROCESS).cast(), len: size_of::<PerProcess>() }.advise(libc::MADV_WIPEONFORK);
+    Mapping { start: NonNull::from(&PER_PROCESS).cast(), len: size_of::<PerProcess>() }
+        .advise(libc::MADV_WIPEONFORK);
     PID.store(os::pid(), Relaxed);
     // Release, both, with the loads in `base_for_writing`.
     BASE.store(process.base.start.as_ptr().cast(), Release);
@@ -129,12 +130,19 @@ pub fn open(mut traces: Vec<Spec>) -> Option<()> {
     let base = base_for_writing()?;
     traces.truncate(limits::TRACES);
     traces.retain_mut(|Spec { settings, .. }| {
-        settings.state() != State::Running || exclusively(|process| process.allot(settings)).flatten().is_some()
+        settings.state() != State::Running
+            || exclusively(|process| process.allot(settings)).flatten().is_some()
     });
-    let published: Vec<_> = traces.iter().enumerate().filter(|(slot, spec)| base.publish_spec(*slot, Some(spec)).is_ok()).collect();
+    let published: Vec<_> = traces
+        .iter()
+        .enumerate()
+        .filter(|(slot, spec)| base.publish_spec(*slot, Some(spec)).is_ok())
+        .collect();
     exclusively(|process| {
         base.initialize(&file::identity(process.protocol));
-        for (slot, spec) in published.iter().filter(|(_, spec)| spec.settings.state() == State::Running) {
+        for (slot, spec) in
+            published.iter().filter(|(_, spec)| spec.settings.state() == State::Running)
+        {
             process.offer(*slot, &spec.settings);
         }
     })
@@ -144,7 +152,9 @@ pub fn open(mut traces: Vec<Spec>) -> Option<()> {
 pub fn tidy_at_exit() {
     if PER_PROCESS.owner.load(Relaxed) {
         exclusively(|process| {
-            if (0..limits::TRACES).all(|slot| process.base().settings(slot).is_none_or(|s| s.area == 0)) {
+            if (0..limits::TRACES)
+                .all(|slot| process.base().settings(slot).is_none_or(|s| s.area == 0))
+            {
                 process.home.remove_file();
             }
         });
@@ -171,7 +181,8 @@ impl Process {
     fn create(mut home: Home, protocol: Protocol) -> Option<Self> {
         let file = home.create_file()?;
         let number = file.descriptor.number;
-        let (base, catalog, areas) = (Mapping::shared(number, 0, BASE_BYTES), Catalog::new(&file), Areas::new(&file));
+        let (base, catalog, areas) =
+            (Mapping::shared(number, 0, BASE_BYTES), Catalog::new(&file), Areas::new(&file));
         let (base, catalog, areas) = match (base, catalog, areas) {
             (Some(base), Some(catalog), Some(areas)) => (base, catalog, areas),
             (base, catalog, areas) => {
@@ -213,7 +224,8 @@ impl Process {
     fn allot(&mut self, settings: &mut Settings) -> Option<()> {
         // The sites are yet to come, so there is no telling how many tallies they need.
         let sites = if POINTER_BITS == 32 { 0 } else { limits::SITES };
-        let layout = area::allot(self.base(), settings, sites, POINTER_BITS, self.file.bytes).ok()?;
+        let layout =
+            area::allot(self.base(), settings, sites, POINTER_BITS, self.file.bytes).ok()?;
         self.file.reserve(settings.area, layout.bytes())
     }
 
@@ -221,7 +233,8 @@ impl Process {
     /// is meant to wait for one. Says whether it goes on.
     fn offer(&self, slot: usize, settings: &Settings) -> bool {
         let heirloom = self.catalog.heirloom_descriptor();
-        let goes_on = handoff::send(&settings.inbox, self.file.descriptor, heirloom) || settings.patient != 0;
+        let goes_on =
+            handoff::send(&settings.inbox, self.file.descriptor, heirloom) || settings.patient != 0;
         if !goes_on {
             // No spec is too short.
             _ = self.base().publish_spec(slot, None);

@@ -82,7 +82,9 @@ pub enum Lookup {
 
 #[inline(always)]
 pub fn lookup(first_lane: u32) -> Lookup {
-    let Some(lane) = LANES.0.get(first_lane as usize).filter(|_| first_lane != 0) else { return Lookup::Gone };
+    let Some(lane) = LANES.0.get(first_lane as usize).filter(|_| first_lane != 0) else {
+        return Lookup::Gone;
+    };
     // Acquire, with the store in `open`.
     match lane.area.load(Acquire) {
         UNREACHABLE => Lookup::Unreachable,
@@ -118,7 +120,8 @@ fn open(area: &'static Area<'static>) {
             lane.ring_mask.store(ring.bytes() as usize - 8, Relaxed);
             // Release, with the loads in `write_direct`.
             lane.cpus_for_spans.store(area.settings.cpus, Release);
-            lane.cpus_for_instants.store(if parents_are_named() { 0 } else { area.settings.cpus }, Release);
+            lane.cpus_for_instants
+                .store(if parents_are_named() { 0 } else { area.settings.cpus }, Release);
         }
         // Release, with the load in `lookup`.
         lane.area.store(ptr::from_ref(area).cast_mut(), Release);
@@ -137,7 +140,9 @@ pub fn name_parents() {
     fn close_direct_way() {
         // Under the lock, so that no lane is opened in between.
         process::exclusively(|_| {
-            process::each_area(|area| lanes_of(area).for_each(|lane| lane.cpus_for_instants.store(0, Relaxed)));
+            process::each_area(|area| {
+                lanes_of(area).for_each(|lane| lane.cpus_for_instants.store(0, Relaxed))
+            });
             PARENTS_ARE_NAMED.store(true, Relaxed);
         });
         PARENTS_ARE_NAMED.store(true, Relaxed);

@@ -20,8 +20,8 @@ use ust_abi::gate::{Gate, Route};
 use ust_abi::record::{Header, Role};
 
 pub use self::context::{Counters, release as release_counters};
-pub use self::lanes::{forget_lanes, name_parents, prepare};
 use self::lanes::{Lookup, lookup};
+pub use self::lanes::{forget_lanes, name_parents, prepare};
 pub use self::rseq::{detect as detect_rseq, tid};
 use super::thread::{self, Thread};
 use super::{process, table};
@@ -69,7 +69,15 @@ pub fn mark<const N: usize>(gate: Gate, header: Header, a: u64, b: u64, c: u64, 
 }
 
 #[inline(never)]
-fn mark_indirectly<const N: usize>(gate: Gate, header: Header, a: u64, b: u64, c: u64, d: u64, ip: usize) {
+fn mark_indirectly<const N: usize>(
+    gate: Gate,
+    header: Header,
+    a: u64,
+    b: u64,
+    c: u64,
+    d: u64,
+    ip: usize,
+) {
     let words = [a, b, c, d];
     let arguments: [_; N] = std::array::from_fn(|at| Argument::scalar(words[at]));
     instant(gate, Hit::instant(header, ip, &arguments));
@@ -85,7 +93,14 @@ pub fn instant(gate: Gate, mut event: Hit<'_>) {
 
 /// Records the beginning of a span with at most three words for fields.
 #[inline(always)]
-pub fn begin<const N: usize>(gate: Gate, site: Header, span: u64, parent: u64, ip: usize, fields: [u64; N]) -> Audience {
+pub fn begin<const N: usize>(
+    gate: Gate,
+    site: Header,
+    span: u64,
+    parent: u64,
+    ip: usize,
+    fields: [u64; N],
+) -> Audience {
     let (lane, header) = (lanes::direct(gate), site | Header::PARENT);
     let field = |at: usize| fields.get(at).copied().unwrap_or(0);
     let words = [span, parent, field(0), field(1), field(2)];
@@ -105,7 +120,10 @@ pub fn begin<const N: usize>(gate: Gate, site: Header, span: u64, parent: u64, i
 #[inline(always)]
 pub fn end(audience: Audience, site: Header, span: u64, ip: usize) {
     if !rseq::write_direct::<1>(lanes::direct(audience.gate), Role::End, site, [span, 0, 0, 0, 0]) {
-        deliver(audience, &Hit { header: site | Header::of_role(Role::End), span, parent: 0, ip, arguments: &[] });
+        deliver(
+            audience,
+            &Hit { header: site | Header::of_role(Role::End), span, parent: 0, ip, arguments: &[] },
+        );
     }
 }
 
@@ -125,7 +143,9 @@ fn deliver(Audience { gate, horizon }: Audience, hit: &Hit<'_>) -> Audience {
         let shared = &base.slots[slot];
         let first_lane = shared.first_lane.load(Relaxed);
         let kept = match if first_lane < horizon { lookup(first_lane) } else { Lookup::Gone } {
-            Lookup::Mapped(area) => select::lane(area, route, hit).map(|lane| ring::write(area, shared, lane, hit)).is_some(),
+            Lookup::Mapped(area) => select::lane(area, route, hit)
+                .map(|lane| ring::write(area, shared, lane, hit))
+                .is_some(),
             Lookup::Unreachable => {
                 shared.unreached.fetch_add(1, Relaxed);
                 true

@@ -65,7 +65,8 @@ pub fn write(area: &Area<'_>, slot: &Slot, lane: usize, hit: &Hit<'_>) {
 impl<'a> Record<'a> {
     #[inline(always)]
     fn new(prefix: &'a mut [u64], arguments: &'a [Argument<'a>]) -> Self {
-        let tails: usize = arguments.iter().filter_map(Argument::tail).map(|tail| tail.len().div_ceil(8)).sum();
+        let tails: usize =
+            arguments.iter().filter_map(Argument::tail).map(|tail| tail.len().div_ceil(8)).sum();
         Self { words: prefix.len() + arguments.len() + tails, prefix, arguments }
     }
 }
@@ -82,11 +83,17 @@ impl Writer<'_> {
     #[inline(never)]
     fn write_cut(&self, record: Record<'_>, most_words: usize) {
         let room = most_words - record.prefix.len() - record.arguments.len();
-        let tails = || record.arguments.iter().filter_map(Argument::tail).map(|tail| tail.len().div_ceil(8));
+        let tails = || {
+            record.arguments.iter().filter_map(Argument::tail).map(|tail| tail.len().div_ceil(8))
+        };
         let (mut fits, mut too_long) = (0, room + 1);
         while too_long - fits > 1 {
             let each = fits.midpoint(too_long);
-            *if tails().map(|words| words.min(each)).sum::<usize>() <= room { &mut fits } else { &mut too_long } = each;
+            *if tails().map(|words| words.min(each)).sum::<usize>() <= room {
+                &mut fits
+            } else {
+                &mut too_long
+            } = each;
         }
         let mut cut = [Argument::scalar(0); limits::FIELDS];
         cut.iter_mut().zip(record.arguments).for_each(|(cut, whole)| *cut = whole.cut(fits * 8));
@@ -99,7 +106,8 @@ impl Writer<'_> {
         let (mode, shared) = (self.area.settings.mode(), self.area.ring_count() - 1);
         let (mut aborts, mut patience) = (0, None);
         loop {
-            let index = if aborts < RSEQ_ATTEMPTS { shared.min(rseq::cpu() as usize) } else { shared };
+            let index =
+                if aborts < RSEQ_ATTEMPTS { shared.min(rseq::cpu() as usize) } else { shared };
             let ring = self.area.ring(self.lane, index);
             let attempt = match ring.protocol {
                 Protocol::Rseq => self.by_rseq(&ring, index as u32, &mut record),
@@ -111,7 +119,9 @@ impl Writer<'_> {
                 (Attempt::Full, Mode::Block) if self.wait(&ring, &mut patience) => aborts = 0,
                 // A preempted writer holds the oldest sub-buffer, and the newest events matter most.
                 (Attempt::Full, Mode::Overwrite) if index != shared => aborts = RSEQ_ATTEMPTS,
-                (Attempt::Full, _) => return self.area.count(index, Header(record.prefix[0]).site(), Miss::Dropped),
+                (Attempt::Full, _) => {
+                    return self.area.count(index, Header(record.prefix[0]).site(), Miss::Dropped);
+                }
             }
         }
     }
@@ -124,7 +134,11 @@ impl Writer<'_> {
 
     #[inline(always)]
     fn when_full(&self) -> WhenFull {
-        if self.area.settings.mode() == Mode::Overwrite { WhenFull::Overwrite } else { WhenFull::Refuse }
+        if self.area.settings.mode() == Mode::Overwrite {
+            WhenFull::Overwrite
+        } else {
+            WhenFull::Refuse
+        }
     }
 
     #[inline(always)]
@@ -134,7 +148,15 @@ impl Writer<'_> {
         if bytes <= room {
             record.prefix[1] = self.now();
             // SAFETY: the record ends within the sub-buffer, and so within the ring.
-            let written = unsafe { rseq::write(ring, cpu, head..head.wrapping_add(bytes), record.prefix, record.arguments) };
+            let written = unsafe {
+                rseq::write(
+                    ring,
+                    cpu,
+                    head..head.wrapping_add(bytes),
+                    record.prefix,
+                    record.arguments,
+                )
+            };
             return if written { Attempt::Written } else { Attempt::Again };
         }
         let boundary = head.wrapping_add(room);
@@ -151,7 +173,9 @@ impl Writer<'_> {
     #[inline(always)]
     fn by_reservation(&self, ring: &Ring<'_>, record: &mut Record<'_>) -> Attempt {
         // Only a writer that may wait needs to know what it has interrupted.
-        let thread = (self.area.settings.mode() == Mode::Block).then(|| Thread::current(rseq::tid())).flatten();
+        let thread = (self.area.settings.mode() == Mode::Block)
+            .then(|| Thread::current(rseq::tid()))
+            .flatten();
         let hold = |change: i32| {
             if let Some(Thread { reservations, .. }) = thread {
                 reservations.store(reservations.load(Relaxed).wrapping_add_signed(change), Relaxed);
@@ -215,7 +239,8 @@ impl Writer<'_> {
     #[inline(never)]
     fn wait(&self, ring: &Ring<'_>, patience: &mut Option<(u64, u64)>) -> bool {
         const NAP: Duration = Duration::from_millis(50);
-        let interrupted_a_write = || Thread::current(rseq::tid()).is_some_and(|here| here.reservations.load(Relaxed) > 0);
+        let interrupted_a_write =
+            || Thread::current(rseq::tid()).is_some_and(|here| here.reservations.load(Relaxed) > 0);
         let destroyed = self.slot.first_lane.load(Relaxed) != self.area.settings.first_lane;
         if self.slot.abandoned.load(Relaxed) != 0 || destroyed || interrupted_a_write() {
             return false;

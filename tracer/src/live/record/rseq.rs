@@ -83,7 +83,9 @@ pub fn offset() -> usize {
 unsafe fn read_thread_word(offset: usize) -> u32 {
     let word;
     // SAFETY: as the caller vouches.
-    unsafe { asm!("mov {:e}, fs:[{}]", lateout(reg) word, in(reg) offset, options(nostack, readonly, preserves_flags)) };
+    unsafe {
+        asm!("mov {:e}, fs:[{}]", lateout(reg) word, in(reg) offset, options(nostack, readonly, preserves_flags))
+    };
     word
 }
 
@@ -109,9 +111,15 @@ pub fn cpu() -> u32 {
 /// cursors[cpu].(head, count) += (size, 1)
 /// ```
 #[inline(always)]
-pub fn write_direct<const N: usize>(lane: &Lane, role: Role, header: Header, words: [u64; 5]) -> bool {
+pub fn write_direct<const N: usize>(
+    lane: &Lane,
+    role: Role,
+    header: Header,
+    words: [u64; 5],
+) -> bool {
     // Acquire, with the stores in `lanes::open`.
-    let cpus = if role == Role::Instant { &lane.cpus_for_instants } else { &lane.cpus_for_spans }.load(Acquire);
+    let cpus = if role == Role::Instant { &lane.cpus_for_instants } else { &lane.cpus_for_spans }
+        .load(Acquire);
     if cpus == 0 {
         return false;
     }
@@ -197,7 +205,13 @@ pub fn write_direct<const N: usize>(lane: &Lane, role: Role, header: Header, wor
 /// `ring` is an rseq ring, `prefix` is not empty, and the record fills `place`, which lies within
 /// one sub-buffer.
 #[inline(always)]
-pub unsafe fn write(ring: &Ring<'_>, cpu: u32, place: Range<u64>, prefix: &[u64], arguments: &[Argument<'_>]) -> bool {
+pub unsafe fn write(
+    ring: &Ring<'_>,
+    cpu: u32,
+    place: Range<u64>,
+    prefix: &[u64],
+    arguments: &[Argument<'_>],
+) -> bool {
     // What the sequence reads from memory, for want of registers.
     let plan: [u64; 8] = [
         place.start,

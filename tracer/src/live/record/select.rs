@@ -44,7 +44,9 @@ fn is_thinned(area: &Area<'_>, site: usize) -> bool {
     let second = u64::from((os::clock_ns(libc::CLOCK_MONOTONIC_COARSE) / 1_000_000_000) as u32);
     let admit = |window: u64| match window >> 32 {
         // A thread that was paused after it read the clock does not turn the window back.
-        current if current >= second => (u64::from(window as u32) < rate).then(|| window.wrapping_add(1)),
+        current if current >= second => {
+            (u64::from(window as u32) < rate).then(|| window.wrapping_add(1))
+        }
         _ => Some(second << 32 | 1),
     };
     memory.window.fetch_update(Relaxed, Relaxed, admit).is_err()

@@ -32,7 +32,15 @@ impl Event {
         const PINNED: u64 = 1 << 2;
         const USER_ONLY: u64 = 1 << 5 | 1 << 6;
         let (size, flags) = (size_of::<Self>() as u32, PINNED | USER_ONLY);
-        Self { kind: 0, size, config, sampling: [0; 2], read_format: TIME_ENABLED, flags, rest: [0; 2] }
+        Self {
+            kind: 0,
+            size,
+            config,
+            sampling: [0; 2],
+            read_format: TIME_ENABLED,
+            flags,
+            rest: [0; 2],
+        }
     }
 }
 
@@ -56,11 +64,12 @@ impl Counter {
     /// How often `event` has happened since this thread first asked.
     pub fn read(&self, event: Event) -> Option<u64> {
         // SAFETY: the pointer is null, or to a page that stays mapped until `reset`.
-        let count = match unsafe { self.page.load(Relaxed).as_ref() }.and_then(|page| page.count(rdpmc)) {
-            Some(count) => count,
-            None if self.refused.load(Relaxed) => return None,
-            None => self.ask_kernel(event)?,
-        };
+        let count =
+            match unsafe { self.page.load(Relaxed).as_ref() }.and_then(|page| page.count(rdpmc)) {
+                Some(count) => count,
+                None if self.refused.load(Relaxed) => return None,
+                None => self.ask_kernel(event)?,
+            };
         let total = self.base.load(Relaxed).wrapping_add(count);
         Some(self.latest.fetch_max(total, Relaxed).max(total))
     }
@@ -90,7 +99,8 @@ impl Counter {
     fn open(&self, event: Event) -> Option<()> {
         // SAFETY: the pointer is to a live local, which states its size. The event is this
         // thread's, on any CPU, in no group.
-        let opened = unsafe { libc::syscall(libc::SYS_perf_event_open, &event, 0, -1, -1, CLOSE_ON_EXEC) };
+        let opened =
+            unsafe { libc::syscall(libc::SYS_perf_event_open, &event, 0, -1, -1, CLOSE_ON_EXEC) };
         let descriptor = Descriptor::adopt(opened as c_int)?;
         let Some(id) = id_of(descriptor.number) else {
             descriptor.close();

@@ -21,10 +21,13 @@ const UNAVAILABLE: u64 = u64::MAX;
 /// The calling thread's value now.
 #[inline(never)]
 pub fn read(context: Context, hit: &Hit<'_>) -> u64 {
-    let hardware = |slot: usize, config| thread::counters()?.get(slot)?.read(Event::hardware(config));
+    let hardware =
+        |slot: usize, config| thread::counters()?.get(slot)?.read(Event::hardware(config));
     let value = match context {
         Context::Ip => Some(hit.ip as u64),
-        Context::TaskClock => Some(os::clock_ns(libc::CLOCK_THREAD_CPUTIME_ID)).filter(|&ns| ns != 0),
+        Context::TaskClock => {
+            Some(os::clock_ns(libc::CLOCK_THREAD_CPUTIME_ID)).filter(|&ns| ns != 0)
+        }
         Context::PageFaults => usage(|usage| [usage.ru_minflt, usage.ru_majflt]),
         Context::ContextSwitches => usage(|usage| [usage.ru_nvcsw, usage.ru_nivcsw]),
         // The numbers are those of `enum perf_hw_id`.
@@ -42,7 +45,9 @@ fn usage(counts: impl Fn(&libc::rusage) -> [libc::c_long; 2]) -> Option<u64> {
     let _errno = KeepErrno::new();
     let mut usage = std::mem::MaybeUninit::uninit();
     // SAFETY: the call fills the local if it succeeds.
-    let usage = unsafe { (libc::getrusage(libc::RUSAGE_THREAD, usage.as_mut_ptr()) == 0).then(|| usage.assume_init()) }?;
+    let usage = unsafe {
+        (libc::getrusage(libc::RUSAGE_THREAD, usage.as_mut_ptr()) == 0).then(|| usage.assume_init())
+    }?;
     let [first, second] = counts(&usage).map(|count| u64::from(count.cast_unsigned()));
     Some(first.wrapping_add(second))
 }
