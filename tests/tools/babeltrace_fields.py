@@ -11,7 +11,8 @@ def plain(field: Any) -> Any:
     if isinstance(field, bt2._ArrayFieldConst):
         return [plain(element) for element in field]
     if isinstance(field, bt2._StringFieldConst):
-        return str(field)
+        # In babeltrace2 2.0 an empty string keeps the text of an earlier event, but its length is right.
+        return str(field) if len(field) > 0 else ""
     return float(field) if isinstance(field, bt2._RealFieldConst) else int(field)
 
 

@@ -27,6 +27,22 @@ pub fn is_being_written(dir: &Path) -> bool {
     File::open(dir.join(SIDE)).is_ok_and(|side| side.try_lock_shared().is_err())
 }
 
+/// The bytes that a trace takes. While it is written, each stream's last chunk counts twice, since
+/// its draft may catch up with it at any moment.
+pub fn footprint(dir: &Path) -> u64 {
+    let len = |path: &Path| fs::metadata(path).map_or(0, |metadata| metadata.len());
+    let list = |prefix| ChunkName::list(dir, prefix).unwrap_or_default();
+    let mut chunks = BTreeMap::<_, u64>::new();
+    for (name, path) in list(".").into_iter().chain(list("")) {
+        let longest = chunks.entry(name).or_default();
+        *longest = len(&path).max(*longest);
+    }
+    let last: BTreeMap<_, _> = chunks.iter().map(|(name, &len)| (name.stream, len)).collect();
+    let drafts = if is_being_written(dir) { last.into_values().sum() } else { 0 };
+    let others = [METADATA, JOURNAL, RESERVE].map(|name| len(&dir.join(name)));
+    chunks.into_values().chain(others).sum::<u64>() + drafts
+}
+
 /// Deletes a trace's own files, and its folder if that leaves it empty.
 pub fn remove_trace(dir: &Path) -> Result<(), Error> {
     let chunks =

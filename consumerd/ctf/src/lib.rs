@@ -17,7 +17,7 @@ mod write;
 pub use class::{Class, ClassId, Classes, Field, Role, Scalar, Type};
 pub use error::Error;
 pub use event::{Decoder, Event, List, Value, Values};
-pub use layout::{is_being_written, is_trace, remove_trace};
+pub use layout::{footprint, is_being_written, is_trace, remove_trace};
 pub use packet::{Origin, Packet, Source};
 pub use read::{Damage, Reader, Totals, Trace, find_traces};
 pub use text::Text;

@@ -112,7 +112,13 @@ impl Judge {
                     verdict(bound.program.run(&begin))
                 }
                 Some(OpenSpan::Decided(verdict)) => verdict,
-                None => Verdict::Exempt,
+                None if self.expr.terms.iter().any(|term| matches!(term.0, Term::Field(_))) => {
+                    Verdict::Exempt
+                }
+                // A filter of variables alone needs nothing from the beginning.
+                None => self
+                    .bind(event)
+                    .map_or(Verdict::Exempt, |bound| verdict(bound.program.run(&subject(event)))),
             };
         }
         let Some(bound) = self.bind(event) else { return Verdict::Exempt };

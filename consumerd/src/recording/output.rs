@@ -9,14 +9,14 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::mpsc::SyncSender;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use ust_abi::spec::{Mode, Spec};
-use ust_ctf::journal::{Entry, FORMAT, Header};
+use ust_ctf::journal::{Entry, FORMAT, Header, Journal};
 use ust_ctf::{Classes, Origin, Packet, Progress, Source, Writer, WriterOptions};
 use uuid::Uuid;
 
 use super::note::{self, Note};
-use super::quota;
+use super::quota::Quota;
 use crate::time::Timeline;
 use crate::{lock, time};
 
@@ -41,6 +41,7 @@ pub struct Output {
     sink: Sink,
     header: Header,
     pub note: Note,
+    quota: Option<Quota>,
     pub classes: Arc<Classes>,
     pub timeline: Arc<Timeline>,
     pub events: AtomicU64,
@@ -60,7 +61,7 @@ type Observer = Box<dyn Fn(&Packet) + Send + Sync>;
 const MESSAGES: usize = 100;
 
 impl Output {
-    /// Begins the folder that the spec's note names, or continues it if the note says so.
+    /// Begins the folder that the spec's note names, or continues what another consumer began there.
     pub fn to_disk(spec: &Spec) -> Result<Self> {
         let (note, header) = (Note::of(spec), header(spec));
         let dir = note.output().context("the trace has no folder")?;
@@ -71,11 +72,7 @@ impl Output {
             }
             create_folder(dir, true).with_context(|| format!("cannot create {dir:?}"))?;
             Sink::Snapshots { dir: dir.to_owned(), last: Mutex::default() }
-        } else if note.begun && ust_ctf::is_trace(dir) {
-            ensure!(
-                ust_ctf::journal::Journal::load(dir)?.header.recording == header.recording,
-                ust_ctf::Error::Occupied(dir.to_owned())
-            );
+        } else if Journal::load(dir).is_ok_and(|old| old.header.recording == header.recording) {
             Sink::Trace(Writer::resume(dir, options)?)
         } else {
             Sink::Trace(Writer::create(dir, header, Arc::default(), options)?)
@@ -97,6 +94,7 @@ impl Output {
             sink,
             header: header(spec),
             note: Note::of(spec),
+            quota: Quota::of(&Note::of(spec)),
             timeline: Arc::new(Timeline::since(spec.settings.anchor)),
             events: AtomicU64::new(0),
             dropped: AtomicU64::new(0),
@@ -159,7 +157,10 @@ impl Output {
             // A reader that has gone is about to end the recording.
             _ = sender.send(Item::Packet(packet.clone()));
         }
-        let taken = self.check(self.write(|writer| writer.append(packet)));
+        let taken = self.check(self.write(|writer| {
+            self.quota.iter().for_each(|quota| quota.admit(packet.size() as u64));
+            writer.append(packet)
+        }));
         if taken {
             self.events.fetch_add(packet.events().into(), Relaxed);
             if self.is_failing.swap(false, Relaxed) {
@@ -199,12 +200,12 @@ impl Output {
 
     pub fn publish(&self) {
         self.if_begun(Writer::publish);
-        quota::enforce(&self.note);
+        self.quota.iter().for_each(Quota::enforce);
     }
 
     pub fn finish(&self) {
         self.if_begun(Writer::finish);
-        quota::enforce(&self.note);
+        self.quota.iter().for_each(Quota::enforce);
     }
 
     pub fn new_snapshot(&self) -> Result<Writer> {

@@ -82,12 +82,8 @@ impl Markers {
     pub fn run(self) -> Result<()> {
         let pid = self.source.to_str().and_then(|text| text.parse().ok());
         let mut listed = pid.map_or_else(|| of_file(&self.source), of_process)?;
-        listed.sort_by(|a, b| {
-            (&a.site.name, &a.site.file, a.site.line).cmp(&(
-                &b.site.name,
-                &b.site.file,
-                b.site.line,
-            ))
+        listed.sort_by_cached_key(|Listed { site, .. }| {
+            (site.name.clone(), site.file.clone(), site.line, site.encode())
         });
         if self.json {
             return Ok(json::print(&listed.iter().map(Listed::json).collect::<Vec<_>>())?);

@@ -17,7 +17,7 @@ fn a3_a_stopped_program_is_listed_snapshotted_stopped_and_destroyed() {
         let mut subject = sandbox.subject();
         let pid = subject.pid();
         let ctl = |words: &str| sandbox.ustctl(&words.replace("PID", &pid.to_string())).ok();
-        [
+        _ = [
             "enable-marker PID a '*'",
             "enable-marker PID b '*'",
             "start-trace PID a -o a",
@@ -27,7 +27,7 @@ fn a3_a_stopped_program_is_listed_snapshotted_stopped_and_destroyed() {
         subject.ask("spin 4 10");
         wait_until("events", || subject.ask("emitted").parse::<u64>().unwrap() > 1000);
         subject.stop();
-        [
+        _ = [
             "list-markers PID",
             "snapshot PID b -o s",
             "stop-trace PID a",
@@ -151,9 +151,9 @@ fn a7_random_bytes_in_a_segment_crash_nobody_and_spoil_no_other_process() {
             assert!(sandbox.ustctl(&format!("status {}", victim.pid())).status <= 1);
         }
         bystander.ask("ticks 1 500");
-        ["reap", "many 3", "halt"].map(|step| victim.ask(step));
+        _ = ["reap", "many 3", "halt"].map(|step| victim.ask(step));
         let pid = bystander.pid();
-        [victim, bystander].map(|subject| subject.finish().ok());
+        _ = [victim, bystander].map(|subject| subject.finish().ok());
         assert!(recorder.finish().status <= 1, "seed {seed}");
         let events =
             sandbox.ustctl(&format!("view t --json --filter '$pid == {pid}'")).ok().json_lines();

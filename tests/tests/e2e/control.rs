@@ -132,7 +132,7 @@ fn a_channel_with_rings_of_its_own_does_not_suffer_from_a_noisy_one() {
         let pid = subject.pid();
         let ctl = |words: &str| sandbox.ustctl(&words.replace("PID", &pid.to_string())).ok().stdout;
         let daemon = sandbox.daemon(sandbox.command(sandbox.program("ust-consumerd")));
-        [
+        _ = [
             "set-subbuf-size PID test/4096",
             "set-subbuf-num PID test/2",
             "enable-marker PID '*'",

@@ -121,11 +121,12 @@ fn p12_any_name_is_read_by_both_readers() {
     assert_eq!(events[0]["fields"], keywords);
     assert_eq!(
         (&events[2]["fields"], &events[3]["fields"]),
-        (&json!({"n": 1}), &json!({"n": "one", "more": 2}))
+        (&json!({"_alone": 1}), &json!({"n": "one", "more": 2}))
     );
     assert!(
         text.lines().count() == 5
-            && text.contains("event = 1, void = 2, struct = 3, _x = 4, type = 5"),
+            && text.contains("event = 1, void = 2, struct = 3, __u5f_x = 4, type = 5")
+            && text.contains("{ _alone = 1 }"),
         "{text}"
     );
 }

@@ -61,7 +61,7 @@ impl Site {
         match words.len() {
             count if count != plan.direct_count => {
                 // SAFETY: as the caller vouches.
-                unsafe { gather(plan, words, |arguments| mark_at(&self.state, arguments)) }
+                unsafe { gather(plan, words, |arguments| mark_at(&self.state, 0, arguments)) }
             }
             0 => site.mark::<0>(extend(extensions, words)),
             1 => site.mark::<1>(extend(extensions, words)),
@@ -83,7 +83,7 @@ impl Site {
             Some(2) => site.begin::<2>(extend(extensions, words)),
             Some(3) => site.begin::<3>(extend(extensions, words)),
             // SAFETY: as the caller vouches.
-            _ => unsafe { gather(plan, words, |arguments| begin_at(&self.state, arguments)) },
+            _ => unsafe { gather(plan, words, |arguments| begin_at(&self.state, 0, arguments)) },
         }
     }
 

@@ -87,17 +87,16 @@ fn stream() -> Value {
 
 fn event(id: usize, class: &Class) -> Value {
     let mut members = Vec::new();
-    for field in &class.fields {
-        // CTF 2 would take any name. The 1.8 spelling gives scripts one name for both versions.
-        let name = names::Identifier(&field.name);
+    // CTF 2 would take any name. The 1.8 spelling gives scripts one name for both versions.
+    for (field, name) in class.fields.iter().zip(names::fields(class)) {
         let layout = match &field.ty {
             Type::Scalar(ty) => scalar(*ty),
             Type::Text => json!({"type": "null-terminated-string"}),
             Type::List(element) => {
-                members.push((name.length(), scalar(Scalar::U32)));
+                members.push((names::length(&name), scalar(Scalar::U32)));
                 json!({
                     "type": "dynamic-length-array",
-                    "length-field-location": {"origin": "event-record-payload", "path": [name.length()]},
+                    "length-field-location": {"origin": "event-record-payload", "path": [names::length(&name)]},
                     "element-field-class": scalar(*element),
                 })
             }
@@ -109,7 +108,7 @@ fn event(id: usize, class: &Class) -> Value {
                 layout
             }
         };
-        members.push((name.to_string(), layout));
+        members.push((name, layout));
     }
     let mut fragment = json!({
         "type": "event-record-class",

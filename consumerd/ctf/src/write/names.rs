@@ -41,19 +41,30 @@ pub fn extra_words(class: &Class) -> impl Iterator<Item = (&str, Scalar)> {
     })
 }
 
+/// The [`Identifier`] of each field.
+///
+/// babeltrace2 2.0 takes `x` for a repeat of an earlier `_x`, so in such a pair that underscore is
+/// escaped too.
+pub fn fields(class: &Class) -> Vec<String> {
+    let plain: Vec<_> = class.fields.iter().map(|f| Identifier(&f.name).to_string()).collect();
+    let distinct = |name: &String| match name.strip_prefix('_') {
+        Some(rest) if plain.iter().any(|other| other == rest) => format!("__u5f_{rest}"),
+        _ => name.clone(),
+    };
+    plain.iter().map(distinct).collect()
+}
+
+/// The name of the field that counts a list's elements.
+pub fn length(list: &str) -> String {
+    format!("{list}__length")
+}
+
 /// A field's name in ASCII letters, digits and underscores.
 ///
 /// Any other character becomes `__uXX_`, with its code point in hexadecimal. So does an underscore
 /// that follows another, which leaves `__` to mean an escape and nothing else.
 #[derive(Clone, Copy)]
 pub struct Identifier<'a>(pub &'a str);
-
-impl Identifier<'_> {
-    /// The name of the field that counts this list's elements.
-    pub fn length(self) -> String {
-        format!("{self}__length")
-    }
-}
 
 impl Display for Identifier<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

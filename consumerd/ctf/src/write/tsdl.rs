@@ -105,13 +105,12 @@ fn event(out: &mut String, id: usize, class: &Class) -> fmt::Result {
         out.push_str("\t};\n");
     }
     out.push_str("\tfields := struct {\n");
-    for field in &class.fields {
-        let name = Identifier(&field.name);
+    for (field, name) in class.fields.iter().zip(names::fields(class)) {
         match &field.ty {
             Type::Scalar(scalar) => writeln!(out, "\t\t{} _{name};", alias(*scalar))?,
             Type::Text => writeln!(out, "\t\tstring _{name};")?,
             Type::List(element) => {
-                let length = name.length();
+                let length = names::length(&name);
                 writeln!(out, "\t\tuint32_t _{length};")?;
                 writeln!(out, "\t\t{} _{name}[_{length}];", alias(*element))?;
             }
