@@ -11,7 +11,7 @@ use ust_abi::segment::{BASE_BYTES, Base};
 use ust_abi::spec::{Settings, State};
 
 use super::file::{self, File};
-use super::{BASE, Exclusive, PER_PROCESS, PID, POINTER_BITS, Process, areas};
+use super::{BASE, CHANGING, Exclusive, PER_PROCESS, PID, POINTER_BITS, Process, areas};
 use crate::live::os::{self, Mapping};
 
 /// Held across `fork`, so that the child finds the segment between changes.
@@ -23,10 +23,17 @@ impl Forking {
         let mut exclusive = Exclusive::acquire()?;
         let process = exclusive.process().as_mut()?;
         process.catalog.prepare_heirloom(&process.file);
+        // Another library's handler may hit a marker in the child before ours runs. Release, with
+        // the swap in `Exclusive::acquire`.
+        CHANGING.store(false, Release);
         Some(Self(exclusive))
     }
 
     pub fn finish_in_child(forking: Option<Self>) {
+        // Such a marker has given the child its segment already.
+        if PER_PROCESS.owner.load(Relaxed) && PID.load(Relaxed) == os::pid() {
+            return;
+        }
         PER_PROCESS.owner.store(false, Relaxed);
         match forking {
             Some(Self(mut exclusive)) => adopt(&mut exclusive),
