@@ -25,7 +25,7 @@ int main()
     in_template(1.0);
     in_pack(1, "two");
     from_other_file();
-    [] { trace_mark(cpp, twin, "n %d", 1); trace_mark(cpp, twin, "s %s", "2"); }();
+    [] { trace_mark(cpp, twin, "n %d", [] { return 1; }()); trace_mark(cpp, twin, "s %s", "2"); }();
     try {
         throw_from_span();
     } catch (int) {

@@ -45,14 +45,14 @@ pub extern "C" fn ust_unregister_sites(section: *const u8) {
     unregister_module(section);
 }
 
-/// Records an instant.
+/// Records an instant at the site whose code is at `ip`.
 ///
 /// # Safety
 /// There are `count` words, and each suits its place in the site's format as it would for `printf`.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn ust_mark(site: &'static Site, words: *const u64, count: usize) {
+pub unsafe extern "C" fn ust_mark(site: &'static Site, words: *const u64, count: usize, ip: usize) {
     // SAFETY: as the caller vouches.
-    unsafe { site.mark(slice::from_raw_parts(words, count)) }
+    unsafe { site.mark(ip, slice::from_raw_parts(words, count)) }
 }
 
 /// Begins a span.
@@ -64,10 +64,11 @@ pub unsafe extern "C" fn ust_begin_span(
     site: &'static Site,
     words: *const u64,
     count: usize,
+    ip: usize,
     scoped: &mut ScopedSpan,
 ) {
     // SAFETY: as the caller vouches.
-    scoped.span.write(unsafe { site.begin(slice::from_raw_parts(words, count)) });
+    scoped.span.write(unsafe { site.begin(ip, slice::from_raw_parts(words, count)) });
     scoped.is_open = 1;
 }
 

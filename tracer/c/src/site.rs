@@ -55,35 +55,35 @@ impl Site {
     /// # Safety
     /// The words suit the format.
     #[inline(always)]
-    pub unsafe fn mark(&'static self, words: &[u64]) {
+    pub unsafe fn mark(&'static self, ip: usize, words: &[u64]) {
         let Some(plan) = self.plan() else { return };
         let (site, extensions) = (self.of_numbers(), &plan.direct);
         match words.len() {
             count if count != plan.direct_count => {
                 // SAFETY: as the caller vouches.
-                unsafe { gather(plan, words, |arguments| mark_at(&self.state, 0, arguments)) }
+                unsafe { gather(plan, words, |arguments| mark_at(&self.state, ip, arguments)) }
             }
-            0 => site.mark::<0>(extend(extensions, words)),
-            1 => site.mark::<1>(extend(extensions, words)),
-            2 => site.mark::<2>(extend(extensions, words)),
-            3 => site.mark::<3>(extend(extensions, words)),
-            _ => site.mark::<4>(extend(extensions, words)),
+            0 => site.mark_from::<0>(ip, extend(extensions, words)),
+            1 => site.mark_from::<1>(ip, extend(extensions, words)),
+            2 => site.mark_from::<2>(ip, extend(extensions, words)),
+            3 => site.mark_from::<3>(ip, extend(extensions, words)),
+            _ => site.mark_from::<4>(ip, extend(extensions, words)),
         }
     }
 
     /// # Safety
     /// The words suit the format.
     #[inline(always)]
-    pub unsafe fn begin(&'static self, words: &[u64]) -> Span {
+    pub unsafe fn begin(&'static self, ip: usize, words: &[u64]) -> Span {
         let Some(plan) = self.plan() else { return Span::none() };
         let (site, extensions) = (self.of_numbers(), &plan.direct);
         match (words.len() == plan.direct_count).then_some(words.len()) {
-            Some(0) => site.begin::<0>(extend(extensions, words)),
-            Some(1) => site.begin::<1>(extend(extensions, words)),
-            Some(2) => site.begin::<2>(extend(extensions, words)),
-            Some(3) => site.begin::<3>(extend(extensions, words)),
+            Some(0) => site.begin_from::<0>(ip, extend(extensions, words)),
+            Some(1) => site.begin_from::<1>(ip, extend(extensions, words)),
+            Some(2) => site.begin_from::<2>(ip, extend(extensions, words)),
+            Some(3) => site.begin_from::<3>(ip, extend(extensions, words)),
             // SAFETY: as the caller vouches.
-            _ => unsafe { gather(plan, words, |arguments| begin_at(&self.state, 0, arguments)) },
+            _ => unsafe { gather(plan, words, |arguments| begin_at(&self.state, ip, arguments)) },
         }
     }
 

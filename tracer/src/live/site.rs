@@ -45,7 +45,13 @@ impl<List: Fields> Site<List> {
 
     #[inline(always)]
     pub fn mark<const N: usize>(&self, arguments: [Argument<'_>; N]) {
-        let (gate, header, ip) = (self.gate, self.state.header(), here());
+        self.mark_from(here(), arguments);
+    }
+
+    /// For a site whose code is elsewhere, at `ip`.
+    #[inline(always)]
+    pub fn mark_from<const N: usize>(&self, ip: usize, arguments: [Argument<'_>; N]) {
+        let (gate, header) = (self.gate, self.state.header());
         let word = |at: usize| arguments[at].word();
         // With a function for each count, the words travel in registers.
         match N {
@@ -61,13 +67,19 @@ impl<List: Fields> Site<List> {
 
     #[inline(always)]
     pub fn begin<const N: usize>(&self, arguments: [Argument<'_>; N]) -> Span {
+        self.begin_from(here(), arguments)
+    }
+
+    /// For a site whose code is elsewhere, at `ip`.
+    #[inline(always)]
+    pub fn begin_from<const N: usize>(&self, ip: usize, arguments: [Argument<'_>; N]) -> Span {
         if List::HAS_TAIL || N > 3 {
-            return begin_at(self.state, here(), &arguments);
+            return begin_at(self.state, ip, &arguments);
         }
         Span(OpenSpan::begin_with_words(
             self.gate,
             self.state.header(),
-            here(),
+            ip,
             arguments.map(|argument| argument.word()),
         ))
     }

@@ -36,10 +36,11 @@ struct ust_span {
 UST_EXPORTED_ void ust_register_sites(const char *start, const char *stop);
 UST_EXPORTED_ void ust_unregister_sites(const char *start);
 
-/* `words` has one word for each argument of the site's format. */
-UST_EXPORTED_ void ust_mark(const struct ust_site *site, const uint64_t *words, size_t count);
+/* `words` has one word for each argument of the site's format. `ip` is in the site's code. */
+UST_EXPORTED_ void ust_mark(const struct ust_site *site, const uint64_t *words, size_t count,
+                            uintptr_t ip);
 UST_EXPORTED_ void ust_begin_span(const struct ust_site *site, const uint64_t *words, size_t count,
-                                  struct ust_span *span);
+                                  uintptr_t ip, struct ust_span *span);
 UST_EXPORTED_ void ust_end_span(struct ust_span *span);
 
 /* The linker bounds the sites of each executable or library that has any. */

@@ -108,10 +108,17 @@
 /* Named only in dead code, for the compiler to check the format. Nothing defines it. */
 __attribute__((__format__(__printf__, 1, 2))) void ust_check_format_(const char *format, ...);
 
-/* `record` is called with the site, its words and their count. */
+/* Link-time optimization joins files, whose labels must then differ. */
+#ifdef __FILE_NAME__
+#define UST_LABEL_(name) "\".Lust." __FILE_NAME__ "." name "\""
+#else
+#define UST_LABEL_(name) ".Lust." name
+#endif
+
+/* `record` is called with the site, its words, their count and an address in its code. */
 #define UST_SITE_(flags, channel, event, counter, record, ...)                                     \
-    UST_SITE_AT_(".Lust." channel "." event "." UST_TEXT_(__LINE__) "." UST_TEXT_(counter), flags, \
-                 channel, event, record, __VA_ARGS__)
+    UST_SITE_AT_(UST_LABEL_(channel "." event "." UST_TEXT_(__LINE__) "." UST_TEXT_(counter)),     \
+                 flags, channel, event, record, __VA_ARGS__)
 
 #define UST_SITE_AT_(label, flags, channel, event, record, ...)                                    \
     do {                                                                                           \
@@ -119,9 +126,12 @@ __attribute__((__format__(__printf__, 1, 2))) void ust_check_format_(const char 
         UST_DESCRIBE_(label, flags, channel, event, UST_FIRST_(__VA_ARGS__, ~));                   \
         __asm__ __volatile__(UST_ADDRESS_OF_(label) : "=r"(ust_site_));                            \
         if (__builtin_expect(UST_WANTED_(ust_site_) != 0, 0)) {                                    \
-            UST_PACK_("" __VA_ARGS__);                                                             \
-            UST_USDT_(label, channel, event);                                                      \
-            record(ust_site_, ust_words_, ust_count_);                                             \
+            UST_PACK_("" __VA_ARGS__) __extension__({                                              \
+                uintptr_t ust_ip_;                                                                 \
+                __asm__ __volatile__("28:\n" UST_ADDRESS_OF_("28b") : "=r"(ust_ip_));              \
+                UST_USDT_(label, channel, event);                                                  \
+                record(ust_site_, ust_words_, ust_count_, ust_ip_);                                \
+            });                                                                                    \
         }                                                                                          \
         if (0) {                                                                                   \
             ust_check_format_(__VA_ARGS__);                                                        \
@@ -135,7 +145,7 @@ static __inline__ void ust_leave_scope_(struct ust_span *span)
     }
 }
 
-#define UST_BEGIN_SPAN_(site, words, count) ust_begin_span(site, words, count, ust_this_span_)
+#define UST_BEGIN_SPAN_(...) ust_begin_span(__VA_ARGS__, ust_this_span_)
 #define UST_SPAN_SITE_(channel, event, counter, ...)                                               \
     UST_SPAN_SITE_AT_(channel, event, counter, __VA_ARGS__)
 

@@ -3,6 +3,7 @@
  *
  * UST_PACK_(format, arguments...) evaluates each argument once. It declares `ust_words_`, and the
  * constants `ust_count_` and `ust_signs_`, which has a bit for each argument of a signed type.
+ * An expression follows it, during which an argument's temporaries, such as a std::string, live.
  */
 #ifndef UST_INTERNAL_WORDS_H
 #define UST_INTERNAL_WORDS_H
@@ -59,11 +60,14 @@ template <typename First, typename... Rest> struct signs<First, Rest...> {
     static const uint32_t bits = sign<First>::bit | (signs<Rest...>::bits << 1 & 0xFFFF);
 };
 
+struct unfilled {};
+
 template <typename... Arguments> struct packed : signs<Arguments...> {
     static_assert(sizeof...(Arguments) <= 32, "a marker takes at most 32 arguments");
     static const size_t count = sizeof...(Arguments);
     uint64_t words[count ? count : 1];
 
+    packed(unfilled) : words{} {}
     explicit packed(Arguments... arguments) : words{word(arguments)...} {}
 };
 
@@ -76,10 +80,12 @@ inline packed<Arguments...> pack(const char *, Arguments... arguments)
 }
 }
 
+/* The first line only finds the type, where `decltype` would refuse an argument with a lambda. */
 #define UST_PACK_(...)                                                                             \
-    const auto ust_packed_ = ::ust_internal::pack(__VA_ARGS__);                                    \
+    auto ust_packed_ = true ? ::ust_internal::unfilled() : ::ust_internal::pack(__VA_ARGS__);      \
     const auto &ust_words_ = ust_packed_.words;                                                    \
-    enum { ust_count_ = decltype(ust_packed_)::count, ust_signs_ = decltype(ust_packed_)::bits }
+    enum { ust_count_ = decltype(ust_packed_)::count, ust_signs_ = decltype(ust_packed_)::bits };  \
+    static_cast<void>(ust_packed_ = ::ust_internal::pack(__VA_ARGS__)),
 
 #else
 
@@ -88,7 +94,7 @@ inline packed<Arguments...> pack(const char *, Arguments... arguments)
     enum {                                                                                         \
         ust_count_ = sizeof ust_words_ / sizeof ust_words_[0] - 1,                                 \
         ust_signs_ = UST_FOLD_(UST_SIGN_THEN_, 0, __VA_ARGS__)                                     \
-    }
+    };
 
 /* Each of these is `x` if it is of that class of types. Otherwise it is 0, and `x` is not run. */
 #define UST_IF_POINTER_(x) __builtin_choose_expr(__builtin_classify_type(x) == 5, (x), 0)
