@@ -19,7 +19,7 @@ use std::ffi::OsString;
 use std::io;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 pub use crate::classic::usttrace;
 use crate::record::launch::NotRun;
@@ -31,6 +31,11 @@ pub fn main(arguments: Vec<OsString>) -> ExitCode {
     classic::modernize(arguments).into_iter().map(run).fold(ExitCode::SUCCESS, |worst, status| {
         if status == ExitCode::SUCCESS { worst } else { status }
     })
+}
+
+/// The command line of each program, for its man pages and completions.
+pub fn command_lines() -> [clap::Command; 3] {
+    [cli::Cli::command(), classic::Usttrace::command(), ust_consumerd::daemon::Options::command()]
 }
 
 fn fail(error: &anyhow::Error) -> ExitCode {

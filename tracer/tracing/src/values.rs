@@ -1,0 +1,180 @@
+//! The values of one hit. `tracing` lends them one at a time, and a marker takes them together.
+
+use std::cell::Cell;
+use std::error::Error;
+use std::fmt::{self, Write};
+use std::ops::Range;
+
+use tracing_core::field::{Field, Visit};
+use tracing_subscriber::field::RecordFields;
+use ust::{Field as _, FieldType, Value};
+use ust_abi::limits;
+
+/// Enough for the tracer to see that a field is too long, and to cut and flag it.
+const MOST_BYTES: usize = limits::FIELD_BYTES + 1;
+/// Most hits have no more, and so need not fill an array for the most that there can be.
+const FEW: usize = 8;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Unsigned,
+    Signed,
+    Float,
+    Bool,
+    Text,
+    Bytes,
+}
+
+impl Kind {
+    pub fn field_type(self) -> FieldType {
+        match self {
+            Self::Unsigned => u64::TYPE,
+            Self::Signed => i64::TYPE,
+            Self::Float => f64::TYPE,
+            Self::Bool => bool::TYPE,
+            Self::Text => str::TYPE,
+            Self::Bytes => <[u8]>::TYPE,
+        }
+    }
+}
+
+/// A field that has a value.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Column {
+    /// Its place among the callsite's fields.
+    pub field: usize,
+    pub kind: Kind,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Detail {
+    /// No `Debug` or `Display` is run.
+    #[default]
+    Types,
+    Whole,
+}
+
+enum Held {
+    Number(Value<'static>),
+    Bytes(Range<usize>),
+}
+
+#[derive(Default)]
+pub struct Values {
+    detail: Detail,
+    columns: Vec<Column>,
+    held: Vec<Held>,
+    bytes: Vec<u8>,
+}
+
+thread_local! {
+    /// Taken while in use, since a value's `Debug` may reach another callsite.
+    static SPARE: Cell<Option<Box<Values>>> = const { Cell::new(None) };
+}
+
+impl Values {
+    /// Allocates only while a thread's hits are larger than any that it has had.
+    pub fn with<T>(fields: &impl RecordFields, detail: Detail, take: impl FnOnce(&Self) -> T) -> T {
+        let mut values = SPARE.try_with(Cell::take).ok().flatten().unwrap_or_default();
+        values.detail = detail;
+        values.columns.clear();
+        values.held.clear();
+        values.bytes.clear();
+        fields.record(&mut *values);
+        let result = take(&values);
+        _ = SPARE.try_with(|spare| spare.set(Some(values)));
+        result
+    }
+
+    pub fn columns(&self) -> &[Column] {
+        &self.columns
+    }
+
+    pub fn lend<T>(&self, take: impl FnOnce(&[Value<'_>]) -> T) -> T {
+        if self.held.len() <= FEW {
+            take(&self.array::<FEW>())
+        } else {
+            take(&self.array::<{ limits::FIELDS }>())
+        }
+    }
+
+    fn array<const N: usize>(&self) -> [Value<'_>; N] {
+        std::array::from_fn(|at| match self.held.get(at) {
+            Some(Held::Number(value)) => *value,
+            Some(Held::Bytes(range)) => Value::RawStr(&self.bytes[range.clone()]),
+            None => Value::Unsigned(0),
+        })
+    }
+
+    /// Fields past the most that a marker has are left out.
+    fn push(&mut self, field: &Field, kind: Kind, held: Held) {
+        if self.columns.len() < limits::FIELDS {
+            self.columns.push(Column { field: field.index(), kind });
+            self.held.push(held);
+        }
+    }
+
+    fn push_bytes(&mut self, field: &Field, kind: Kind, write: impl FnOnce(&mut Capped<'_>)) {
+        let start = self.bytes.len();
+        if self.detail == Detail::Whole {
+            write(&mut Capped { bytes: &mut self.bytes, room: MOST_BYTES });
+        }
+        self.push(field, kind, Held::Bytes(start..self.bytes.len()));
+    }
+}
+
+impl Visit for Values {
+    fn record_u64(&mut self, field: &Field, value: u64) {
+        self.push(field, Kind::Unsigned, Held::Number(Value::Unsigned(value)));
+    }
+
+    fn record_i64(&mut self, field: &Field, value: i64) {
+        self.push(field, Kind::Signed, Held::Number(Value::Signed(value)));
+    }
+
+    fn record_f64(&mut self, field: &Field, value: f64) {
+        self.push(field, Kind::Float, Held::Number(Value::F64(value)));
+    }
+
+    fn record_bool(&mut self, field: &Field, value: bool) {
+        self.push(field, Kind::Bool, Held::Number(Value::Bool(value)));
+    }
+
+    fn record_str(&mut self, field: &Field, value: &str) {
+        self.push_bytes(field, Kind::Text, |out| out.add(value.as_bytes()));
+    }
+
+    fn record_bytes(&mut self, field: &Field, value: &[u8]) {
+        self.push_bytes(field, Kind::Bytes, |out| out.add(value));
+    }
+
+    fn record_error(&mut self, field: &Field, value: &(dyn Error + 'static)) {
+        self.record_debug(field, &format_args!("{value}"));
+    }
+
+    fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
+        // A value that fails halfway still leaves the text so far.
+        self.push_bytes(field, Kind::Text, |out| _ = write!(out, "{value:?}"));
+    }
+}
+
+struct Capped<'a> {
+    bytes: &'a mut Vec<u8>,
+    room: usize,
+}
+
+impl Capped<'_> {
+    fn add(&mut self, bytes: &[u8]) {
+        let kept = &bytes[..bytes.len().min(self.room)];
+        self.bytes.extend_from_slice(kept);
+        self.room -= kept.len();
+    }
+}
+
+impl Write for Capped<'_> {
+    /// Never fails: some values panic if their formatter does.
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        self.add(text.as_bytes());
+        Ok(())
+    }
+}
