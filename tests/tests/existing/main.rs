@@ -1,0 +1,10 @@
+//! Code that was not written for ust: C and C++, `tracing`, USDT clients and unmodified binaries.
+
+mod c;
+mod c_hazards;
+mod compile;
+mod habits;
+mod install;
+mod preload;
+mod tracing;
+mod usdt;
