@@ -5,12 +5,17 @@ use crate::field::Field;
 
 /// Gives back its own type. When an argument is no [`Field`], the compiler cannot see through
 /// this, and so does not repeat the error for the rest of the site.
+#[diagnostic::on_unimplemented(
+    message = "a marker cannot record `{Self}`",
+    label = "write `%` before it to record its `Display`, or `?` for its `Debug`"
+)]
 pub trait Checked {
     type Same: Field + ?Sized;
 
     fn same(&self) -> &Self::Same;
 }
 
+#[diagnostic::do_not_recommend]
 impl<F: Field + ?Sized> Checked for F {
     type Same = F;
 

@@ -21,9 +21,9 @@ pub mod exported {
             false
         }
 
-        pub fn mark(self, (): ()) {}
+        pub fn mark(&self, (): ()) {}
 
-        pub fn begin(self, (): ()) -> Span {
+        pub fn begin(&self, (): ()) -> Span {
             Span::none()
         }
     }

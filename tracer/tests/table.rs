@@ -19,10 +19,8 @@ fn a_marker_that_never_ran_is_listed() {
         trace_mark!(listed, never, n = 1, text = "t");
     }
     let marker = ust::markers().into_iter().find(|marker| marker.name() == "listed/never").unwrap();
-    assert_eq!(
-        (marker.fields().collect::<Vec<_>>(), marker.line()),
-        (vec!["n", "text"], line!() - 3)
-    );
+    assert_eq!(marker.line(), line!() - 3);
+    assert_eq!(marker.fields().collect::<Vec<_>>(), ["n", "text"]);
     assert!(marker.file().ends_with("table.rs") && !marker.is_enabled());
 }
 
