@@ -71,7 +71,7 @@ fn capture(field: &Field) -> TokenStream {
     };
     match field.capture {
         Capture::Typed => call("typed"),
-        Capture::Converted(Takes::Signed | Takes::Unsigned) => call("integer"),
+        Capture::Converted(Takes::Signed | Takes::Unsigned | Takes::Errno) => call("integer"),
         Capture::Converted(Takes::Float) => call("float"),
         Capture::Converted(Takes::Char) => call("character"),
         Capture::Converted(Takes::Text) => call("text"),

@@ -146,6 +146,9 @@ fn format_fields(format: &LitStr, mut values: impl Iterator<Item = Expr>) -> Res
                 "`{text}` is for C; write the number, or pass a slice of the string"
             )));
         }
+        if conversion.takes == Takes::Errno {
+            return Err(refuse(format!("`{text}` is for C; pass the error's number to `%d`")));
+        }
         let value = values.next().ok_or_else(|| refuse(format!("`{text}` has no argument")))?;
         let capture =
             conversion.prefix.map_or(Capture::Converted(conversion.takes), Capture::Prefixed);

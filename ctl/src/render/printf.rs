@@ -54,6 +54,9 @@ impl Spec {
                 match (takes, value, number.and_then(|number| u64::try_from(number).ok())) {
                     (_, Value::Text(text), _) => self.push_text(out, &text.lossy()),
                     (Takes::Pointer, _, Some(address)) => value::push(out, Value::Pointer(address)),
+                    (Takes::Errno, _, Some(code @ 1..4096)) => {
+                        push_plain(out, nix::errno::Errno::from_raw(code as i32).desc());
+                    }
                     (Takes::Char, _, Some(code @ ..128)) => {
                         push_plain(out, char::from(code as u8).encode_utf8(&mut [0; 4]));
                     }

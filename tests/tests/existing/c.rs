@@ -103,6 +103,22 @@ fn values_are_stored_typed_and_shown_through_their_format() {
 }
 
 #[test]
+fn glibcs_conversion_for_errno_is_a_field_without_an_argument() {
+    let sandbox = Sandbox::default();
+    let code =
+        r#"int main(void) { errno = ENOENT; trace_mark(a, b, "n %d error %m s %s", 1, "x"); }"#;
+    std::fs::write(
+        sandbox.join("m.c"),
+        format!("#include <errno.h>\n#include <ust/marker.h>\n{code}\n"),
+    )
+    .unwrap();
+    compile(&sandbox, "clang -Wno-format-non-iso m.c -o app $SHARED");
+    assert_eq!(record_app(&sandbox, "")[0]["fields"], json!({"n": 1, "error": 2, "s": "x"}));
+    let shown = sandbox.ustctl("view t").ok().stdout;
+    assert!(shown.contains("n 1 error No such file or directory s x"), "{shown}");
+}
+
+#[test]
 fn the_compiler_checks_the_format() {
     let sandbox = Sandbox::default();
     for language in ["gcc", "clang", "g++ -xc++", "clang++ -xc++"] {

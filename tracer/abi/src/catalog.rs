@@ -140,6 +140,7 @@ impl Kind {
             (None, Takes::Unsigned) => Self::Scalar(Scalar::integer(bytes, false)),
             (None, Takes::Float) => Self::Scalar(Scalar::F64),
             (None, Takes::Pointer) => Self::Scalar(Scalar::Pointer),
+            (None, Takes::Errno) => Self::Scalar(Scalar::I32),
             (None, Takes::Char) => Self::Char,
             (None, Takes::Text) => Self::Text,
         }

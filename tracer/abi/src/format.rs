@@ -33,6 +33,8 @@ pub enum Takes {
     Char,
     Text,
     Pointer,
+    /// glibc's `%m`, which has no argument. Its field is `errno`.
+    Errno,
 }
 
 /// UST's `#4u`: how an integer is stored, whatever it is passed as.
@@ -141,6 +143,7 @@ fn conversion(
         Some('f' | 'F' | 'e' | 'E' | 'g' | 'G' | 'a' | 'A') if prefix.is_none() => Takes::Float,
         Some('c') if prefix.is_none() => Takes::Char,
         Some('s') if prefix.is_none() => Takes::Text,
+        Some('m') if prefix.is_none() => Takes::Errno,
         Some('p') => Takes::Pointer,
         _ => return Err(BadConversion(text.to_owned())),
     };

@@ -94,6 +94,10 @@ impl Field {
             Source::Swapped(bytes, extension) => {
                 Argument::scalar(extension.apply(word.swap_bytes() >> (64 - 8 * bytes)))
             }
+            // SAFETY: it is this thread's `errno`.
+            Source::Errno => {
+                Argument::scalar(i64::from(unsafe { *libc::__errno_location() }) as u64)
+            }
             Source::Text(limit) if word != 0 => {
                 let start = ptr::with_exposed_provenance(word as usize);
                 // SAFETY: as the caller vouches.

@@ -1,7 +1,7 @@
 //! What a format says about its arguments, worked out once for all of a site's hits.
 
 use ust_abi::catalog::Kind;
-use ust_abi::format::{self, Conversion, Count, Length, Piece};
+use ust_abi::format::{self, Conversion, Count, Length, Piece, Takes};
 
 /// The most fields that travel in registers.
 const DIRECT_FIELDS: usize = 4;
@@ -29,6 +29,8 @@ pub enum Source {
     Swapped(u8, Extension),
     Text(Limit),
     WideText(Limit),
+    /// It has no word.
+    Errno,
 }
 
 /// How much of a string may be read.
@@ -66,7 +68,7 @@ impl Plan {
                 let counts = [conversion.width, conversion.precision];
                 words += counts.iter().filter(|&&count| count == Count::Argument).count();
                 fields.push(Field { at: words, source: Source::of(&conversion) });
-                words += 1;
+                words += usize::from(conversion.takes != Takes::Errno);
             }
         }
         let (mut direct, mut is_direct) =
@@ -95,6 +97,7 @@ impl Source {
             Count::Argument => Limit::WordBefore,
         };
         match Kind::of_c(conversion, usize::BITS as u8) {
+            _ if conversion.takes == Takes::Errno => Self::Errno,
             Kind::Scalar(scalar) => {
                 let extension = Extension::new(scalar.width(), scalar.is_signed());
                 match conversion.prefix {
