@@ -13,7 +13,8 @@ checks=(
     -clang-analyzer-security.insecureAPI.DeprecatedOrUnsafeBufferHandling
     # A site reaches its gate by a distance, in another mapping.
     -performance-no-int-to-ptr
-    -bugprone-easily-swappable-parameters
+    # Matters of taste.
+    -bugprone-easily-swappable-parameters -misc-non-private-member-variables-in-classes
 )
 
 tidy() {
@@ -25,7 +26,13 @@ tidy() {
         { grep -v 'warnings\? generated\.$' || true; }
 }
 
-mapfile -t c < <(git ls-files '*.c')
-mapfile -t cpp < <(git ls-files '*.cpp')
-tidy gnu99 "${c[@]}"
-tidy c++11 "${cpp[@]}"
+tidy gnu99 tests/c/*.c
+tidy c++11 tests/c/*.cpp
+
+# The workloads for profiling and timing are built by gcc, recurse on purpose and trust their input.
+checks+=(
+    -clang-diagnostic-unknown-attributes -misc-no-recursion -cert-err33-c -cert-err34-c
+    -bugprone-narrowing-conversions -bugprone-implicit-widening-of-multiplication-result
+)
+mapfile -t others < <(git ls-files '*.c' ':!tests/c')
+tidy gnu99 "${others[@]}"
