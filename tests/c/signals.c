@@ -18,6 +18,9 @@ static void handle(int number)
     trace_span(test, handler, "number %d name %s", number, "SIGALRM");
     tick(1, (unsigned)handled);
     handled = handled + 1;
+    if (handled == WANTED) {
+        (void)signal(SIGALRM, SIG_IGN);
+    }
 }
 
 int main(void)
@@ -29,7 +32,6 @@ int main(void)
     const stack_t stack = {.ss_sp = guard + page, .ss_size = size};
     const struct sigaction action = {.sa_handler = handle, .sa_flags = SA_ONSTACK};
     const struct itimerval often = {{0, 50}, {0, 50}};
-    sigset_t all;
     unsigned ticks = 0;
 
     if (mprotect(guard, page, PROT_NONE) || sigaltstack(&stack, NULL) ||
@@ -37,14 +39,13 @@ int main(void)
         return 1;
     }
     /* The handler's is the first event, so it takes the cold path on its small stack. */
-    pause();
+    while (!handled) {
+    }
     while (handled < WANTED) {
         if (ticks < MOST_TICKS) {
             tick(0, ticks++);
         }
     }
-    sigfillset(&all);
-    sigprocmask(SIG_BLOCK, &all, NULL);
     printf("%u %d\n", ticks, (int)handled);
     return 0;
 }

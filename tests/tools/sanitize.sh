@@ -6,5 +6,5 @@ cd "$(dirname "$(realpath "$0")")/../.."
 triple=$(rustc --print host-tuple)
 dir=target/variants/asan
 RUSTC_BOOTSTRAP=1 RUSTFLAGS=-Zsanitizer=address cargo build --target "$triple" --target-dir "$dir" \
-    -p ust-subject -p ust-plugin -p ust-consumerd -p ustctl -p ust-tracer --lib --bins --examples
+    -p ust-subject -p ust-consumerd -p ustctl -p ust-tracer --lib --bins --examples
 UST_PREBUILT=$PWD/$dir/$triple/debug cargo test -p ust-tests --test e2e -- --skip builds:: "$@"

@@ -105,7 +105,7 @@ fn build(name: &str, cargo_flags: &[&str], rustc_flags: &[&str]) -> PathBuf {
     built::once(name, || {
         let mut cargo = built::cargo();
         cargo
-            .args(["rustc", "--release", "-p", "ust-subject", "--target-dir"])
+            .args(["rustc", "--release", "-p", "ust-subject", "--bin", "subject", "--target-dir"])
             .arg(&dir)
             .args(cargo_flags)
             .arg("--")

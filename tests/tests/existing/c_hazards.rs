@@ -1,6 +1,7 @@
 //! The hazards within a traced program, for markers in C and C++. P11 is with the values.
 
 use std::fs;
+use std::ops::Range;
 
 use ust_tests::*;
 
@@ -51,10 +52,13 @@ fn p6_a_library_is_loaded_a_thousand_times_while_markers_are_toggled() {
         assert_eq!(sandbox.ustctl(&format!("list-markers {pid} --json")).json(), json!([]));
         let recorder = sandbox.attach(pid, "-o t -e test/tick --pending");
         sandbox.ustctl(&format!("start-trace {pid} -o toggled")).ok();
+        // So that both traces' rings are mapped before memory is first measured.
+        sandbox.ustctl(&format!("enable-marker --pending {pid} 'plugin/*'")).ok();
+        app.ask("1");
         let mut sizes = Vec::new();
         for round in 0..10 {
             app.send("100");
-            let verb = ["enable-marker --pending", "disable-marker"][round % 2];
+            let verb = ["disable-marker", "enable-marker --pending"][round % 2];
             sandbox.ustctl(&format!("{verb} {pid} 'plugin/*'")).ok();
             let heap: u64 = app.line().parse().unwrap();
             let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count();
@@ -67,7 +71,10 @@ fn p6_a_library_is_loaded_a_thousand_times_while_markers_are_toggled() {
         );
         app.finish().ok();
         recorder.finish().ok();
-        assert_eq!(Vec::from_iter(sandbox.trace("t").ticks().0.into_values()), [vec![1..1001; 1]]);
+        assert_eq!(
+            Vec::from_iter(sandbox.trace("t").ticks().0.into_values()),
+            [[Range { start: 1, end: 1002 }]]
+        );
     }
 }
 

@@ -109,18 +109,20 @@ const PUBLISHED: [&str; 9] = [
     "ustctl",
 ];
 
-/// Every package but those that say `publish = false`.
 fn package(sandbox: &Sandbox, options: &[&str]) {
     let mut cargo = built::cargo();
-    cargo
-        .current_dir(built::repository())
-        .args(["package", "--locked", "--allow-dirty"])
-        .args(options);
-    cargo
-        .args(PUBLISHED.iter().flat_map(|name| ["-p", name]))
-        .arg("--target-dir")
-        .arg(sandbox.join("target"));
-    let output = cargo.output().unwrap();
+    cargo.current_dir(built::repository()).args([
+        "package",
+        "--workspace",
+        "--locked",
+        "--allow-dirty",
+    ]);
+    succeed(cargo.args(options).arg("--target-dir").arg(sandbox.join("target")));
+}
+
+/// With no deadline, since it may compile for minutes.
+fn succeed(cargo: &mut Command) {
+    let output = cargo.env("CARGO_PROFILE_DEV_DEBUG", "false").output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
 }
 
@@ -162,27 +164,24 @@ fn publish_to_git(sandbox: &Sandbox) -> String {
 
 fn cargo_in(dir: &Path, arguments: &[&str]) {
     let mut cargo = built::cargo();
-    cargo.current_dir(dir).args(arguments).env("CARGO_TARGET_DIR", built::side_dir("git"));
-    let output = cargo.output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    succeed(cargo.current_dir(dir).args(arguments).env("CARGO_TARGET_DIR", built::side_dir("git")));
 }
 
-/// A new project whose one dependency is `ust-tracer` from git. Gives its program.
-fn build_user_program(sandbox: &Sandbox, url: &str) -> String {
+/// Installs `mine`, a new project whose one dependency is `ust-tracer` from git.
+fn install_user_program(sandbox: &Sandbox, url: &str) {
     let dir = sandbox.join("");
     cargo_in(&dir, &["init", "--name=mine", "--vcs=none", "mine"]);
     cargo_in(&dir.join("mine"), &["add", "ust-tracer", "--git", url]);
     fs::write(dir.join("mine/src/main.rs"), "fn main() { ust::trace_mark!(mine, hello, n = 7); }")
         .unwrap();
     cargo_in(&dir.join("mine"), &["install", "--debug", "--path=.", "--root=../opt"]);
-    "mine".to_owned()
 }
 
 #[test]
 fn the_tracer_works_as_a_git_dependency() {
     let sandbox = Sandbox::default();
-    let program = build_user_program(&sandbox, &publish_to_git(&sandbox));
-    sandbox.ustctl(&format!("record -o t -- opt/bin/{program}")).ok();
+    install_user_program(&sandbox, &publish_to_git(&sandbox));
+    sandbox.ustctl("record -o t -- opt/bin/mine").ok();
     assert_eq!(sandbox.trace("t").values("mine/hello", "n"), [7]);
 }
 
@@ -192,8 +191,8 @@ fn ustctl_installed_from_git_is_enough_to_record_and_to_run_the_daemon() {
     let sandbox = Sandbox::default();
     let url = publish_to_git(&sandbox);
     cargo_in(&sandbox.join(""), &["install", "--debug", "--root=opt", "--git", &url, "ustctl"]);
-    let program = build_user_program(&sandbox, &url);
-    user(&sandbox, "opt", &format!("usttrace -o t {program}")).run().ok();
+    install_user_program(&sandbox, &url);
+    user(&sandbox, "opt", "usttrace -o t mine").run().ok();
     assert_eq!(sandbox.trace("t").values("mine/hello", "n"), [7]);
 
     let mut subject = sandbox.subject();

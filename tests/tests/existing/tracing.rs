@@ -11,7 +11,7 @@ const CLIENTS: usize = 8;
 
 /// Asks for each item, over several connections at once.
 fn load(address: &str, ids: Range<u64>) {
-    let client = |ids: std::iter::StepBy<_>| {
+    let client = |ids: Vec<u64>| {
         let mut stream = BufReader::new(TcpStream::connect(address).unwrap());
         stream.get_ref().set_read_timeout(Some(DEADLINE)).unwrap();
         for id in ids {
@@ -20,13 +20,13 @@ fn load(address: &str, ids: Range<u64>) {
             let lines = (&mut stream).lines().map(Result::unwrap);
             assert_eq!(
                 lines.skip_while(|line| !line.is_empty()).nth(1),
-                Some((3 * id as u64).to_string())
+                Some((3 * id).to_string())
             );
         }
     };
     std::thread::scope(|scope| {
         for first in 0..CLIENTS {
-            let ids = ids.clone().skip(first).step_by(CLIENTS);
+            let ids = ids.clone().skip(first).step_by(CLIENTS).collect();
             scope.spawn(move || client(ids));
         }
     });

@@ -94,8 +94,8 @@ impl Field {
             Source::Swapped(bytes, extension) => {
                 Argument::scalar(extension.apply(word.swap_bytes() >> (64 - 8 * bytes)))
             }
-            // SAFETY: it is this thread's `errno`.
             Source::Errno => {
+                // SAFETY: it is this thread's `errno`.
                 Argument::scalar(i64::from(unsafe { *libc::__errno_location() }) as u64)
             }
             Source::Text(limit) if word != 0 => {
