@@ -3,7 +3,6 @@
 use std::cell::Cell;
 use std::error::Error;
 use std::fmt::{self, Write};
-use std::ops::Range;
 
 use tracing_core::field::{Field, Visit};
 use tracing_subscriber::field::RecordFields;
@@ -54,16 +53,12 @@ pub enum Detail {
     Whole,
 }
 
-enum Held {
-    Number(Value<'static>),
-    Bytes(Range<usize>),
-}
-
 #[derive(Default)]
 pub struct Values {
     detail: Detail,
     columns: Vec<Column>,
-    held: Vec<Held>,
+    /// For each column, a number's bits or the length of its part of `bytes`.
+    words: Vec<u64>,
     bytes: Vec<u8>,
 }
 
@@ -78,7 +73,7 @@ impl Values {
         let mut values = SPARE.try_with(Cell::take).ok().flatten().unwrap_or_default();
         values.detail = detail;
         values.columns.clear();
-        values.held.clear();
+        values.words.clear();
         values.bytes.clear();
         fields.record(&mut *values);
         let result = take(&values);
@@ -91,26 +86,35 @@ impl Values {
     }
 
     pub fn lend<T>(&self, take: impl FnOnce(&[Value<'_>]) -> T) -> T {
-        if self.held.len() <= FEW {
-            take(&self.array::<FEW>())
+        const NONE: Value<'_> = Value::Unsigned(0);
+        if self.words.len() <= FEW {
+            take(self.fill(&mut [NONE; FEW]))
         } else {
-            take(&self.array::<{ limits::FIELDS }>())
+            take(self.fill(&mut [NONE; limits::FIELDS]))
         }
     }
 
-    fn array<const N: usize>(&self) -> [Value<'_>; N] {
-        std::array::from_fn(|at| match self.held.get(at) {
-            Some(Held::Number(value)) => *value,
-            Some(Held::Bytes(range)) => Value::RawStr(&self.bytes[range.clone()]),
-            None => Value::Unsigned(0),
-        })
+    fn fill<'a, 'room>(&'a self, room: &'room mut [Value<'a>]) -> &'room [Value<'a>] {
+        let mut bytes = &self.bytes[..];
+        for ((value, column), &word) in room.iter_mut().zip(&self.columns).zip(&self.words) {
+            let mut part = || bytes.split_off(..word as usize).unwrap_or_default();
+            *value = match column.kind {
+                Kind::Unsigned => Value::Unsigned(word),
+                Kind::Signed => Value::Signed(word as i64),
+                Kind::Float => Value::F64(f64::from_bits(word)),
+                Kind::Bool => Value::Bool(word != 0),
+                Kind::Text => Value::RawStr(part()),
+                Kind::Bytes => Value::Bytes(part()),
+            };
+        }
+        room
     }
 
     /// Fields past the most that a marker has are left out.
-    fn push(&mut self, field: &Field, kind: Kind, held: Held) {
+    fn push(&mut self, field: &Field, kind: Kind, word: u64) {
         if self.columns.len() < limits::FIELDS {
             self.columns.push(Column { field: field.index(), kind });
-            self.held.push(held);
+            self.words.push(word);
         }
     }
 
@@ -119,25 +123,25 @@ impl Values {
         if self.detail == Detail::Whole {
             write(&mut Capped { bytes: &mut self.bytes, room: MOST_BYTES });
         }
-        self.push(field, kind, Held::Bytes(start..self.bytes.len()));
+        self.push(field, kind, (self.bytes.len() - start) as u64);
     }
 }
 
 impl Visit for Values {
     fn record_u64(&mut self, field: &Field, value: u64) {
-        self.push(field, Kind::Unsigned, Held::Number(Value::Unsigned(value)));
+        self.push(field, Kind::Unsigned, value);
     }
 
     fn record_i64(&mut self, field: &Field, value: i64) {
-        self.push(field, Kind::Signed, Held::Number(Value::Signed(value)));
+        self.push(field, Kind::Signed, value as u64);
     }
 
     fn record_f64(&mut self, field: &Field, value: f64) {
-        self.push(field, Kind::Float, Held::Number(Value::F64(value)));
+        self.push(field, Kind::Float, value.to_bits());
     }
 
     fn record_bool(&mut self, field: &Field, value: bool) {
-        self.push(field, Kind::Bool, Held::Number(Value::Bool(value)));
+        self.push(field, Kind::Bool, value.into());
     }
 
     fn record_str(&mut self, field: &Field, value: &str) {
