@@ -153,12 +153,23 @@ pub fn allot(
 }
 
 #[derive(Clone, Copy, Debug)]
+struct LanePlace {
+    /// Offsets in the area.
+    cursors: usize,
+    rings: usize,
+    ring_bytes: usize,
+    subbuf_bytes: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
 pub struct Area<'a> {
     start: *mut u8,
     layout: Layout,
     pub settings: Settings,
     /// That of the CPUs' own rings.
     protocol: Protocol,
+    /// Those past the trace's last repeat it, so that a writer checks nothing.
+    lanes: [LanePlace; limits::LANES],
     memory: PhantomData<&'a [AtomicU64]>,
 }
 
@@ -181,7 +192,16 @@ impl<'a> Area<'a> {
         settings: Settings,
         protocol: Protocol,
     ) -> Self {
-        Self { start, layout, settings, protocol, memory: PhantomData }
+        let lanes = std::array::from_fn(|lane| {
+            let lane = lane.min(settings.shapes().len() - 1);
+            LanePlace {
+                cursors: size_of::<Head>() + lane * layout.rings * size_of::<Cursors>(),
+                rings: layout.lanes[lane],
+                ring_bytes: settings.lanes[lane].ring_bytes() as usize,
+                subbuf_bytes: settings.lanes[lane].subbuf_bytes,
+            }
+        });
+        Self { start, layout, settings, protocol, lanes, memory: PhantomData }
     }
 
     /// # Safety
@@ -204,29 +224,27 @@ impl<'a> Area<'a> {
         self.layout.rings
     }
 
-    #[inline]
-    fn cursors(&self) -> &'a [Cursors] {
-        // SAFETY: the cursors of every lane follow the head.
-        unsafe { self.slice(size_of::<Head>(), self.settings.shapes().len() * self.layout.rings) }
+    /// An index past the last gives the last lane, or the shared ring.
+    #[inline(always)]
+    pub fn ring(&self, lane: usize, index: usize) -> Ring<'a> {
+        let (place, shared) = (&self.lanes[lane % limits::LANES], self.layout.rings - 1);
+        let (protocol, index) =
+            if index < shared { (self.protocol, index) } else { (Protocol::Portable, shared) };
+        // SAFETY: the lane has `rings` cursors and rings of that size, and `index` is below that.
+        let (cursors, words) = unsafe {
+            (
+                self.slice(place.cursors + index * size_of::<Cursors>(), 1),
+                self.slice(place.rings + index * place.ring_bytes, place.ring_bytes / 8),
+            )
+        };
+        let salt = u128::from_le_bytes(self.settings.uuid) as u64;
+        Ring::new(&cursors[0], words, place.subbuf_bytes, protocol, salt)
     }
 
-    /// An index past the last gives the last lane, or the shared ring.
-    #[inline]
-    pub fn ring(&self, lane: usize, index: usize) -> Ring<'a> {
-        let (lane, shared) = (lane.min(self.settings.shapes().len() - 1), self.layout.rings - 1);
-        let (shape, index) = (self.settings.lanes[lane], index.min(shared));
-        let bytes = shape.ring_bytes() as usize;
-        // SAFETY: the lane has `rings` rings of that size, and `index` is below that.
-        let words = unsafe { self.slice(self.layout.lanes[lane] + index * bytes, bytes / 8) };
-        let protocol = if index == shared { Protocol::Portable } else { self.protocol };
-        let salt = u128::from_le_bytes(self.settings.uuid) as u64;
-        Ring::new(
-            &self.cursors()[lane * self.layout.rings + index],
-            words,
-            shape.subbuf_bytes,
-            protocol,
-            salt,
-        )
+    /// The state of a CPU's tallies.
+    #[inline(always)]
+    fn tally_state(&self, ring: usize) -> &'a AtomicU32 {
+        &self.ring(0, ring).cursors.consumer.tallies
     }
 
     #[inline]
@@ -304,12 +322,12 @@ impl<'a> Area<'a> {
     }
 
     /// Counts a hit that is not recorded.
-    #[inline]
+    #[inline(always)]
     pub fn count(&self, ring: usize, site: usize, miss: Miss) {
         let tallies = self.tallies(ring);
         // SeqCst, with the swap in `take_tally_change`: either it sees this count, or this sees it.
         tallies[site.min(tallies.len() - 1)][miss as usize].fetch_add(1, SeqCst);
-        let state = &self.cursors()[ring.min(self.layout.rings - 1)].consumer.tallies;
+        let state = self.tally_state(ring);
         if state.load(SeqCst) != Self::CHANGED {
             state.store(Self::CHANGED, SeqCst);
         }
@@ -317,14 +335,13 @@ impl<'a> Area<'a> {
 
     /// Reading the tallies of a CPU that has none would make their pages exist.
     pub fn has_tallies(&self, ring: usize) -> bool {
-        self.cursors()[ring].consumer.tallies.load(Relaxed) != Self::UNTOUCHED
+        self.tally_state(ring).load(Relaxed) != Self::UNTOUCHED
     }
 
     /// Whether a CPU's tallies have changed since the last call.
     pub fn take_tally_change(&self, ring: usize) -> bool {
         // SeqCst, with `count`.
-        self.has_tallies(ring)
-            && self.cursors()[ring].consumer.tallies.swap(Self::SEEN, SeqCst) != Self::SEEN
+        self.has_tallies(ring) && self.tally_state(ring).swap(Self::SEEN, SeqCst) != Self::SEEN
     }
 }
 

@@ -56,6 +56,13 @@ impl Gate {
         })
     }
 
+    /// The slot and route of the one trace that wants the site, if nothing else does.
+    #[inline(always)]
+    pub fn sole_route(self) -> Option<(usize, Route)> {
+        let (slot, route) = self.routes().next()?;
+        (self.with_route(slot, Route::Off).0 == 0).then_some((slot, route))
+    }
+
     /// Clears the direct lane, as [`Gate::with_probe`] does.
     #[inline]
     pub fn with_route(self, slot: usize, route: Route) -> Self {

@@ -64,8 +64,12 @@ impl Header {
 
     #[inline]
     pub const fn role(self) -> Role {
-        [Role::Instant, Role::Begin, Role::End, Role::Padding]
-            [(self.0 >> Self::TID_BITS) as usize & 3]
+        match self.0 >> Self::TID_BITS & 3 {
+            0 => Role::Instant,
+            1 => Role::Begin,
+            2 => Role::End,
+            _ => Role::Padding,
+        }
     }
 
     #[inline]

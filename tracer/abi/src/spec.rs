@@ -31,6 +31,7 @@ macro_rules! byte_enum {
         impl $name {
             pub const ALL: &[Self] = &[$(Self::$variant,)+];
 
+            #[inline]
             pub const fn from_code(code: u8) -> Option<Self> {
                 match code { $($code => Some(Self::$variant),)+ _ => None }
             }
@@ -121,6 +122,7 @@ impl Shape {
             .filter(|shape| shape.is_valid())
     }
 
+    #[inline]
     pub fn ring_bytes(self) -> u64 {
         u64::from(self.subbuf_bytes) * u64::from(self.subbufs)
     }
@@ -224,6 +226,7 @@ impl Settings {
         self.context = std::array::from_fn(|at| context.get(at).map_or(0, |&value| value as u8));
     }
 
+    #[inline]
     pub fn shapes(&self) -> &[Shape] {
         &self.lanes[..usize::from(self.lane_count).min(limits::LANES)]
     }

@@ -27,7 +27,7 @@ pub fn thread_pointer() -> usize {
     // SAFETY: each ABI keeps the thread pointer there.
     unsafe {
         #[cfg(target_arch = "x86_64")]
-        asm!("mov {}, fs:[0]", out(reg) pointer, options(nostack, preserves_flags, readonly));
+        asm!("mov {}, fs:[0]", out(reg) pointer, options(nostack, preserves_flags, readonly, pure));
         #[cfg(target_arch = "x86")]
         asm!("mov {}, gs:[0]", out(reg) pointer, options(nostack, preserves_flags, readonly));
         #[cfg(target_arch = "aarch64")]

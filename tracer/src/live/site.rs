@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use ust_abi::catalog;
 use ust_abi::gate::Gate;
 
-use super::record::{self, Hit};
+use super::record;
 use super::span::OpenSpan;
 use super::state::State;
 use super::template::{Fields, here};
@@ -86,9 +86,11 @@ impl<List: Fields> Site<List> {
 }
 
 /// Records an instant at any site, whose code is at `ip`.
-#[inline(never)]
+///
+/// Where this is inlined into a site, the length of the fields costs next to nothing.
+#[inline(always)]
 pub fn mark_at(state: &State, ip: usize, arguments: &[Argument<'_>]) {
-    record::instant(state.gate(), Hit::instant(state.header(), ip, arguments));
+    record::instant(state.gate(), state.header(), ip, arguments, record::field_words(arguments));
 }
 
 /// Begins a span at any site, whose code is at `ip`.

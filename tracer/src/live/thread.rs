@@ -4,6 +4,7 @@
 //! keyed by the thread pointer instead. libc gives a dead thread's pointer to a new one, and the
 //! new one takes over its entry.
 
+use std::num::NonZeroU64;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
@@ -28,7 +29,7 @@ pub struct Thread {
     tid: AtomicU32,
     /// Reservations that the thread, or the code that its signal handler interrupted, holds open.
     pub reservations: AtomicU32,
-    /// The entry's index, and above it a count of the spans that its threads have begun.
+    /// The entry's index, a set bit, and above that a count of the spans that its threads have begun.
     last_span: AtomicU64,
     /// The open span that encloses whatever the thread does next, or 0.
     pub innermost: AtomicU64,
@@ -42,21 +43,30 @@ impl Thread {
     /// `None` if there is no room for another thread.
     #[inline(always)]
     pub fn current(tid: u32) -> Option<&'static Self> {
-        let pointer = arch::thread_pointer();
-        let first = ((pointer as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> (64 - ENTRIES.ilog2()))
-            as usize;
-        match table().map(|table| &table[first]) {
-            Some(entry)
-                if entry.pointer.load(Relaxed) == pointer && entry.tid.load(Relaxed) == tid =>
-            {
-                Some(entry)
-            }
-            _ => Self::claim(pointer, first, tid),
-        }
+        Self::known(tid).or_else(|| Self::claim(tid))
+    }
+
+    /// This thread's entry, if it is in the first place to look.
+    #[inline(always)]
+    pub fn known(tid: u32) -> Option<&'static Self> {
+        let entry = &table()?[first_place(arch::thread_pointer())];
+        (entry.is_current() && entry.tid.load(Relaxed) == tid).then_some(entry)
+    }
+
+    /// Where a span began.
+    #[inline(always)]
+    pub fn home_of(span: u64) -> Option<&'static Self> {
+        Some(&table().filter(|_| span & ENTRIES as u64 != 0)?[span as usize % ENTRIES])
+    }
+
+    #[inline(always)]
+    pub fn is_current(&self) -> bool {
+        self.pointer.load(Relaxed) == arch::thread_pointer()
     }
 
     #[cold]
-    fn claim(pointer: usize, first: usize, tid: u32) -> Option<&'static Self> {
+    fn claim(tid: u32) -> Option<&'static Self> {
+        let (pointer, first) = (arch::thread_pointer(), first_place(arch::thread_pointer()));
         let table = table().or_else(map_table)?;
         let index = (first..first + PROBES).map(|index| index % ENTRIES).find(|&index| {
             let owner = &table[index].pointer;
@@ -73,16 +83,22 @@ impl Thread {
         Some(entry)
     }
 
-    /// Never 0, and never given before.
+    /// One that was never given before.
     #[inline(always)]
-    pub fn next_span_id(thread: Option<&Self>) -> u64 {
+    pub fn next_span_id(thread: Option<&Self>) -> NonZeroU64 {
         static HOMELESS: AtomicU64 = AtomicU64::new(1);
         const STEP: u64 = 2 * ENTRIES as u64;
-        match thread {
+        let id = match thread {
             Some(thread) => arch::add_unshared(&thread.last_span, STEP),
             None => HOMELESS.fetch_add(STEP, Relaxed),
-        }
+        };
+        NonZeroU64::new(id).unwrap_or(NonZeroU64::MIN)
     }
+}
+
+#[inline(always)]
+fn first_place(pointer: usize) -> usize {
+    ((pointer as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> (64 - ENTRIES.ilog2())) as usize
 }
 
 /// Whether any thread has needed an entry yet.

@@ -65,7 +65,7 @@ pub(super) fn instruction(op: Op, first: usize, second: usize) -> u64 {
 }
 
 /// Whether the event passes the program whose words `code` gives.
-#[inline]
+#[inline(always)]
 pub fn run(code: impl Fn(usize) -> Option<u64>, inputs: &impl Inputs) -> bool {
     // A lone comparison needs no stack.
     if let (Some(last), Some(first), Some(low), Some(span)) = (code(3), code(0), code(1), code(2))

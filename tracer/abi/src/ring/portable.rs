@@ -51,40 +51,53 @@ impl<'a> Ring<'a> {
         when_full: WhenFull,
         now: impl Fn() -> u64,
     ) -> Option<Reservation<'a>> {
-        let bytes = (MARK_WORDS + words) as u64 * 8;
-        let cursor = &self.cursors.writer.head;
         loop {
-            let head = cursor.load(Relaxed);
-            let room = self.room(head);
-            let enters = bytes > room;
-            let start = if enters { head.wrapping_add(room) } else { head };
-            let displaced = if enters { self.vacate(start, when_full) } else { Some(0) };
-            let Some(displaced) = displaced else {
+            let head = self.cursors.writer.head.load(Relaxed);
+            if self.has_room(head, words) {
+                match self.reserve_at(head, words, &now) {
+                    None => continue,
+                    reservation => return reservation,
+                }
+            }
+            let (room, boundary) = (self.room(head), head.wrapping_add(self.room(head)));
+            let Some(displaced) = self.vacate(boundary, when_full) else {
                 // The answer was about a stale head if another writer has moved it since.
-                if cursor.load(Relaxed) == head {
+                if self.cursors.writer.head.load(Relaxed) == head {
                     return None;
                 }
                 continue;
             };
-            let (time, end) = (now(), start.wrapping_add(bytes));
-            if cursor.compare_exchange(head, end, Pair::Reserve.both(), Relaxed).is_err() {
-                continue;
-            }
-            Pair::Lap.release_fence();
-            test_point::reach("writer-reserved");
-            if enters {
+            if let Some(reservation) = self.claim(head, boundary, words, now()) {
                 self.leave(head, room, displaced);
+                return Some(Reservation { entered: Some(boundary), ..reservation });
             }
-            let (mark, words) = self.words_at(start).get(..MARK_WORDS + words)?.split_first()?;
-            let entered = enters.then_some(start);
-            return Some(Reservation {
-                mark,
-                committed_mark: start ^ self.salt,
-                words,
-                time,
-                entered,
-            });
         }
+    }
+
+    /// Claims the space at `head`, unless that has moved or its sub-buffer lacks the room.
+    #[inline(always)]
+    pub fn reserve_at(
+        &self,
+        head: u64,
+        words: usize,
+        now: impl Fn() -> u64,
+    ) -> Option<Reservation<'a>> {
+        if self.has_room(head, words) { self.claim(head, head, words, now()) } else { None }
+    }
+
+    #[inline(always)]
+    fn has_room(&self, head: u64, words: usize) -> bool {
+        (MARK_WORDS + words) as u64 * 8 <= self.room(head)
+    }
+
+    #[inline(always)]
+    fn claim(&self, head: u64, start: u64, words: usize, time: u64) -> Option<Reservation<'a>> {
+        let end = start.wrapping_add((MARK_WORDS + words) as u64 * 8);
+        self.cursors.writer.head.compare_exchange(head, end, Pair::Reserve.both(), Relaxed).ok()?;
+        Pair::Lap.release_fence();
+        test_point::reach("writer-reserved");
+        let (mark, words) = self.words_at(start).get(..MARK_WORDS + words)?.split_first()?;
+        Some(Reservation { mark, committed_mark: start ^ self.salt, words, time, entered: None })
     }
 
     /// How many events entering at `boundary` would overwrite, if it is allowed.

@@ -12,26 +12,38 @@ use ust_abi::area::Area;
 use ust_abi::gate::Gate;
 use ust_abi::limits::LANE_IDS;
 use ust_abi::ring::Protocol;
+use ust_abi::segment::Slot;
 use ust_abi::spec::Clock;
 
+use super::ring::Writer;
 use crate::live::os::Mapping;
 use crate::live::process;
 
 /// What the direct writer reads, in one cache line.
 #[repr(C, align(64))]
 pub struct Lane {
-    /// How many CPUs have a ring that the direct writer may use: none, until the rest is filled in.
-    /// Instants have their own count, which is 0 while they must name their span.
-    pub cpus_for_instants: AtomicU32,
-    pub cpus_for_spans: AtomicU32,
-    pub rseq_offset: AtomicUsize,
+    /// Where a thread's `struct rseq` is, or 0 while restartable sequences may not use the lane.
+    rseq_offset: AtomicUsize,
+    /// How many CPUs have a ring. The second is 0 once instants must name the span around them.
+    pub cpus: AtomicU32,
+    pub cpus_for_orphans: AtomicU32,
     pub cursors: AtomicUsize,
     pub rings: AtomicUsize,
     pub ring_bytes: AtomicUsize,
-    pub subbuf_mask: AtomicUsize,
-    pub ring_mask: AtomicUsize,
-    /// In a trace's first lane: null, its area, or `UNREACHABLE`.
+    pub subbuf_mask: AtomicU32,
+    pub ring_mask: AtomicU32,
+    /// Null, the trace's area, or in its first lane `UNREACHABLE`.
     area: AtomicPtr<Area<'static>>,
+    slot: AtomicPtr<Slot>,
+}
+
+impl Lane {
+    #[inline(always)]
+    #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
+    pub fn rseq_offset(&self) -> Option<usize> {
+        // Acquire, with the store in `open`.
+        Some(self.rseq_offset.load(Acquire)).filter(|&offset| offset != 0)
+    }
 }
 
 const UNREACHABLE: *mut Area<'static> = ptr::without_provenance_mut(1);
@@ -56,8 +68,7 @@ pub fn forget_lanes() {
     process::each_area(|area| {
         for lane in lanes_of(area) {
             if !lane.area.load(Relaxed).is_null() {
-                lane.cpus_for_instants.store(0, Relaxed);
-                lane.cpus_for_spans.store(0, Relaxed);
+                lane.rseq_offset.store(0, Relaxed);
                 lane.area.store(ptr::null_mut(), Relaxed);
             }
         }
@@ -73,6 +84,22 @@ pub fn direct(gate: Gate) -> &'static Lane {
     &LANES.0[gate.direct_lane()]
 }
 
+/// The gate's direct lane, if it has one that has been used before.
+#[inline(always)]
+pub fn direct_writer(gate: Gate) -> Option<Writer<'static>> {
+    let lane = direct(gate);
+    // Acquire, with the store in `open`.
+    let area = Some(lane.area.load(Acquire)).filter(|area| area.addr() > UNREACHABLE.addr())?;
+    // SAFETY: `open` has stored both, and they stay until the tracer is unloaded.
+    let (area, slot) = unsafe { (&*area, &*lane.slot.load(Relaxed)) };
+    Some(Writer { area, slot, lane: gate.direct_lane() - area.settings.first_lane as usize })
+}
+
+#[inline(always)]
+pub fn of(area: &Area<'_>, index: usize) -> &'static Lane {
+    &LANES.0[(area.settings.first_lane as usize + index) % LANE_IDS]
+}
+
 pub enum Lookup {
     Mapped(&'static Area<'static>),
     Unreachable,
@@ -81,7 +108,7 @@ pub enum Lookup {
 }
 
 #[inline(always)]
-pub fn lookup(first_lane: u32) -> Lookup {
+pub fn lookup(slot: &'static Slot, first_lane: u32) -> Lookup {
     let Some(lane) = LANES.0.get(first_lane as usize).filter(|_| first_lane != 0) else {
         return Lookup::Gone;
     };
@@ -89,15 +116,17 @@ pub fn lookup(first_lane: u32) -> Lookup {
     match lane.area.load(Acquire) {
         UNREACHABLE => Lookup::Unreachable,
         // SAFETY: any other pointer but null is to an area that stays until the tracer is unloaded.
-        area => unsafe { area.as_ref() }.map_or_else(|| resolve(lane, first_lane), Lookup::Mapped),
+        area => {
+            unsafe { area.as_ref() }.map_or_else(|| resolve(lane, slot, first_lane), Lookup::Mapped)
+        }
     }
 }
 
 #[cold]
-fn resolve(lane: &Lane, first_lane: u32) -> Lookup {
+fn resolve(lane: &Lane, slot: &'static Slot, first_lane: u32) -> Lookup {
     let found = process::exclusively(|process| match process.area(first_lane) {
         Some(area) => {
-            open(area);
+            open(area, slot);
             Lookup::Mapped(area)
         }
         None => {
@@ -108,22 +137,23 @@ fn resolve(lane: &Lane, first_lane: u32) -> Lookup {
     found.unwrap_or(Lookup::Unreachable)
 }
 
-fn open(area: &'static Area<'static>) {
+fn open(area: &'static Area<'static>, slot: &'static Slot) {
     for (index, lane) in lanes_of(area).enumerate() {
         let ring = area.ring(index, 0);
         if ring.protocol == Protocol::Rseq && area.settings.clock() == Clock::Tsc {
-            lane.rseq_offset.store(super::rseq::offset(), Relaxed);
             lane.cursors.store(ptr::from_ref(ring.cursors).expose_provenance(), Relaxed);
             lane.rings.store(ring.words_at(0).as_ptr().expose_provenance(), Relaxed);
             lane.ring_bytes.store(ring.bytes() as usize, Relaxed);
-            lane.subbuf_mask.store(ring.subbuf_bytes() as usize - 1, Relaxed);
-            lane.ring_mask.store(ring.bytes() as usize - 8, Relaxed);
-            // Release, with the loads in `write_direct`.
-            lane.cpus_for_spans.store(area.settings.cpus, Release);
-            lane.cpus_for_instants
-                .store(if parents_are_named() { 0 } else { area.settings.cpus }, Release);
+            lane.subbuf_mask.store(ring.subbuf_bytes() as u32 - 1, Relaxed);
+            lane.ring_mask.store(ring.bytes() as u32 - 8, Relaxed);
+            lane.cpus.store(area.settings.cpus, Relaxed);
+            lane.cpus_for_orphans
+                .store(if parents_are_named() { 0 } else { area.settings.cpus }, Relaxed);
+            // Release, with the load in `rseq_offset`.
+            lane.rseq_offset.store(super::rseq::offset(), Release);
         }
-        // Release, with the load in `lookup`.
+        lane.slot.store(ptr::from_ref(slot).cast_mut(), Relaxed);
+        // Release, with the loads in `lookup` and `direct_writer`.
         lane.area.store(ptr::from_ref(area).cast_mut(), Release);
     }
 }
@@ -141,7 +171,7 @@ pub fn name_parents() {
         // Under the lock, so that no lane is opened in between.
         process::exclusively(|_| {
             process::each_area(|area| {
-                lanes_of(area).for_each(|lane| lane.cpus_for_instants.store(0, Relaxed))
+                lanes_of(area).for_each(|lane| lane.cpus_for_orphans.store(0, Relaxed))
             });
             PARENTS_ARE_NAMED.store(true, Relaxed);
         });

@@ -2,23 +2,38 @@
 
 use std::ops::Range;
 
-use ust_abi::record::{Header, Role};
+use ust_abi::record::Header;
 use ust_abi::ring::Ring;
 
 use super::lanes::Lane;
+use super::layout::Record;
 use crate::argument::Argument;
 pub use crate::live::os::{cpu, tid};
-
-pub fn detect() -> bool {
-    false
-}
 
 pub fn offset() -> usize {
     0
 }
 
 #[inline(always)]
-pub fn write_direct<const N: usize>(_: &Lane, _: Role, _: Header, _: [u64; 5]) -> bool {
+pub fn tid_on(_: &Lane) -> Option<u32> {
+    None
+}
+
+pub fn detect() -> bool {
+    false
+}
+
+#[inline(always)]
+pub fn write_record<const IS_ORPHAN: bool>(_: &Lane, _: &Record<'_>) -> bool {
+    false
+}
+
+#[inline(always)]
+pub fn write_words<const N: usize, const IS_ORPHAN: bool>(
+    _: &Lane,
+    _: Header,
+    _: [u64; 5],
+) -> bool {
     false
 }
 

@@ -7,13 +7,14 @@ use std::time::Duration;
 
 use ust_abi::area::{Area, Miss};
 use ust_abi::limits;
-use ust_abi::record::{HEAD_WORDS, Header, Role};
-use ust_abi::ring::{OPENING_WORDS, Protocol, Ring, WhenFull};
+use ust_abi::record::{HEAD_WORDS, Header};
+use ust_abi::ring::{OPENING_WORDS, Protocol, Reservation, Ring, WhenFull};
 use ust_abi::segment::Slot;
 use ust_abi::spec::{Clock, Mode};
 use ust_abi::test_point;
 
-use super::{Hit, context, rseq};
+use super::layout::{self, Record};
+use super::{Hit, context, lanes, rseq};
 use crate::argument::Argument;
 use crate::live::os::{self, Mapping};
 use crate::live::thread::Thread;
@@ -23,13 +24,6 @@ use crate::live::{arch, process};
 const RSEQ_ATTEMPTS: usize = 16;
 const PREFIX_WORDS: usize = HEAD_WORDS + 2 + limits::CONTEXT;
 
-struct Record<'a> {
-    /// The words before the fields. The header lacks the length, and the time is yet to be read.
-    prefix: &'a mut [u64],
-    arguments: &'a [Argument<'a>],
-    words: usize,
-}
-
 enum Attempt {
     Written,
     Full,
@@ -37,72 +31,86 @@ enum Attempt {
     Again,
 }
 
-#[inline(always)]
-pub fn write(area: &Area<'_>, slot: &Slot, lane: usize, hit: &Hit<'_>) {
-    let (mut prefix, mut len) = ([0; PREFIX_WORDS], HEAD_WORDS);
-    let mut header = hit.header | Header::of_tid(rseq::tid());
-    let mut push = |word, flag| {
-        (prefix[len % PREFIX_WORDS], header) = (word, header | flag);
-        len += 1;
-    };
-    if hit.header.role() != Role::Instant {
-        push(hit.span, Header(0));
-    }
-    if hit.parent != 0 {
-        push(hit.parent, Header::PARENT);
-    }
-    area.settings.context().for_each(|value| push(context::read(value, hit), Header::CONTEXT));
-    prefix[0] = header.0;
-
-    let record = Record::new(&mut prefix[..len], hit.arguments);
-    let writer = Writer { area, slot, lane };
-    match area.ring(lane, 0).max_record_words() {
-        most if record.words > most => writer.write_cut(record, most),
-        _ => writer.write(record),
-    }
-}
-
-impl<'a> Record<'a> {
-    #[inline(always)]
-    fn new(prefix: &'a mut [u64], arguments: &'a [Argument<'a>]) -> Self {
-        let tails: usize =
-            arguments.iter().filter_map(Argument::tail).map(|tail| tail.len().div_ceil(8)).sum();
-        Self { words: prefix.len() + arguments.len() + tails, prefix, arguments }
-    }
-}
-
-struct Writer<'a> {
-    area: &'a Area<'a>,
-    slot: &'a Slot,
-    lane: usize,
+/// One lane of one trace.
+#[derive(Clone, Copy)]
+pub struct Writer<'a> {
+    pub area: &'a Area<'a>,
+    pub slot: &'a Slot,
+    pub lane: usize,
 }
 
 impl Writer<'_> {
+    /// Records the hit, or counts it as dropped.
+    #[inline(never)]
+    pub fn write(self, hit: &Hit<'_>) {
+        let hit = hit.with_parent(lanes::parents_are_named());
+        let record = Record::of(&hit);
+        let is_done = self.area.settings.context().next().is_none()
+            && (rseq::write_record::<false>(lanes::of(self.area, self.lane), &record)
+                || self.write_at_once(&record));
+        if !is_done {
+            self.write_patiently(&hit);
+        }
+    }
+
+    /// Deals with a short record that fits in the sub-buffer of a portable ring, or that a full ring
+    /// drops.
+    #[inline(always)]
+    pub fn write_at_once(self, record: &Record<'_>) -> bool {
+        if record.words > limits::MIN_SUBBUF_BYTES as usize / 16 {
+            return false;
+        }
+        let cpu = rseq::cpu() as usize;
+        let ring = self.area.ring(self.lane, cpu);
+        let head = ring.head();
+        let room = ring.room(head);
+        if record.words as u64 * 8 <= room {
+            let reserve = || ring.reserve_at(head, record.words, move || self.now());
+            return ring.protocol == Protocol::Portable
+                && self.fill(record, &[], reserve).is_some();
+        }
+        let is_dropped = self.area.settings.mode() == Mode::Discard
+            && !ring.is_free(head.wrapping_add(room))
+            && ring.head() == head;
+        if is_dropped {
+            self.area.count(cpu, record.header.site(), Miss::Dropped);
+        }
+        is_dropped
+    }
+
+    #[inline(never)]
+    fn write_patiently(self, hit: &Hit<'_>) {
+        let (mut record, mut context) = (Record::of(hit), [0; limits::CONTEXT]);
+        let values = context.iter_mut().zip(self.area.settings.context());
+        let count = values.map(|(place, value)| *place = context::read(value, hit)).count();
+        if count > 0 {
+            (record.header, record.words) = (record.header | Header::CONTEXT, record.words + count);
+        }
+        match self.area.ring(self.lane, 0).max_record_words() {
+            most if record.words > most => self.write_cut(record, &context[..count], most),
+            _ => self.insist(&record, &context[..count]),
+        }
+    }
+
     /// Cuts the longest strings and slices, all to one length, until the record fits.
     #[cold]
     #[inline(never)]
-    fn write_cut(&self, record: Record<'_>, most_words: usize) {
-        let room = most_words - record.prefix.len() - record.arguments.len();
-        let tails = || {
-            record.arguments.iter().filter_map(Argument::tail).map(|tail| tail.len().div_ceil(8))
-        };
-        let (mut fits, mut too_long) = (0, room + 1);
-        while too_long - fits > 1 {
-            let each = fits.midpoint(too_long);
-            *if tails().map(|words| words.min(each)).sum::<usize>() <= room {
-                &mut fits
-            } else {
-                &mut too_long
-            } = each;
-        }
+    fn write_cut(self, record: Record<'_>, context: &[u64], most_words: usize) {
+        let prefix_words = HEAD_WORDS + record.id_count + context.len();
+        let limit = layout::tail_limit(record.arguments, most_words - prefix_words);
         let mut cut = [Argument::scalar(0); limits::FIELDS];
-        cut.iter_mut().zip(record.arguments).for_each(|(cut, whole)| *cut = whole.cut(fits * 8));
-        self.write(Record::new(record.prefix, &cut[..record.arguments.len().min(limits::FIELDS)]));
+        let count = cut
+            .iter_mut()
+            .zip(record.arguments)
+            .map(|(cut, whole)| *cut = whole.cut(limit))
+            .count();
+        let (arguments, words) = (&cut[..count], prefix_words + layout::field_words(&cut[..count]));
+        self.insist(&Record { arguments, words, ..record }, context);
     }
 
-    #[inline(always)]
-    fn write(&self, mut record: Record<'_>) {
-        record.prefix[0] |= Header::of_words(record.words).0;
+    /// Tries until the record is written or counted.
+    #[inline(never)]
+    fn insist(self, record: &Record<'_>, context: &[u64]) {
         let (mode, shared) = (self.area.settings.mode(), self.area.ring_count() - 1);
         let (mut aborts, mut patience) = (0, None);
         loop {
@@ -110,8 +118,8 @@ impl Writer<'_> {
                 if aborts < RSEQ_ATTEMPTS { shared.min(rseq::cpu() as usize) } else { shared };
             let ring = self.area.ring(self.lane, index);
             let attempt = match ring.protocol {
-                Protocol::Rseq => self.by_rseq(&ring, index as u32, &mut record),
-                Protocol::Portable => self.by_reservation(&ring, &mut record),
+                Protocol::Rseq => self.by_rseq(&ring, index as u32, record, context),
+                Protocol::Portable => self.by_reservation(&ring, index, record, context),
             };
             match (attempt, mode) {
                 (Attempt::Written, _) => return,
@@ -120,20 +128,20 @@ impl Writer<'_> {
                 // A preempted writer holds the oldest sub-buffer, and the newest events matter most.
                 (Attempt::Full, Mode::Overwrite) if index != shared => aborts = RSEQ_ATTEMPTS,
                 (Attempt::Full, _) => {
-                    return self.area.count(index, Header(record.prefix[0]).site(), Miss::Dropped);
+                    return self.area.count(index, record.header.site(), Miss::Dropped);
                 }
             }
         }
     }
 
     #[inline(always)]
-    fn now(&self) -> u64 {
+    fn now(self) -> u64 {
         let ticks = (self.area.settings.clock() == Clock::Tsc).then(arch::ticks).flatten();
         ticks.unwrap_or_else(|| os::clock_ns(libc::CLOCK_MONOTONIC))
     }
 
     #[inline(always)]
-    fn when_full(&self) -> WhenFull {
+    fn when_full(self) -> WhenFull {
         if self.area.settings.mode() == Mode::Overwrite {
             WhenFull::Overwrite
         } else {
@@ -142,18 +150,22 @@ impl Writer<'_> {
     }
 
     #[inline(always)]
-    fn by_rseq(&self, ring: &Ring<'_>, cpu: u32, record: &mut Record<'_>) -> Attempt {
+    fn by_rseq(self, ring: &Ring<'_>, cpu: u32, record: &Record<'_>, context: &[u64]) -> Attempt {
         let head = ring.head();
         let (room, bytes) = (ring.room(head), record.words as u64 * 8);
         if bytes <= room {
-            record.prefix[1] = self.now();
+            let mut prefix = [0; PREFIX_WORDS];
+            let head_words = [record.complete_header(rseq::tid()), self.now()];
+            let words =
+                head_words.iter().chain(record.ids.iter().take(record.id_count)).chain(context);
+            let len = prefix.iter_mut().zip(words).map(|(place, &word)| *place = word).count();
             // SAFETY: the record ends within the sub-buffer, and so within the ring.
             let written = unsafe {
                 rseq::write(
                     ring,
                     cpu,
                     head..head.wrapping_add(bytes),
-                    record.prefix,
+                    &prefix[..len],
                     record.arguments,
                 )
             };
@@ -165,17 +177,36 @@ impl Writer<'_> {
         }
         test_point::reach("writer-entering");
         if rseq::enter(ring, cpu, head, boundary, boundary.wrapping_add(OPENING_WORDS as u64 * 8)) {
-            self.entered(ring, boundary);
+            self.entered_on(cpu as usize, boundary);
         }
         Attempt::Again
     }
 
+    fn by_reservation(
+        self,
+        ring: &Ring<'_>,
+        cpu: usize,
+        record: &Record<'_>,
+        context: &[u64],
+    ) -> Attempt {
+        let reserve = || ring.reserve(record.words, self.when_full(), || self.now());
+        let Some(entered) = self.fill(record, context, reserve) else { return Attempt::Full };
+        entered.into_iter().for_each(|boundary| self.entered_on(cpu, boundary));
+        Attempt::Written
+    }
+
+    /// Reserves, fills and commits. Gives the boundary of the sub-buffer that it entered, if any.
     #[inline(always)]
-    fn by_reservation(&self, ring: &Ring<'_>, record: &mut Record<'_>) -> Attempt {
+    fn fill<'r>(
+        self,
+        record: &Record<'_>,
+        context: &[u64],
+        reserve: impl FnOnce() -> Option<Reservation<'r>>,
+    ) -> Option<Option<u64>> {
+        let tid = rseq::tid();
         // Only a writer that may wait needs to know what it has interrupted.
-        let thread = (self.area.settings.mode() == Mode::Block)
-            .then(|| Thread::current(rseq::tid()))
-            .flatten();
+        let thread =
+            if self.area.settings.mode() == Mode::Block { Thread::current(tid) } else { None };
         let hold = |change: i32| {
             if let Some(Thread { reservations, .. }) = thread {
                 reservations.store(reservations.load(Relaxed).wrapping_add_signed(change), Relaxed);
@@ -183,35 +214,22 @@ impl Writer<'_> {
             std::sync::atomic::compiler_fence(SeqCst);
         };
         hold(1);
-        let Some(reservation) = ring.reserve(record.words, self.when_full(), || self.now()) else {
+        let Some(reservation) = reserve() else {
             hold(-1);
-            return Attempt::Full;
+            return None;
         };
-        record.prefix[1] = reservation.time;
-        let mut places = reservation.words.iter();
-        let mut put = |word: u64| places.next().map_or((), |place| place.set(word));
-        record.prefix.iter().for_each(|&word| put(word));
-        for argument in record.arguments {
-            put(argument.word());
-            let (whole, rest) = argument.tail().unwrap_or_default().as_chunks();
-            whole.iter().for_each(|&bytes| put(u64::from_le_bytes(bytes)));
-            if !rest.is_empty() {
-                put(rest.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)));
-            }
-        }
+        record.store([record.complete_header(tid), reservation.time], context, reservation.words);
         let entered = reservation.entered;
         reservation.commit();
         hold(-1);
-        if let Some(boundary) = entered {
-            self.entered(ring, boundary);
-        }
-        Attempt::Written
+        Some(entered)
     }
 
     /// The cold path: the sub-buffer before `boundary` is complete.
     #[cold]
     #[inline(never)]
-    fn entered(&self, ring: &Ring<'_>, boundary: u64) {
+    fn entered_on(self, cpu: usize, boundary: u64) {
+        let ring = self.area.ring(self.lane, cpu);
         test_point::reach("writer-entered");
         if boundary == 0 {
             return;

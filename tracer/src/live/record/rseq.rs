@@ -8,15 +8,18 @@
 //! afterwards, since this code may be unloaded.
 
 use std::arch::asm;
+use std::arch::x86_64::__m128i;
 use std::mem::offset_of;
 use std::ops::Range;
 use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
+use ust_abi::limits;
 use ust_abi::record::{HEAD_WORDS, Header, Role};
 use ust_abi::ring::{Cursors, Ring};
 
 use super::lanes::Lane;
+use super::layout::Record;
 use crate::argument::Argument;
 use crate::live::os;
 
@@ -25,6 +28,10 @@ const TID_AT: usize = 0x2D0;
 
 /// From the thread pointer to the `struct rseq`, or 0 if sequences cannot be used.
 static OFFSET: AtomicUsize = AtomicUsize::new(0);
+
+macro_rules! lines {
+    ($($instruction:expr),+ $(,)?) => { concat!($($instruction, "\n",)+) };
+}
 
 /// Wraps the instructions of a sequence. They leave it by `jmp 6f`, or by committing.
 macro_rules! sequence {
@@ -38,7 +45,7 @@ macro_rules! sequence {
             "lea rax, [rip + 3b]\n",
             "mov fs:[{rseq} + 8], rax\n",
             "4:\n",
-            $($instruction, "\n",)+
+            lines!($($instruction),+),
             "5: mov qword ptr fs:[{rseq} + 8], 0\n",
             // The kernel wants glibc's signature before the abort label. This makes it a `ud1`.
             ".subsection 1\n",
@@ -47,6 +54,107 @@ macro_rules! sequence {
             "6: mov qword ptr fs:[{rseq} + 8], 0\n",
             "jmp {aborted}\n",
             ".subsection 0\n",
+        )
+    };
+}
+
+/// Copies the arguments from `r8` up to `$end` to `rdx`. It changes those two, and `rax`, `rcx`,
+/// `rsi`, `rdi` and `xmm15`.
+macro_rules! copy_arguments {
+    ($end:literal) => {
+        lines!(
+            concat!("21: cmp r8, ", $end), // An argument.
+            "je 29f",
+            "mov rcx, [r8]",
+            "mov rsi, [r8 + 8]",
+            "add r8, 16",
+            "mov [rdx], rcx",
+            "add rdx, 8",
+            "test rsi, rsi",
+            "jz 21b",
+            "mov ecx, ecx", // Its tail.
+            "mov rdi, rdx",
+            "lea rax, [rcx + 7]",
+            "and rax, -8",
+            "add rdx, rax",
+            "cmp ecx, 16",
+            "jb 24f",
+            "cmp ecx, 512",
+            "jb 22f",
+            "rep movsb",
+            "jmp 21b",
+            "22: movups xmm15, [rsi]", // From 16 bytes: the first block, then from the end.
+            "movups [rdi], xmm15",
+            "23: movups xmm15, [rsi + rcx - 16]",
+            "movups [rdi + rcx - 16], xmm15",
+            "sub ecx, 16",
+            "cmp ecx, 16",
+            "ja 23b",
+            "jmp 21b",
+            "24: cmp ecx, 8",
+            "jb 25f",
+            "mov rax, [rsi]", // From 8 bytes: two words that overlap.
+            "mov [rdi], rax",
+            "mov rax, [rsi + rcx - 8]",
+            "mov [rdi + rcx - 8], rax",
+            "jmp 21b",
+            "25: sub ecx, 1",
+            "jb 21b",
+            "mov al, [rsi + rcx]",
+            "mov [rdi + rcx], al",
+            "jmp 25b",
+            "29:",
+        )
+    };
+}
+
+/// Leaves unless this CPU's ring has `$bytes` of room in its sub-buffer. Gives its cursors in `r10`
+/// and the place of its head in `r11`, and changes `rax` and `rdx`.
+macro_rules! find_room {
+    ($bytes:literal) => {
+        lines!(
+            "mov r10d, fs:[{rseq} + 4]",
+            "cmp r10d, [{lane} + {cpus}]",
+            "jae 6f",
+            "mov r11, [{lane} + {ring_bytes}]",
+            "imul r11, r10",
+            "shl r10, {cursors_shift}",
+            "add r10, [{lane} + {cursors}]",
+            "mov eax, [r10]",
+            "mov edx, [{lane} + {ring_mask}]",
+            "and edx, eax",
+            "neg eax",
+            "and eax, [{lane} + {subbuf_mask}]",
+            concat!("cmp rax, ", $bytes),
+            "jb 6f",
+            "add r11, [{lane} + {rings}]",
+            "add r11, rdx",
+        )
+    };
+}
+
+/// A sequence that uses `find_room`, with the operands of that.
+macro_rules! direct_asm {
+    ($lane:ident, $cpus:expr, $template:expr, $($operands:tt)*) => {
+        asm!(
+            $template,
+            lane = in(reg) $lane,
+            rseq = in(reg) match $lane.rseq_offset() {
+                Some(offset) => offset,
+                None => return false,
+            },
+            tid = const TID_AT,
+            cursors_shift = const size_of::<Cursors>().ilog2(),
+            cpus = const $cpus,
+            cursors = const offset_of!(Lane, cursors),
+            rings = const offset_of!(Lane, rings),
+            ring_bytes = const offset_of!(Lane, ring_bytes),
+            ring_mask = const offset_of!(Lane, ring_mask),
+            subbuf_mask = const offset_of!(Lane, subbuf_mask),
+            aborted = label { return false },
+            $($operands)*
+            out("rax") _, out("rdx") _, out("r10") _, out("r11") _, out("xmm15") _,
+            options(nostack),
         )
     };
 }
@@ -102,7 +210,26 @@ pub fn cpu() -> u32 {
     if offset() == 0 { os::cpu() } else { unsafe { read_thread_word(offset().wrapping_add(4)) } }
 }
 
-/// Writes a record of the first `N` words, if this CPU's ring has room in its sub-buffer.
+const fn cpus_at(is_orphan: bool) -> usize {
+    if is_orphan { offset_of!(Lane, cpus_for_orphans) } else { offset_of!(Lane, cpus) }
+}
+
+#[inline(always)]
+fn pair(low: u64, high: u64) -> __m128i {
+    // SAFETY: the two have one size, and any bits are valid.
+    unsafe { std::mem::transmute([low, high]) }
+}
+
+/// The thread's id, without a call, if sequences may use the lane.
+#[inline(always)]
+pub fn tid_on(lane: &Lane) -> Option<u32> {
+    // SAFETY: a lane has an offset only once `detect` has checked the place.
+    lane.rseq_offset().map(|_| unsafe { read_thread_word(TID_AT) })
+}
+
+/// Writes a record of the first `N` words, if this CPU's ring has room in its sub-buffer. The clock
+/// is read before the stores, since `rdtsc` is slower after them. An orphan is an instant whose
+/// parent has not been looked for.
 ///
 /// ```text
 /// cpu = rseq.cpu_id;             leave unless the lane has a ring for it
@@ -111,84 +238,90 @@ pub fn cpu() -> u32 {
 /// cursors[cpu].(head, count) += (size, 1)
 /// ```
 #[inline(always)]
-pub fn write_direct<const N: usize>(
+pub fn write_words<const N: usize, const IS_ORPHAN: bool>(
     lane: &Lane,
-    role: Role,
     header: Header,
     words: [u64; 5],
 ) -> bool {
-    // Acquire, with the stores in `lanes::open`.
-    let cpus = if role == Role::Instant { &lane.cpus_for_instants } else { &lane.cpus_for_spans }
-        .load(Acquire);
-    if cpus == 0 {
-        return false;
-    }
-    let bytes = (HEAD_WORDS + N) * 8;
-    let header = header | Header::of_role(role) | Header::of_words(HEAD_WORDS + N);
-    // SAFETY: a lane has CPUs only once `detect` has checked the place.
-    let header = header | Header::of_tid(unsafe { read_thread_word(TID_AT) });
-    // SAFETY: the two have one size, and any bits are valid.
-    let step: std::arch::x86_64::__m128i = unsafe { std::mem::transmute([bytes as u64, 1]) };
+    let header = header | Header::of_words(HEAD_WORDS + N);
 
-    macro_rules! write_words {
+    macro_rules! write {
         ($($name:ident $at:literal)*) => {
             // SAFETY: the lane describes rings that stay mapped. The CPU is below their count, the
             // mask keeps the record's start in the ring, and it ends within its sub-buffer.
             unsafe {
-                asm!(
+                direct_asm!(
+                    lane,
+                    cpus_at(IS_ORPHAN),
                     sequence!(
-                        "mov r10d, fs:[{rseq} + 4]",
-                        "cmp r10d, {cpus:e}",
-                        "jae 6f",
-                        "mov r11, [{lane} + {ring_bytes}]",
-                        "imul r11, r10",
-                        "shl r10, {cursors_shift}",
-                        "add r10, [{lane} + {cursors}]",
-                        "mov rax, [r10]",
-                        "mov rdx, [{lane} + {ring_mask}]",
-                        "and rdx, rax",
-                        "neg rax",
-                        "and rax, [{lane} + {subbuf_mask}]",
-                        "cmp rax, {bytes}",
-                        "jb 6f",
-                        "add r11, [{lane} + {rings}]",
-                        "add r11, rdx",
-                        "mov [r11], {header}",
-                        $(concat!("mov [r11 + 16 + 8 * ", $at, "], {", stringify!($name), "}"),)*
+                        find_room!("{bytes}"),
                         "movdqa xmm15, [r10]",
                         "paddq xmm15, {step}",
                         "rdtsc",
                         "mov [r11 + 8], eax",
                         "mov [r11 + 12], edx",
+                        "mov eax, fs:[{tid}]",
+                        "or rax, {header}",
+                        "mov [r11], rax",
+                        $(concat!("mov [r11 + 16 + 8 * ", $at, "], {", stringify!($name), "}"),)*
                         "movdqa [r10], xmm15",
                     ),
                     $($name = in(reg) words[$at],)*
                     header = in(reg) header.0,
-                    lane = in(reg) lane,
-                    cpus = in(reg) cpus,
-                    rseq = in(reg) lane.rseq_offset.load(Relaxed),
-                    step = in(xmm_reg) step,
+                    step = in(xmm_reg) pair((HEAD_WORDS + N) as u64 * 8, 1),
                     bytes = const (HEAD_WORDS + N) * 8,
-                    cursors_shift = const size_of::<Cursors>().ilog2(),
-                    cursors = const offset_of!(Lane, cursors),
-                    rings = const offset_of!(Lane, rings),
-                    ring_bytes = const offset_of!(Lane, ring_bytes),
-                    ring_mask = const offset_of!(Lane, ring_mask),
-                    subbuf_mask = const offset_of!(Lane, subbuf_mask),
-                    aborted = label { return false },
-                    out("rax") _, out("rdx") _, out("r10") _, out("r11") _, out("xmm15") _,
-                    options(nostack),
                 )
             }
         };
     }
     match N {
-        0 => write_words!(),
-        1 => write_words!(a 0),
-        2 => write_words!(a 0 b 1),
-        3 => write_words!(a 0 b 1 c 2),
-        4 => write_words!(a 0 b 1 c 2 d 3),
-        _ => write_words!(a 0 b 1 c 2 d 3 e 4),
+        0 => write!(),
+        1 => write!(a 0),
+        2 => write!(a 0 b 1),
+        3 => write!(a 0 b 1 c 2),
+        4 => write!(a 0 b 1 c 2 d 3),
+        _ => write!(a 0 b 1 c 2 d 3 e 4),
+    }
+    true
+}
+
+/// As [`write_words`], for any record without context.
+#[inline(always)]
+pub fn write_record<const IS_ORPHAN: bool>(lane: &Lane, record: &Record<'_>) -> bool {
+    if record.words > limits::RECORD_BYTES / 8 {
+        return false;
+    }
+    let arguments = record.arguments.as_ptr_range();
+    // SAFETY: as in `write_words`. `words` is the length of the parts. Both ids are always stored,
+    // so there must be room for two more words; what lies beyond the head is nobody's.
+    unsafe {
+        direct_asm!(
+            lane,
+            cpus_at(IS_ORPHAN),
+            sequence!(
+                find_room!("rcx"),
+                "movdqa xmm14, [r10]",
+                "paddq xmm14, {step}",
+                "rdtsc",
+                "mov [r11 + 8], eax",
+                "mov [r11 + 12], edx",
+                "mov eax, fs:[{tid}]",
+                "or rax, rsi",
+                "mov [r11], rax",
+                "movups [r11 + 16], {ids}",
+                "lea rdx, [r11 + 16 + 8 * {id_count}]",
+                copy_arguments!("{end}"),
+                "movdqa [r10], xmm14",
+            ),
+            step = in(xmm_reg) pair(record.words as u64 * 8, 1),
+            ids = in(xmm_reg) pair(record.ids[0], record.ids[1]),
+            id_count = in(reg) record.id_count,
+            end = in(reg) arguments.end,
+            inout("rcx") (record.words + 2) * 8 => _,
+            inout("r8") arguments.start => _,
+            inout("rsi") (record.header | Header::of_words(record.words)).0 => _,
+            out("rdi") _, out("xmm14") _,
+        );
     }
     true
 }
@@ -243,47 +376,8 @@ pub unsafe fn write(
                 "dec rcx",
                 "jnz 20b",
                 "mov r8, [{plan} + 40]",
-                "21: cmp r8, [{plan} + 48]", // An argument.
-                "je 29f",
-                "mov rcx, [r8]",
-                "mov rsi, [r8 + 8]",
-                "add r8, 16",
-                "mov [rdx], rcx",
-                "add rdx, 8",
-                "test rsi, rsi",
-                "jz 21b",
-                "mov ecx, ecx", // Its tail.
-                "mov rdi, rdx",
-                "lea rax, [rcx + 7]",
-                "and rax, -8",
-                "add rdx, rax",
-                "cmp ecx, 16",
-                "jb 24f",
-                "cmp ecx, 512",
-                "jb 22f",
-                "rep movsb",
-                "jmp 21b",
-                "22: movups xmm15, [rsi]", // From 16 bytes: the first block, then from the end.
-                "movups [rdi], xmm15",
-                "23: movups xmm15, [rsi + rcx - 16]",
-                "movups [rdi + rcx - 16], xmm15",
-                "sub ecx, 16",
-                "cmp ecx, 16",
-                "ja 23b",
-                "jmp 21b",
-                "24: cmp ecx, 8",
-                "jb 25f",
-                "mov rax, [rsi]", // From 8 bytes: two words that overlap.
-                "mov [rdi], rax",
-                "mov rax, [rsi + rcx - 8]",
-                "mov [rdi + rcx - 8], rax",
-                "jmp 21b",
-                "25: sub ecx, 1",
-                "jb 21b",
-                "mov al, [rsi + rcx]",
-                "mov [rdi + rcx], al",
-                "jmp 25b",
-                "29: mov rax, [{cursors} + 8]",
+                copy_arguments!("[{plan} + 48]"),
+                "mov rax, [{cursors} + 8]",
                 "inc rax",
                 "movq xmm14, rax",
                 "movq xmm15, [{plan} + 8]",

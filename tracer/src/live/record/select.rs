@@ -17,11 +17,13 @@ pub fn lane(area: &Area<'_>, route: Route, hit: &Hit<'_>) -> Option<usize> {
     if let Route::Lane(lane) = route {
         return Some(lane.into());
     }
-    let (site, plan) = (hit.header.site(), area.plan(hit.header.site()));
+    let (site, plan) = (hit.site.site(), area.plan(hit.site.site()));
     let code = area.program(plan.program);
-    let miss = if hit.header.role() == Role::End {
+    let miss = if hit.role == Role::End {
         return Some(plan.lane);
-    } else if plan.program != 0 && !filter::run(|at| Some(code.get(at)?.load(Relaxed)), hit) {
+    } else if plan.program != 0
+        && !filter::run(move |at| Some(code.get(at)?.load(Relaxed)), &Fields(hit.arguments))
+    {
         Miss::Filtered
     } else if (area.settings.every > 1 || area.settings.rate > 0) && is_thinned(area, site) {
         Miss::Thinned
@@ -52,14 +54,18 @@ fn is_thinned(area: &Area<'_>, site: usize) -> bool {
     memory.window.fetch_update(Relaxed, Relaxed, admit).is_err()
 }
 
-impl Inputs for Hit<'_> {
+/// A hit's fields.
+#[derive(Clone, Copy)]
+struct Fields<'a>(&'a [Argument<'a>]);
+
+impl Inputs for Fields<'_> {
     #[inline]
     fn word(&self, field: usize) -> u64 {
-        self.arguments.get(field).map_or(0, Argument::word)
+        self.0.get(field).map_or(0, Argument::word)
     }
 
     fn text(&self, field: usize) -> &[u8] {
-        self.arguments.get(field).and_then(Argument::tail).unwrap_or_default()
+        self.0.get(field).and_then(Argument::tail).unwrap_or_default()
     }
 
     fn variable(&self, variable: Variable) -> u32 {
