@@ -93,10 +93,19 @@ impl Selection {
         owner: &str,
     ) -> Result<()> {
         let catalogs: Vec<_> = segments.map(|segment| (segment, segment.catalog())).collect();
-        let sites = catalogs
-            .iter()
-            .flat_map(|(segment, catalog)| segment.markers(catalog))
-            .map(|(_, site)| site);
-        self.check(triggers, &sites.collect::<Vec<_>>(), owner)
+        let check = |is_wanted: &dyn Fn(&[u8]) -> bool| {
+            let sites = catalogs
+                .iter()
+                .flat_map(|(segment, catalog)| segment.markers_named(catalog, is_wanted));
+            self.check(triggers, &sites.map(|(_, site)| site).collect::<Vec<_>>(), owner)
+        };
+        // Most checks need only the markers that they name, which may be few among thousands.
+        let is_named =
+            |name: &[u8]| self.markers.iter().any(|pattern| glob(pattern.as_bytes(), name));
+        if self.markers.is_empty() {
+            check(&|_| true)
+        } else {
+            check(&is_named).or_else(|_| check(&|_| true))
+        }
     }
 }

@@ -78,9 +78,11 @@ pub struct Origin {
 ///
 /// After [`Packet::event`], the caller adds what the class declares, in this order: span id, parent
 /// id, truncation mask and context values (each a [`Packet::word`]), then the fields.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Packet {
+    /// Longer than `len`, so that a number of any width is one store.
     bytes: Vec<u8>,
+    len: usize,
     origin: Origin,
     events: u32,
     first_ts: u64,
@@ -91,62 +93,100 @@ pub struct Packet {
     pub discarded: u64,
 }
 
+impl Clone for Packet {
+    fn clone(&self) -> Self {
+        Self { bytes: self.bytes[..self.len].to_vec(), covers: self.covers.clone(), ..*self }
+    }
+}
+
 impl Packet {
     pub fn new(origin: Origin) -> Self {
         let bytes = vec![0; HEAD_LEN];
-        Self { bytes, origin, events: 0, first_ts: 0, last_ts: 0, covers: 0..0, discarded: 0 }
+        Self {
+            bytes,
+            len: HEAD_LEN,
+            origin,
+            events: 0,
+            first_ts: 0,
+            last_ts: 0,
+            covers: 0..0,
+            discarded: 0,
+        }
     }
 
     /// Empties the packet and keeps its memory. No later event gets a time before `not_before`.
     pub fn reset(&mut self, origin: Origin, not_before: u64) {
-        self.bytes.truncate(HEAD_LEN);
+        self.len = HEAD_LEN;
         (self.origin, self.events) = (origin, 0);
         (self.first_ts, self.last_ts) = (not_before, not_before);
     }
 
-    /// Begins an event. A time before the last event's is raised to it.
+    /// The `N` bytes after the end.
+    #[inline(always)]
+    fn room<const N: usize>(&mut self) -> &mut [u8; N] {
+        if self.bytes.len() < self.len + N {
+            self.grow(N);
+        }
+        self.bytes[self.len..].first_chunk_mut().expect("it has grown")
+    }
+
+    #[cold]
+    fn grow(&mut self, more: usize) {
+        self.bytes.resize(2 * (self.len + more), 0);
+    }
+
     #[inline]
+    fn put(&mut self, bytes: &[u8]) {
+        if self.bytes.len() < self.len + bytes.len() {
+            self.grow(bytes.len());
+        }
+        self.bytes[self.len..][..bytes.len()].copy_from_slice(bytes);
+        self.len += bytes.len();
+    }
+
+    /// Begins an event. A time before the last event's is raised to it.
+    #[inline(always)]
     pub fn event(&mut self, class: ClassId, ts: u64, tid: u32) {
         let ts = ts.max(self.last_ts);
         if self.events == 0 {
             (self.first_ts, self.last_ts) = (ts, ts);
         }
         if class.0 < u32::from(EXTENDED) && ts - self.last_ts <= u64::from(u32::MAX) {
-            let mut compact = [class.0 as u8; 9];
-            compact[1..5].copy_from_slice(&(ts as u32).to_le_bytes());
-            compact[5..].copy_from_slice(&tid.to_le_bytes());
-            self.bytes.extend_from_slice(&compact);
+            let [id, rest @ ..] = self.room::<9>();
+            (*id, *rest) =
+                (class.0 as u8, (u64::from(ts as u32) | u64::from(tid) << 32).to_le_bytes());
+            self.len += 9;
         } else {
-            self.bytes.push(EXTENDED);
-            self.bytes.extend_from_slice(&class.0.to_le_bytes());
-            self.bytes.extend_from_slice(&ts.to_le_bytes());
-            self.bytes.extend_from_slice(&tid.to_le_bytes());
+            self.scalar(u64::from(EXTENDED) | u64::from(class.0) << 8, 5);
+            self.word(ts);
+            self.scalar(tid.into(), 4);
         }
         self.events += 1;
         self.last_ts = ts;
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn word(&mut self, word: u64) {
-        self.bytes.extend_from_slice(&word.to_le_bytes());
+        self.scalar(word, 8);
     }
 
     /// Adds the low `width` bytes of `bits`.
-    #[inline]
+    #[inline(always)]
     pub fn scalar(&mut self, bits: u64, width: usize) {
-        self.word(bits);
-        self.bytes.truncate(self.bytes.len() - (8 - width));
+        *self.room() = bits.to_le_bytes();
+        self.len += width;
     }
 
     pub fn text(&mut self, bytes: &[u8]) {
-        text::encode(bytes, &mut self.bytes);
+        self.put(&text::encode(bytes));
+        self.scalar(0, 1);
     }
 
     /// Adds a list whose little-endian elements, `width` bytes each, make up `bytes`.
     pub fn list(&mut self, bytes: &[u8], width: usize) {
         let count = bytes.len() / width;
-        self.bytes.extend_from_slice(&(count as u32).to_le_bytes());
-        self.bytes.extend_from_slice(&bytes[..count * width]);
+        self.scalar(count as u64, 4);
+        self.put(&bytes[..count * width]);
     }
 
     pub fn origin(&self) -> Origin {
@@ -159,7 +199,7 @@ impl Packet {
 
     /// Bytes on disk.
     pub fn size(&self) -> usize {
-        self.bytes.len()
+        self.len
     }
 
     pub fn first_ts(&self) -> u64 {
@@ -171,12 +211,12 @@ impl Packet {
     }
 
     pub(crate) fn body(&self) -> &[u8] {
-        &self.bytes[HEAD_LEN..]
+        &self.bytes[HEAD_LEN..self.len]
     }
 
     /// The head, less what only the stream knows.
     pub(crate) fn head(&self) -> Head {
-        let bits = U64::new(self.bytes.len() as u64 * 8);
+        let bits = U64::new(self.len as u64 * 8);
         Head {
             magic: MAGIC.into(),
             source: self.origin.source.0.into(),
@@ -195,6 +235,6 @@ impl Packet {
 
     pub(crate) fn sealed(&mut self, head: &Head) -> &[u8] {
         self.bytes[..HEAD_LEN].copy_from_slice(head.as_bytes());
-        &self.bytes
+        &self.bytes[..self.len]
     }
 }

@@ -14,17 +14,15 @@ fn escaped_byte(c: char) -> Option<u8> {
     u8::try_from(u32::from(c).checked_sub(ESCAPES)?).ok()
 }
 
-/// Appends the stored form of `bytes`, with its terminator.
-pub(crate) fn encode(bytes: &[u8], out: &mut Vec<u8>) {
-    if bytes.iter().fold(true, |plain, byte| plain & matches!(byte, 1..=0x7F)) {
-        out.extend_from_slice(bytes);
-    } else {
-        encode_with_escapes(bytes, out);
-    }
-    out.push(0);
+/// The stored form of `bytes`, without its terminator.
+#[inline]
+pub(crate) fn encode(bytes: &[u8]) -> Cow<'_, [u8]> {
+    let is_plain = bytes.iter().fold(true, |plain, byte| plain & matches!(byte, 1..=0x7F));
+    if is_plain { bytes.into() } else { with_escapes(bytes).into() }
 }
 
-fn encode_with_escapes(bytes: &[u8], out: &mut Vec<u8>) {
+fn with_escapes(bytes: &[u8]) -> Vec<u8> {
+    let mut out = Vec::with_capacity(bytes.len());
     let escape = |byte: &u8| [LEAD, 0xBC | (byte >> 6), 0x80 | (byte & 0x3F)];
     for chunk in bytes.utf8_chunks() {
         for c in chunk.valid().chars() {
@@ -38,6 +36,7 @@ fn encode_with_escapes(bytes: &[u8], out: &mut Vec<u8>) {
         }
         out.extend(chunk.invalid().iter().flat_map(escape));
     }
+    out
 }
 
 /// A string field as it is stored.
@@ -78,9 +77,7 @@ mod tests {
         let cases: [&[u8]; 5] =
             [b"", b"a\0b", b"\xff\xee\xbc", "größe".as_bytes(), "\u{ef00}\u{efff}".as_bytes()];
         for bytes in cases {
-            let mut stored = Vec::new();
-            encode(bytes, &mut stored);
-            assert_eq!(stored.pop(), Some(0));
+            let stored = encode(bytes);
             assert!(!stored.contains(&0) && str::from_utf8(&stored).is_ok());
             assert_eq!(Text(&stored).bytes(), bytes);
         }

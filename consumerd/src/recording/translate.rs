@@ -25,6 +25,8 @@ struct Layout {
     extras: usize,
     has_tails: bool,
     wanted: bool,
+    /// The width of each field, if all are numbers and the records have no context.
+    widths: Option<Box<[u8]>>,
     /// By whether there is a parent, then by whether a field was cut.
     classes: [[Option<ClassId>; 2]; 2],
 }
@@ -93,19 +95,50 @@ impl Translator {
                 Some(timeline) => timeline.convert(record[1], &mut self.line),
                 None => Some(record[1]),
             };
-            self.event(
-                header,
-                ts.filter(|&ts| ts < latest).ok_or(Corrupt)?,
-                &record[HEAD_WORDS..],
-                packet,
-            )
-            .ok_or(Corrupt)?;
+            let (ts, body) = (ts.filter(|&ts| ts < latest).ok_or(Corrupt)?, &record[HEAD_WORDS..]);
+            if self.usual_event(header, ts, body, packet).is_none() {
+                self.any_event(header, ts, body, packet).ok_or(Corrupt)?;
+            }
         }
         Ok(())
     }
 
-    #[inline]
-    fn event(&mut self, header: Header, ts: u64, body: &[u64], packet: &mut Packet) -> Option<()> {
+    /// An event of numbers, whose class and thread have been seen.
+    #[inline(always)]
+    fn usual_event(
+        &self,
+        header: Header,
+        ts: u64,
+        body: &[u64],
+        packet: &mut Packet,
+    ) -> Option<()> {
+        let (_, tid) = self.last_thread.filter(|thread| thread.0 == header.tid())?;
+        let layout =
+            self.layouts.get(header.site())?.iter().find(|it| it.header == header.layout())?;
+        let (mut ids, fields) = body.split_at_checked(layout.extras)?;
+        let widths = layout.widths.as_deref().filter(|widths| widths.len() == fields.len())?;
+        let has_parent = header.has(Header::PARENT) && ids.last() != Some(&0);
+        if header.has(Header::PARENT) && !has_parent {
+            ids.split_off_last();
+        }
+        packet.event(layout.classes[usize::from(has_parent)][0]?, ts, tid);
+        for id in ids {
+            packet.word(id ^ self.salt);
+        }
+        for (&word, &width) in fields.iter().zip(widths) {
+            packet.scalar(word, width.into());
+        }
+        Some(())
+    }
+
+    #[inline(never)]
+    fn any_event(
+        &mut self,
+        header: Header,
+        ts: u64,
+        body: &[u64],
+        packet: &mut Packet,
+    ) -> Option<()> {
         let tid = match self.last_thread {
             Some((inner, outer)) if inner == header.tid() => outer,
             _ => self.thread(header.tid()),
@@ -187,6 +220,12 @@ impl Translator {
             |pattern: &String| ust_abi::pattern::glob(pattern.as_bytes(), site.name.as_bytes());
         let wanted = self.only.as_ref().is_none_or(|patterns| patterns.iter().any(fits));
         let has_tails = kinds.iter().any(|kind| kind.has_tail());
+        let width = |kind: &Kind| match kind {
+            Kind::Scalar(scalar) => Some(scalar.width() as u8),
+            Kind::Enum => Some(8),
+            Kind::Char | Kind::Text | Kind::List(_) => None,
+        };
+        let widths = kinds.iter().map(width).collect::<Option<_>>().filter(|_| context == 0);
 
         self.layouts.resize_with(self.layouts.len().max(header.site() + 1), Vec::new);
         let layouts = &mut self.layouts[header.site()];
@@ -196,6 +235,7 @@ impl Translator {
             extras,
             has_tails,
             wanted,
+            widths,
             classes: Default::default(),
         });
         Some(layouts.len() - 1)

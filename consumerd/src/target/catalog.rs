@@ -10,7 +10,7 @@ use ust_abi::limits;
 pub struct Catalog {
     pub(super) bytes: Vec<u8>,
     /// A site is decoded when it is first needed.
-    entries: Vec<(Range<usize>, OnceLock<Option<Site>>)>,
+    entries: Vec<(Range<usize>, OnceLock<Option<Box<Site>>>)>,
     pub(super) pointer_bits: u8,
 }
 
@@ -37,7 +37,15 @@ impl Catalog {
     /// `None` for an id beyond the last, and for an entry that makes no sense.
     pub fn site(&self, id: usize) -> Option<&Site> {
         let (place, site) = self.entries.get(id)?;
-        site.get_or_init(|| Site::decode(&self.bytes[place.clone()], self.pointer_bits)).as_ref()
+        site.get_or_init(|| {
+            Site::decode(&self.bytes[place.clone()], self.pointer_bits).map(Box::new)
+        })
+        .as_deref()
+    }
+
+    /// The bytes of each entry.
+    pub fn entries(&self) -> impl Iterator<Item = (usize, &[u8])> {
+        self.entries.iter().map(|(place, _)| &self.bytes[place.clone()]).enumerate()
     }
 
     pub fn sites(&self) -> impl Iterator<Item = (usize, &Site)> {

@@ -182,7 +182,14 @@ impl Segment {
             mapped.get_or_init(|| self.area(&spec?.settings).ok()).as_ref().map(|area| *area.get())
         };
         if spec.is_some_and(|spec| spec.settings.state() == State::Running) {
-            let armed = arm::set_gates(self.base(), slot, spec, area, catalog.sites());
+            let armed = arm::set_gates(
+                self.base(),
+                slot,
+                spec,
+                area,
+                catalog.entries(),
+                catalog.pointer_bits,
+            );
             return armed.map_err(|_| {
                 anyhow!("the trace has no room for more filters, so some markers record every hit")
             });

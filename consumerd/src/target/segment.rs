@@ -168,7 +168,18 @@ impl Segment {
 
     /// The markers that the program has now.
     pub fn markers<'a>(&'a self, catalog: &'a Catalog) -> impl Iterator<Item = (usize, &'a Site)> {
-        catalog.sites().filter(|&(id, site)| {
+        self.markers_named(catalog, |_| true)
+    }
+
+    /// Those whose name `is_wanted`. No other is decoded.
+    pub fn markers_named<'a>(
+        &'a self,
+        catalog: &'a Catalog,
+        is_wanted: impl Fn(&[u8]) -> bool,
+    ) -> impl Iterator<Item = (usize, &'a Site)> {
+        let wanted =
+            catalog.entries().filter(move |(_, entry)| is_wanted(ust_abi::catalog::name(entry)));
+        wanted.filter_map(|(id, _)| Some((id, catalog.site(id)?))).filter(|&(id, site)| {
             site.form != Form::Query && self.site_flags(id) & segment::SITE_RETIRED == 0
         })
     }

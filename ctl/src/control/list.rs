@@ -170,7 +170,7 @@ fn of_process(pid: u32) -> Result<Vec<Listed>> {
                 site: site.clone(),
                 enabled: traces
                     .iter()
-                    .any(|trace| trace.spec.rule_for(&site.name, autoprobed).is_some()),
+                    .any(|trace| trace.spec.rule_for(site.name.as_bytes(), autoprobed).is_some()),
                 id,
             }
         }));

@@ -116,8 +116,13 @@ impl Kind {
     }
 
     pub fn from_code(code: u8) -> Option<Self> {
-        let scalars = Scalar::ALL.iter().flat_map(|s| [Self::Scalar(s.0), Self::List(s.0)]);
-        scalars.chain([Self::Text, Self::Char, Self::Enum]).find(|kind| kind.code() == code)
+        match Scalar::ALL.get(usize::from(code & !Self::LIST).wrapping_sub(1)) {
+            Some(&(element, _)) if code & Self::LIST != 0 => Some(Self::List(element)),
+            Some(&(scalar, _)) => Some(Self::Scalar(scalar)),
+            None => {
+                [Self::Text, Self::Char, Self::Enum].into_iter().find(|kind| kind.code() == code)
+            }
+        }
     }
 
     /// In a record, bytes follow the field's word.
@@ -251,6 +256,13 @@ impl Site {
 
 pub fn flags(entry: &[u8]) -> u8 {
     entry.get(FLAGS_AT).copied().unwrap_or(0)
+}
+
+/// An entry's `channel/event`, without the cost of decoding the rest.
+pub fn name(entry: &[u8]) -> &[u8] {
+    let fields = entry.get(FLAGS_AT + 3).map_or(0, |&count| usize::from(count));
+    let texts = entry.get(FLAGS_AT + 4 + fields..).unwrap_or_default();
+    texts.split(|&byte| byte == 0).next().unwrap_or_default()
 }
 
 /// The format of a site in C, without the cost of naming its fields.

@@ -270,10 +270,9 @@ pub struct Spec {
 
 impl Spec {
     /// The rule that enables a site, if it is enabled.
-    pub fn rule_for(&self, name: &str, autoprobed: bool) -> Option<&Rule> {
+    pub fn rule_for(&self, name: &[u8], autoprobed: bool) -> Option<&Rule> {
         let matches = |rule: &&Rule| {
-            glob(rule.pattern.as_bytes(), name.as_bytes())
-                || (autoprobed && rule.pattern == AUTOPROBE)
+            glob(rule.pattern.as_bytes(), name) || (autoprobed && rule.pattern == AUTOPROBE)
         };
         self.rules.iter().rfind(matches).filter(|rule| rule.action == Action::Enable)
     }

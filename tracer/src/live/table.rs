@@ -59,8 +59,16 @@ struct Table {
 }
 
 impl Table {
+    fn entry(&self, id: usize) -> Option<&Entry> {
+        self.chunks.get(id / CHUNK)?.get(id % CHUNK)
+    }
+
+    fn entries(&self, ids: Range<usize>) -> impl Iterator<Item = (usize, &[u8])> {
+        ids.filter_map(|id| Some((id, &*self.entry(id)?.bytes)))
+    }
+
     fn site(&self, id: usize) -> Option<&Arc<Site>> {
-        self.chunks.get(id / CHUNK)?.get(id % CHUNK)?.site()
+        self.entry(id)?.site()
     }
 
     fn sites(&self, ids: Range<usize>) -> impl Iterator<Item = (usize, &Arc<Site>)> {
@@ -214,9 +222,10 @@ impl Draft {
 
     /// Sets the gates of new sites.
     fn arm(&self, base: &'static Base, ids: Range<usize>) {
-        let sites = || self.latest.sites(ids.clone()).map(|(id, site)| (id, &**site));
         if let Some(autoprobe) = &self.autoprobe {
-            for (id, _) in sites().filter(|(_, site)| autoprobe.chooses(&site.name)) {
+            for (id, _) in
+                self.latest.sites(ids.clone()).filter(|(_, site)| autoprobe.chooses(&site.name))
+            {
                 base.site_flags[id].fetch_or(SITE_AUTOPROBED, Relaxed);
             }
         }
@@ -241,7 +250,8 @@ impl Draft {
                         slot,
                         spec.as_ref(),
                         || *area.get_or_insert_with(map),
-                        sites(),
+                        self.latest.entries(ids.clone()),
+                        POINTER_BITS,
                     );
                 }
             }

@@ -25,7 +25,8 @@ pub fn idle_program(bench: &Bench) -> Result<Vec<Line>> {
         let pairs =
             (0..starts).map(|_| Ok([footprint(bench, "idle")?, footprint(bench, "idle-bare")?]));
         let pairs = pairs.collect::<Result<Vec<_>>>()?;
-        Ok([0, 1, 2].map(|at| Sample::of(&pairs, |[marked, bare]| marked[at] - bare[at]).median()))
+        Ok([0, 1, 2, 3]
+            .map(|at| Sample::of(&pairs, |[marked, bare]| marked[at] - bare[at]).median()))
     };
     let [rounds] = bench.interleave(5, [&round])?;
     let line = |at: usize, what: &str, unit| {
@@ -36,17 +37,20 @@ pub fn idle_program(bench: &Bench) -> Result<Vec<Line>> {
         line(0, "threads", "threads").target(Target::Never),
         line(1, "start-up and exit", "us").target(Target::AtMost(150.0)),
         line(2, "resident memory", "KiB").target(Target::AtMost(100.0)),
+        line(3, "memory that no other process shares", "KiB"),
     ])
 }
 
-/// Threads, microseconds and resident KiB.
-fn footprint(bench: &Bench, program: &str) -> Result<[f64; 3]> {
+/// Threads, microseconds, resident KiB, and those of them that are not pages of a file.
+fn footprint(bench: &Bench, program: &str) -> Result<[f64; 4]> {
     let microseconds = process::run(&mut bench.program(program))?.seconds * 1e6;
     let mut waiting = Emitter::start(bench.program(program), Job::new(Payload::Loop, 0))?;
     let threads = proc_number(waiting.process.pid(), "status", "Threads:")?;
     let resident = proc_number(waiting.process.pid(), "smaps_rollup", "Rss:")?;
+    let part = |key| proc_number(waiting.process.pid(), "smaps_rollup", key);
+    let own = part("Anonymous:")? + part("Pss_Shmem:")?;
     waiting.process.finish()?;
-    Ok([threads as f64, microseconds, resident as f64])
+    Ok([threads as f64, microseconds, resident as f64, own as f64])
 }
 
 /// What `objdump` shows from a small function's entry to its first `ret`, with a marker of two
