@@ -156,7 +156,8 @@ fn each_published_crate_builds_from_its_package() {
 
 /// Makes the working tree a repository of its own, and gives its URL.
 fn publish_to_git(sandbox: &Sandbox) -> String {
-    let line = "mkdir ust; (cd \"$TREE\"; tar c --exclude=target --exclude=.git .) | tar x -C ust; cd ust; git init -q; \
+    let line = "mkdir ust; (cd \"$TREE\"; tar c --exclude={./target,'./tests/*/target',./.git} .) | \
+        tar x -C ust; cd ust; git init -q; \
         git add -A; git -c user.name=test -c user.email=test@localhost commit -qm all";
     user(sandbox, "opt", line).env("TREE", built::repository()).run().ok();
     format!("file://{}", sandbox.join("ust").display())
