@@ -66,17 +66,19 @@ fn without_cargo_variables(mut command: Command) -> Command {
     command
 }
 
-/// A program, library or `examples/NAME` of the workspace. With `UST_PREBUILT` set, the caller has
-/// built them all.
+/// A program, library or `examples/NAME` of the workspace. `UST_PREBUILT` names a folder in which
+/// the caller has built them all.
 pub fn path(name: &str) -> PathBuf {
-    if std::env::var_os("UST_PREBUILT").is_none() {
-        once("the workspace", || {
-            let mut cargo = cargo();
-            cargo.args(["build", "--workspace", "--lib", "--bins", "--examples"]);
-            cargo.args(profile_dir().ends_with("release").then_some("--release"));
-            cargo
-        });
+    if let Some(dir) = std::env::var_os("UST_PREBUILT") {
+        return Path::new(&dir).join(name);
     }
+    once("the workspace", || {
+        let mut cargo = cargo();
+        // With the tests, dependencies have the features that they were just built with.
+        cargo.args(["build", "--workspace", "--lib", "--bins", "--examples", "--tests"]);
+        cargo.args(profile_dir().ends_with("release").then_some("--release"));
+        cargo
+    });
     profile_dir().join(name)
 }
 
