@@ -4,7 +4,7 @@ import json
 import sys
 from typing import Any
 
-import bt2  # type: ignore[import-not-found]
+import bt2
 
 
 def plain(field: Any) -> Any:

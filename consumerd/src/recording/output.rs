@@ -28,7 +28,7 @@ pub enum Item {
 }
 
 enum Sink {
-    Trace(Writer),
+    Trace(Box<Writer>),
     /// Overwrite mode: a folder of snapshots, which holds nothing until one is taken.
     Snapshots {
         dir: PathBuf,
@@ -73,9 +73,9 @@ impl Output {
             create_folder(dir, true).with_context(|| format!("cannot create {dir:?}"))?;
             Sink::Snapshots { dir: dir.to_owned(), last: Mutex::default() }
         } else if Journal::load(dir).is_ok_and(|old| old.header.recording == header.recording) {
-            Sink::Trace(Writer::resume(dir, options)?)
+            Sink::Trace(Writer::resume(dir, options)?.into())
         } else {
-            Sink::Trace(Writer::create(dir, header, Arc::default(), options)?)
+            Sink::Trace(Writer::create(dir, header, Arc::default(), options)?.into())
         };
         Ok(Self::new(spec, sink))
     }

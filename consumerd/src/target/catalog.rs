@@ -6,11 +6,13 @@ use std::sync::OnceLock;
 use ust_abi::catalog::{self, Site};
 use ust_abi::limits;
 
+/// A site is decoded when it is first needed.
+type Decoded = OnceLock<Option<Box<Site>>>;
+
 #[derive(Debug, Default)]
 pub struct Catalog {
     pub(super) bytes: Vec<u8>,
-    /// A site is decoded when it is first needed.
-    entries: Vec<(Range<usize>, OnceLock<Option<Box<Site>>>)>,
+    entries: Vec<(Range<usize>, Decoded)>,
     pub(super) pointer_bits: u8,
 }
 

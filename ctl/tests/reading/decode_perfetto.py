@@ -24,7 +24,11 @@ def value(annotation):
 def label(track):
     if track.HasField("process"):
         return f"{track.process.process_name}[{track.process.pid}]"
-    own = f"{track.thread.thread_name}[{track.thread.tid}]" if track.HasField("thread") else track.name
+    own = (
+        f"{track.thread.thread_name}[{track.thread.tid}]"
+        if track.HasField("thread")
+        else track.name
+    )
     return f"{label(tracks[track.parent_uuid])} > {own}"
 
 
@@ -49,7 +53,9 @@ def add_event(ts, event):
 
 
 def add_sample(sample):
-    frames = [interned["frames"][it] for it in interned["callstacks"][sample.callstack_iid].frame_ids]
+    frames = [
+        interned["frames"][it] for it in interned["callstacks"][sample.callstack_iid].frame_ids
+    ]
     names = [interned["function_names"][it.function_name_id].str.decode() for it in frames]
     path = interned["mappings"][frames[0].mapping_id].path_string_ids
     image = "/".join(interned["mapping_paths"][it].str.decode() for it in path)
@@ -67,5 +73,7 @@ for packet in trace.packet:
     elif kind == "perf_sample":
         add_sample(packet.perf_sample)
     else:
-        found["clocks"] = {clock.clock_id: clock.timestamp for clock in packet.clock_snapshot.clocks}
+        found["clocks"] = {
+            clock.clock_id: clock.timestamp for clock in packet.clock_snapshot.clocks
+        }
 print(json.dumps(found))

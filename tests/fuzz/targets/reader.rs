@@ -7,7 +7,10 @@ use std::path::Path;
 
 use ust_ctf::{Reader, Value};
 
-libfuzzer_sys::fuzz_target!(|input: (Vec<(u16, u8)>, Vec<(u16, u8)>, u16, bool)| {
+/// Places, and the bytes to put there.
+type Changes = Vec<(u16, u8)>;
+
+libfuzzer_sys::fuzz_target!(|input: (Changes, Changes, u16, bool)| {
     let (stream_changes, journal_changes, cut, is_snapshot) = input;
     let (fixture, dir) = (
         Path::new(env!("CARGO_MANIFEST_DIR")).join("../fixtures/format-1-ctf-1.8"),

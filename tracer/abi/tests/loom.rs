@@ -135,8 +135,7 @@ fn commits_are_found_behind_a_killed_writer() {
     let model = || {
         EXCLUSIVE_WORDS.set(false);
         let (ring, mut piece) = (ring(8), Piece::default());
-        let killed =
-            thread::spawn(move || drop(ring.reserve(RECORD_WORDS, WhenFull::Refuse, || 0)));
+        let killed = thread::spawn(move || _ = ring.reserve(RECORD_WORDS, WhenFull::Refuse, || 0));
         assert!(write(ring, 1, WhenFull::Refuse));
         killed.join().unwrap();
         ring.read(0, ring.head(), Holes::Skip, &mut piece);

@@ -140,10 +140,13 @@ impl Areas {
 }
 
 pub fn move_mapped_to(file: Option<Descriptor>) -> Option<()> {
-    mapped().fold(Some(()), |all, node| {
+    // One failure must not leave the rest on the parent's file.
+    let mut all = Some(());
+    for node in mapped() {
         // SAFETY: an area stays mapped, and holds only atomics.
         let moved = unsafe { node.mapping.replace(file, node.area.settings.area) };
         node.mapping.advise(libc::MADV_DONTDUMP);
-        all.and(moved)
-    })
+        all = all.and(moved);
+    }
+    all
 }

@@ -115,10 +115,9 @@ pub fn lookup(slot: &'static Slot, first_lane: u32) -> Lookup {
     // Acquire, with the store in `open`.
     match lane.area.load(Acquire) {
         UNREACHABLE => Lookup::Unreachable,
-        // SAFETY: any other pointer but null is to an area that stays until the tracer is unloaded.
-        area => {
-            unsafe { area.as_ref() }.map_or_else(|| resolve(lane, slot, first_lane), Lookup::Mapped)
-        }
+        area if area.is_null() => resolve(lane, slot, first_lane),
+        // SAFETY: any other pointer is to an area that stays until the tracer is unloaded.
+        area => Lookup::Mapped(unsafe { &*area }),
     }
 }
 
