@@ -28,6 +28,6 @@ shellcheck "${scripts[@]}"
 mapfile -t python < <(git ls-files '*.py')
 "$linters/bin/ruff" format --check --no-cache --line-length 100 "${python[@]}"
 "$linters/bin/ruff" check --no-cache "${python[@]}"
-"$linters/bin/mypy" --ignore-missing-imports --allow-untyped-globals --cache-dir target/mypy "${python[@]}"
+"$linters/bin/mypy" --ignore-missing-imports --cache-dir target/mypy "${python[@]}"
 
 tests/tools/lint-c.sh

@@ -12,8 +12,10 @@ size = trace.ByteSize()
 trace.DiscardUnknownFields()
 assert trace.ByteSize() == size, "the official protos do not know some field"
 
-interned, tracks, stacks = defaultdict(dict), {}, defaultdict(list)
-found = {"slices": [], "instants": [], "counters": [], "samples": [], "clocks": {}}
+interned: dict = defaultdict(dict)
+stacks: dict = defaultdict(list)
+tracks: dict = {}
+found: dict = {"slices": [], "instants": [], "counters": [], "samples": [], "clocks": {}}
 
 
 def value(annotation):
