@@ -1,5 +1,7 @@
 //! The options that choose samples, which `record` and `top` share.
 
+use anyhow::{Result, bail};
+use ust_abi::spec::Context;
 use ust_perf::{Event, Sampling, Target};
 
 use crate::words;
@@ -48,4 +50,16 @@ fn stack_copy(text: &str) -> Result<u32, String> {
     let bytes = u32::try_from(words::size(text)?).ok();
     let most = Sampling::MAX_STACK_COPY;
     bytes.filter(|&it| it <= most).ok_or_else(|| format!("a sample holds at most {}k", most >> 10))
+}
+
+/// Fails unless this machine has each hardware counter that `--context` names.
+pub fn check_context(context: &[Context]) -> Result<()> {
+    let events = context.iter().flat_map(|value| value.name().parse::<Event>());
+    match events.filter(|event| event.is_hardware()).try_for_each(Event::probe) {
+        Err(ust_perf::Error::NoCounter(event)) => bail!(
+            "this machine has no hardware counter for {event}; \
+             these software events work: task-clock, page-faults, context-switches"
+        ),
+        probed => Ok(probed?),
+    }
 }

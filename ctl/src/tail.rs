@@ -3,17 +3,15 @@
 use std::io::{self, Write};
 use std::process::ExitCode;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use ust_abi::spec::Shape;
-use ust_consumerd::recording::{Item, Merger, Output, Recording};
+use ust_consumerd::recording::{Item, Merger, Recording};
 
 use crate::plain::note;
-use crate::record::options::new_spec;
-use crate::record::session::{Brief, Session, Target};
+use crate::record::session::{PACKETS_IN_FLIGHT, Session, Target};
 use crate::render::units::Count;
 use crate::render::{Backdrop, Renderer};
 use crate::selection::Selection;
@@ -23,8 +21,6 @@ const TICK: Duration = Duration::from_millis(20);
 const LAG_NS: u64 = 30_000_000;
 /// A terminal cannot show more than this holds before it is stale.
 const RING_BYTES: u64 = 1 << 20;
-/// When the terminal is slow these fill up, then the rings do, and the program counts drops.
-const PACKETS_IN_FLIGHT: usize = 16;
 
 #[derive(Debug, clap::Args)]
 pub struct Tail {
@@ -39,17 +35,8 @@ pub struct Tail {
 
 impl Tail {
     pub fn run(self) -> Result<ExitCode> {
-        let mut spec = new_spec(&format!("tail-{}", std::process::id()));
-        spec.settings.lanes[0] = Shape::of_ring(RING_BYTES);
-        let (sender, items) = mpsc::sync_channel(PACKETS_IN_FLIGHT);
-        let brief = Brief {
-            spec,
-            selection: self.selection,
-            triggers: Vec::new(),
-            tracer_is_optional: false,
-        };
-        let mut session =
-            Session::start(brief, &self.target.pids, |spec| Ok(Output::to_reader(spec, sender)))?;
+        let (mut session, items) =
+            Session::live("tail", RING_BYTES, self.selection, &self.target.pids, false)?;
         let (recording, json, going) = (Arc::clone(&session.recording), self.json, Arc::new(()));
         let is_going = Arc::downgrade(&going);
         // The terminal may block, so it has a thread of its own, and signals are still heard.

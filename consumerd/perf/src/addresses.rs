@@ -2,7 +2,8 @@
 
 use ust_ctf::{Classes, Decoder, Event, Packet, Value};
 
-use crate::sampler::{Shared, lock};
+use crate::lock;
+use crate::timeline::Shared;
 
 /// Stores names in the journal, where
 /// [`Journal::location_at`](ust_ctf::journal::Journal::location_at) finds them.

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use crate::error::Error;
 use crate::kernel::{Scope, Subject};
 use crate::procfs;
-use crate::sampler::Target;
+use crate::request::Target;
 use crate::timeline::Timeline;
 
 /// Watches `target`. Returns a search if later processes will not come under watch by themselves.

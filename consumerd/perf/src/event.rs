@@ -62,11 +62,6 @@ impl Event {
         self.unit == Unit::Hardware
     }
 
-    /// Fails, with the reason, unless this user can count the event on this machine.
-    pub fn probe(self) -> Result<(), Error> {
-        crate::watch::probe(Sampling::from(self), false)
-    }
-
     pub(crate) fn is_kernel_only(self) -> bool {
         self.unit == Unit::Scheduling
     }

@@ -23,6 +23,7 @@ mod output;
 mod places;
 mod process;
 mod procfs;
+mod request;
 mod sampler;
 mod timeline;
 mod unwind;
@@ -32,4 +33,9 @@ pub use addresses::Addresses;
 pub use error::Error;
 pub use event::{Event, Sampling};
 pub use output::Sink;
-pub use sampler::{Options, Sampler, Target};
+pub use request::{Options, Target};
+pub use sampler::Sampler;
+
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

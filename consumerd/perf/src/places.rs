@@ -4,9 +4,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crate::image::Image;
+use crate::lock;
 use crate::namer::Namer;
 use crate::process::Mapping;
-use crate::sampler::lock;
 
 pub struct Places {
     namer: Namer,

@@ -1,7 +1,7 @@
-//! The sampler: what it is asked for, and the thread that keeps its rings drained.
+//! The thread that keeps the kernel's rings drained.
 
 use std::os::fd::AsFd;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -12,57 +12,14 @@ use ust_ctf::journal;
 use crate::addresses::Addresses;
 use crate::attach::{Search, attach};
 use crate::error::Error;
-use crate::event::Sampling;
 use crate::image::Image;
-use crate::kernel::Subject;
+use crate::lock;
 use crate::output::Sink;
-use crate::timeline::Timeline;
-use crate::watch;
+use crate::request::{Options, Target};
+use crate::timeline::{Shared, Timeline};
 
 const FLUSH_MS: u16 = 200;
 const TRIM_INTERVAL: Duration = Duration::from_secs(1);
-
-/// With no sampling and no `sched`, a sampler only follows mappings, to name addresses.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Options {
-    pub sampling: Option<Sampling>,
-    /// Sample the kernel's code too.
-    pub kernel: bool,
-    /// Record context switches.
-    pub sched: bool,
-}
-
-impl Options {
-    /// Fails, with the reason, unless this user can sample in this way on this machine.
-    pub fn check(&self) -> Result<(), Error> {
-        self.sampling.map_or(Ok(()), |sampling| watch::probe(sampling, self.kernel))
-    }
-
-    /// Tasks come first.
-    pub(crate) fn subjects(&self) -> Vec<Subject> {
-        let samples =
-            self.sampling.map(|sampling| Subject::Samples { sampling, kernel: self.kernel });
-        let switches = self.sched.then_some(Subject::Switches);
-        [Some(Subject::Tasks), samples, switches].into_iter().flatten().collect()
-    }
-}
-
-#[derive(Clone, Debug)]
-pub enum Target {
-    /// Each command that the calling thread spawns from now on, from its first instruction.
-    Launched,
-    /// Running processes, with their present and future threads and descendants.
-    Processes(Vec<u32>),
-    /// Every process that the user may watch, now or later.
-    All,
-}
-
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Empty once the sampler has finished.
-pub(crate) type Shared = Arc<Mutex<Option<Timeline>>>;
 
 /// Feeds a sink until it is finished or dropped.
 pub struct Sampler {

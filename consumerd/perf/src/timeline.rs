@@ -13,9 +13,12 @@ use crate::namer::Namer;
 use crate::output::{Counts, Output, Sink};
 use crate::places::Places;
 use crate::process::Processes;
-use crate::sampler::Options;
+use crate::request::Options;
 use crate::unwind::unwind;
 use crate::watch::Watch;
+
+/// Empty once the sampler has finished.
+pub type Shared = Arc<std::sync::Mutex<Option<Timeline>>>;
 
 /// Past this many named addresses we forget which they were, and may name one twice.
 const MAX_ADDRESSES: usize = 1 << 18;

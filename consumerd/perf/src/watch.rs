@@ -7,7 +7,7 @@ use std::os::fd::AsFd;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use crate::error::Error;
-use crate::event::Sampling;
+use crate::event::{Event, Sampling};
 use crate::kernel::{Counter, Request, Ring, Scope, Subject};
 use crate::procfs;
 
@@ -26,6 +26,13 @@ pub fn probe(sampling: Sampling, kernel: bool) -> Result<(), Error> {
     let subject = Subject::Samples { sampling, kernel };
     let opened = Counter::open(Request { subject, scope: Scope::Launched, cpu: cpus()?[0] });
     opened.map(drop).map_err(|cause| Error::opening(cause, Some(sampling.event()), kernel))
+}
+
+impl Event {
+    /// Fails, with the reason, unless this user can count the event on this machine.
+    pub fn probe(self) -> Result<(), Error> {
+        probe(Sampling::from(self), false)
+    }
 }
 
 fn cpus() -> Result<Vec<u32>, Error> {

@@ -167,7 +167,7 @@ impl TraceOptions {
             self.subbuf_num,
         )?;
         if !self.context.is_empty() {
-            super::profiler::check_context(&self.context)?;
+            crate::sampling::check_context(&self.context)?;
             let once = self
                 .context
                 .iter()

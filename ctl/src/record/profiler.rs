@@ -3,12 +3,11 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use anyhow::{Result, bail, ensure};
-use ust_abi::spec::Context;
+use anyhow::{Result, ensure};
 use ust_consumerd::recording::Recording;
 use ust_ctf::journal::Entry;
 use ust_ctf::{Classes, Origin, Packet};
-use ust_perf::{Event, Options, Sampler};
+use ust_perf::{Options, Sampler};
 
 use super::session::Session;
 use crate::profile::unevenness;
@@ -73,18 +72,6 @@ impl Profiling {
             recording.output.observe(move |packet| addresses.name_all(&classes, packet));
         }
         Ok(Profiler { sampler, recording })
-    }
-}
-
-/// Fails unless this machine has each hardware counter that `--context` names.
-pub fn check_context(context: &[Context]) -> Result<()> {
-    let events = context.iter().flat_map(|value| value.name().parse::<Event>());
-    match events.filter(|event| event.is_hardware()).try_for_each(Event::probe) {
-        Err(ust_perf::Error::NoCounter(event)) => bail!(
-            "this machine has no hardware counter for {event}; \
-             these software events work: task-clock, page-faults, context-switches"
-        ),
-        probed => Ok(probed?),
     }
 }
 

@@ -5,24 +5,27 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::process::{Command, ExitCode};
 use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use ust_abi::inbox::{self, SPECS_VARIABLE};
-use ust_abi::spec::{Spec, State};
+use ust_abi::spec::{Shape, Spec, State};
 use ust_abi::{area, limits};
 use ust_consumerd::filter::Trigger;
 use ust_consumerd::procfs::{self, Process};
-use ust_consumerd::recording::{Arrival, Inbox, Note, Output, Recording, vouch};
+use ust_consumerd::recording::{Arrival, Inbox, Item, Note, Output, Recording, vouch};
 use ust_consumerd::target::{Segment, attach, segments_of};
 
 use super::launch::Launcher;
-use super::options::advance;
+use super::options::{advance, new_spec};
 use super::rescue::Rescuer;
 use crate::selection::Selection;
 
 /// How long a command's last moments are recorded after Ctrl-C.
 const FAREWELL: Duration = Duration::from_secs(2);
+/// When a live reader is slow these fill up, then the rings do, and the program counts drops.
+pub const PACKETS_IN_FLIGHT: usize = 16;
 const SCAN: Duration = Duration::from_millis(200);
 /// A scan of `/proc` is followed by a pause this many times as long.
 const SCAN_REST: u32 = 1000;
@@ -123,6 +126,21 @@ impl Session {
         }
         session.scan(false);
         Ok(session)
+    }
+
+    /// As [`Session::start`], for a reader in this process. `verb` names the trace.
+    pub fn live(
+        verb: &str,
+        ring_bytes: u64,
+        selection: Selection,
+        pids: &[u32],
+        tracer_is_optional: bool,
+    ) -> Result<(Self, Receiver<Item>)> {
+        let mut spec = new_spec(&format!("{verb}-{}", std::process::id()));
+        spec.settings.lanes[0] = Shape::of_ring(ring_bytes);
+        let (sender, items) = mpsc::sync_channel(PACKETS_IN_FLIGHT);
+        let brief = Brief { spec, selection, triggers: Vec::new(), tracer_is_optional };
+        Ok((Self::start(brief, pids, |spec| Ok(Output::to_reader(spec, sender)))?, items))
     }
 
     /// Runs a command whose processes join the trace by themselves. Gives its pid.

@@ -10,16 +10,15 @@ mod view;
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
-use std::sync::mpsc::{self, Receiver};
+use std::sync::mpsc::Receiver;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use ust_abi::spec::Shape;
 use ust_consumerd::procfs;
-use ust_consumerd::recording::{Item, Output};
+use ust_consumerd::recording::Item;
 use ust_ctf::journal::Entry;
 use ust_ctf::{Classes, Decoder};
 use ust_perf::{Event, Sampler};
@@ -31,8 +30,7 @@ use self::report::{Order, Report};
 use self::terminal::{Guardian, Input, Screen};
 use self::view::View;
 use crate::plain::{Plain, note};
-use crate::record::options::new_spec;
-use crate::record::session::{Brief, Session, Target};
+use crate::record::session::{Session, Target};
 use crate::sampling::{self, SampleOptions};
 use crate::selection::Selection;
 
@@ -42,7 +40,6 @@ const WINDOW: usize = 5;
 /// How long a signal may go unheard while we wait for a key.
 const GLANCE: Duration = Duration::from_millis(100);
 const RING_BYTES: u64 = 4 << 20;
-const PACKETS_IN_FLIGHT: usize = 16;
 
 #[derive(Debug, clap::Args)]
 #[command(group = clap::ArgGroup::new("whom").required(true).args(["all", "pids", "command"]))]
@@ -79,17 +76,8 @@ impl Top {
         let guardian = (io::stdin().is_terminal() && io::stdout().is_terminal() && !is_dumb)
             .then(Guardian::start);
 
-        let mut spec = new_spec(&format!("top-{}", std::process::id()));
-        spec.settings.lanes[0] = Shape::of_ring(RING_BYTES);
-        let (sender, items) = mpsc::sync_channel(PACKETS_IN_FLIGHT);
-        let brief = Brief {
-            spec,
-            selection: self.selection,
-            triggers: Vec::new(),
-            tracer_is_optional: true,
-        };
-        let mut session =
-            Session::start(brief, &self.pids, |spec| Ok(Output::to_reader(spec, sender)))?;
+        let (mut session, items) =
+            Session::live("top", RING_BYTES, self.selection, &self.pids, true)?;
         let mut figures = Figures::new(items, Arc::clone(&session.recording.output.classes));
         let watched = if self.all {
             session.follow_everyone();

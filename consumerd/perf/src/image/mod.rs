@@ -22,7 +22,7 @@ use self::elf::ElfFile;
 use self::kallsyms::Kallsyms;
 pub use self::store::{Store, hex};
 use self::symbols::Symbols;
-use crate::sampler::lock;
+use crate::lock;
 
 /// Code that has one name. Its tables are read when first needed.
 pub struct Image {
