@@ -13,6 +13,10 @@ pub enum Error {
     NotEmpty(PathBuf),
     #[error("{0:?} holds no trace")]
     NoTrace(PathBuf),
+    #[error(
+        "{0:?} lacks ust/journal.jsonl, so only a general reader of CTF, such as babeltrace2, can open it"
+    )]
+    NoJournal(PathBuf),
     #[error("{path:?} has trace format {found}, and this build reads up to {known}; upgrade ust")]
     Newer { path: PathBuf, found: u32, known: u32 },
     #[error("{0:?} does not begin with a trace's header")]

@@ -148,6 +148,11 @@ pub enum Entry {
     Evicted {
         events: u64,
     },
+    /// How many chunks a stream had when the trace was last closed.
+    Stream {
+        id: u64,
+        chunks: u64,
+    },
     Location {
         id: u32,
         location: Location,
@@ -176,6 +181,8 @@ pub struct Journal {
     pub tallies: BTreeMap<(Source, String), Tally>,
     pub overwritten: BTreeMap<Source, u64>,
     pub evicted: u64,
+    /// By stream.
+    pub(crate) chunks: BTreeMap<u64, u64>,
     pub locations: BTreeMap<u32, Location>,
     pub mappings: Vec<Mapping>,
     /// By process, address and time. See [`Journal::location_at`].
@@ -223,6 +230,7 @@ impl Journal {
             tallies: BTreeMap::new(),
             overwritten: BTreeMap::new(),
             evicted: 0,
+            chunks: BTreeMap::new(),
             locations: BTreeMap::new(),
             mappings: Vec::new(),
             addresses: BTreeMap::new(),
@@ -243,6 +251,7 @@ impl Journal {
             }
             Entry::Overwritten { source, events } => _ = self.overwritten.insert(source, events),
             Entry::Evicted { events } => self.evicted = events,
+            Entry::Stream { id, chunks } => _ = self.chunks.insert(id, chunks),
             Entry::Location { id, location } => _ = self.locations.insert(id, location),
             Entry::Mapping(mapping) => self.mappings.push(mapping),
             Entry::Address { pid, address, since, location } => {
@@ -270,6 +279,7 @@ impl Journal {
         all.extend(
             self.locations.into_iter().map(|(id, location)| Entry::Location { id, location }),
         );
+        all.extend(self.chunks.into_iter().map(|(id, chunks)| Entry::Stream { id, chunks }));
         all.extend(self.mappings.into_iter().map(Entry::Mapping));
         for ((pid, address, since), location) in self.addresses {
             all.push(Entry::Address { pid, address, since, location });

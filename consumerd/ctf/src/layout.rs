@@ -117,12 +117,13 @@ pub(crate) fn private_file() -> OpenOptions {
 }
 
 /// Gives `path` new contents in one step.
-pub(crate) fn replace(path: &Path, contents: &[u8]) -> Result<(), Error> {
+pub(crate) fn replace(path: &Path, contents: &[u8]) -> Result<File, Error> {
     let name = path.file_name().unwrap_or_default().display();
     let draft = path.with_file_name(format!(".{name}"));
-    let write = || -> io::Result<()> {
-        private_file().create(true).truncate(true).open(&draft)?.write_all(contents)?;
-        fs::rename(&draft, path)
+    let write = || -> io::Result<File> {
+        let mut file = private_file().create(true).truncate(true).open(&draft)?;
+        file.write_all(contents)?;
+        fs::rename(&draft, path).map(|()| file)
     };
     write().inspect_err(|_| drop(fs::remove_file(&draft))).doing("write", path)
 }

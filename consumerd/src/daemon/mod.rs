@@ -70,6 +70,9 @@ fn run(options: Options) -> Result<ExitCode> {
     let socket = Socket::choose(options.socket.as_deref());
     let absolute = |path: Option<PathBuf>| path.map(std::path::absolute).transpose();
     let (root, pidfile) = (absolute(options.output)?, absolute(options.pidfile)?);
+    if let Some(root) = root.as_ref().filter(|root| root.exists()) {
+        anyhow::ensure!(root.is_dir(), "{root:?} is not a folder");
+    }
     let parent = match options.daemonize.then(fork).transpose()? {
         Some(Forked::Parent(status)) => return Ok(status),
         Some(Forked::Child(parent)) => Some(parent),

@@ -50,7 +50,7 @@ impl Service {
 
     pub fn receive(&self, arrival: Arrival) {
         match arrival {
-            Arrival::Missed { pid, why } => log(&format!("missed process {pid}: {why}")),
+            Arrival::Missed { pid, why } => self.report_missed(pid, &why, None),
             Arrival::Segment(segment) => {
                 let is_ours = |trace: &Trace| {
                     trace.spec.settings.inbox == self.socket.inbox()
@@ -63,9 +63,21 @@ impl Service {
                     if let Err(error) =
                         segment.reopen().and_then(|own| self.take_on(own, &trace, None))
                     {
-                        log(&format!("cannot record process {}: {error:#}", segment.pid));
+                        self.report_missed(segment.pid, &format!("{error:#}"), Some(trace.uuid()));
                     }
                 }
+            }
+        }
+    }
+
+    /// Tells the readers of `trace`, or of every trace if it is not known which.
+    fn report_missed(&self, pid: u32, why: &str, trace: Option<Uuid>) {
+        log(&format!("process {pid} is not recorded: {why}"));
+        for recording in lock(&self.recordings).values() {
+            if trace.is_none_or(|trace| trace == recording.uuid) {
+                recording.output.warn(format!(
+                    "process {pid}, which may belong in this trace, is not recorded: {why}"
+                ));
             }
         }
     }

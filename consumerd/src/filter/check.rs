@@ -75,6 +75,10 @@ pub fn check<'a>(
                 ),
             ))
         }
+        Some(("duration", offset)) => Err(error(
+            offset,
+            "only a span has a duration, and none of these markers is one".to_owned(),
+        )),
         Some((name, offset)) => Err(error(
             offset,
             format!("no marker has a field {name:?}{}", nearest::hint(name, known)),

@@ -106,10 +106,7 @@ impl<'a> Drain<'a> {
             .max()
             .unwrap_or(Left::Nothing);
         let abandoned = &self.rings.slot().abandoned;
-        if left != Left::Unwritten
-            && abandoned.load(Relaxed) != 0
-            && (left == Left::Nothing || reach == Reach::Complete)
-        {
+        if left == Left::Nothing && abandoned.load(Relaxed) != 0 {
             abandoned.store(0, Relaxed);
         }
         left
@@ -208,11 +205,14 @@ impl<'a> Drain<'a> {
                 tally: Tally { dropped, ..Tally::default() },
             });
         }
+        let may_go_on = self.rings.segment.is_in_use() && self.rings.current_settings().is_some();
         for (index, cursor) in self.cursors.iter().enumerate() {
-            self.output.close(
-                self.rings.origin(index),
-                self.tallies.dropped(self.rings, index).saturating_add(cursor.lost),
-            );
+            let origin = self.rings.origin(index);
+            self.output
+                .close(origin, self.tallies.dropped(self.rings, index).saturating_add(cursor.lost));
+            if !may_go_on {
+                self.output.forget(origin.source);
+            }
         }
         if self.rings.slot().unreached.load(Relaxed) > 0 {
             let pid = self.rings.segment.pid;
@@ -223,7 +223,7 @@ impl<'a> Drain<'a> {
 
 fn free(ring: &Ring<'_>, position: u64) {
     ring.free(position);
-    // With the fence in the writer's `wait`: it sees the space, or this sees it waiting.
+    // With the fence in the writer's `ring_doorbell`: it sees the space, or this sees it waiting.
     fence(SeqCst);
     let waiting = &ring.cursors.consumer.waiting;
     if waiting.load(Relaxed) != 0 {

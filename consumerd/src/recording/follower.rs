@@ -72,15 +72,18 @@ impl Follower {
     }
 
     fn drain(&self, output: &Output) {
-        let mut drain = Drain::new(&self.rings, output);
+        let (mut drain, mut place) = (Drain::new(&self.rings, output), None);
         let mut pace = Pace::new(if output.is_live() { WATCHED_FLUSH } else { FLUSH });
         while !self.has_stopped() {
             let left = if pace.is_due() | self.must_flush.swap(false, Relaxed) {
                 let (is_in_use, now) = (self.rings.segment.is_in_use(), self.renew_anchor(output));
                 let left = drain.pass(Reach::Everything);
                 self.watermark.store(now, Relaxed);
-                // The events of a dead process wait here for as long as the disk is full.
-                if !is_in_use && left != Left::Unwritten {
+                // The events of a dead process wait here while the disk is full, unless many do.
+                if !is_in_use && left == Left::Unwritten && place.is_none() {
+                    place = output.place_to_wait();
+                }
+                if !is_in_use && (left != Left::Unwritten || place.is_none()) {
                     break;
                 }
                 left
@@ -121,18 +124,24 @@ impl Follower {
                 if watch.is_armed() {
                     self.doze(pace.remaining().min(5 * WATCHED_FLUSH), || false);
                 } else {
+                    self.rings.slot().doorbell.store(0, Relaxed);
                     futex_wait(&self.rings.slot().doorbell, 0, pace.remaining());
                 }
             }
-            if self.rings.current_settings().is_some() {
+            if self.rings.current_settings().is_some() && !self.rings.are_saved() {
                 watch.pass(scope, true);
-                output.check(
-                    Capture::of(&self.rings)
-                        .save(&self.rings, &output.classes, &output.timeline, output)
-                        .map(drop),
-                );
             }
         });
+        // After the triggers' snapshots, so that this one is the last.
+        if self.rings.current_settings().is_some() && !self.rings.are_saved() {
+            let (heads, capture) = (self.rings.heads(), Capture::of(&self.rings));
+            let save =
+                || capture.save(&self.rings, &output.classes, &output.timeline, output).map(drop);
+            if output.close_with(self.rings.origin(0).source, self.rings.segment.is_in_use(), save)
+            {
+                self.rings.slot().saved.store(heads, Relaxed);
+            }
+        }
     }
 
     /// Gives the time.

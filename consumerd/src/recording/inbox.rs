@@ -34,7 +34,7 @@ pub enum Arrival {
 
 /// Dropping it turns new processes away, and waits until those already at the door are in.
 pub struct Inbox {
-    doors: Arc<[UnixListener; 2]>,
+    doors: Arc<[UnixListener; 3]>,
     thread: Option<JoinHandle<()>>,
 }
 
@@ -53,11 +53,12 @@ impl Inbox {
             socket::bind(socket.as_raw_fd(), &UnixAddr::new_abstract(&address.address(door))?)?;
             socket::listen(&socket, backlog).map(|()| socket.into())
         };
-        let doors = (
-            listen(Door::Segments, Backlog::new(SEGMENTS_BACKLOG)?),
-            listen(Door::Missed, Backlog::MAXCONN),
-        );
-        let doors = Arc::new([doors.0.context("cannot listen for new processes")?, doors.1?]);
+        let doors = Arc::new([
+            listen(Door::Segments, Backlog::new(SEGMENTS_BACKLOG)?)
+                .context("cannot listen for new processes")?,
+            listen(Door::Missed, Backlog::MAXCONN)?,
+            listen(Door::Unfit, Backlog::MAXCONN)?,
+        ]);
         let served = Arc::clone(&doors);
         let thread = std::thread::Builder::new()
             .name("inbox".into())
@@ -80,10 +81,10 @@ struct Sender {
     since: Instant,
 }
 
-fn serve([segments, missed]: &[UnixListener; 2], mut receive: impl FnMut(Arrival)) {
+fn serve([segments, missed, unfit]: &[UnixListener; 3], mut receive: impl FnMut(Arrival)) {
     let (mut senders, mut is_closing) = (Vec::<Sender>::new(), false);
     while !is_closing || !senders.is_empty() {
-        let doors = [segments, missed].into_iter().filter(|_| !is_closing).map(AsFd::as_fd);
+        let doors = [segments, missed, unfit].into_iter().filter(|_| !is_closing).map(AsFd::as_fd);
         let mut polled: Vec<_> = doors
             .chain(senders.iter().map(|s| s.stream.as_fd()))
             .map(|fd| PollFd::new(fd, PollFlags::POLLIN))
@@ -94,7 +95,7 @@ fn serve([segments, missed]: &[UnixListener; 2], mut receive: impl FnMut(Arrival
             if senders.is_empty() { PollTimeout::NONE } else { PollTimeout::from(100_u8) },
         );
         is_closing = is_closing
-            || polled[..2].iter().all(|door| {
+            || polled[..3].iter().all(|door| {
                 door.revents().is_some_and(|events| events.contains(PollFlags::POLLHUP))
             });
 
@@ -117,6 +118,10 @@ fn serve([segments, missed]: &[UnixListener; 2], mut receive: impl FnMut(Arrival
                 Err(error) => recover(sender.pid, &format!("{error:#}"), &mut receive),
                 Ok(None) => recover(sender.pid, "it handed over no segment", &mut receive),
             }
+        }
+        while let Some(Sender { pid, .. }) = accept(unfit) {
+            let why = "it has no room for the rings; try a smaller --buffer-size, a higher `ulimit -f` or more space in UST_SHM_DIR";
+            receive(Arrival::Missed { pid, why: why.to_owned() });
         }
         while let Some(sender) = accept(missed) {
             recover(

@@ -1,5 +1,6 @@
 //! Where a recording's events go, and what it has to say about that.
 
+use std::collections::HashSet;
 use std::fs::DirBuilder;
 use std::io::ErrorKind;
 use std::os::unix::fs::DirBuilderExt;
@@ -33,6 +34,8 @@ enum Sink {
     Snapshots {
         dir: PathBuf,
         last: Mutex<Option<Arc<Writer>>>,
+        /// The living processes whose rings are in `last`.
+        saved: Mutex<HashSet<Source>>,
     },
     Live(SyncSender<Item>),
 }
@@ -48,17 +51,22 @@ pub struct Output {
     pub dropped: AtomicU64,
     /// Saved by triggers.
     pub snapshots: AtomicU64,
+    /// Processes that have the tracer, and could not be recorded.
+    pub missed: AtomicU64,
     is_failing: AtomicBool,
     /// The first thing that went wrong.
     failure: Mutex<Option<String>>,
     messages: Mutex<Vec<String>>,
     observer: OnceLock<Observer>,
+    waiting: Arc<()>,
 }
 
 type Observer = Box<dyn Fn(&Packet) + Send + Sync>;
 
 /// Messages beyond this many wait for nobody, and are let go.
 const MESSAGES: usize = 100;
+/// So many dead processes keep their rings until a full disk has room.
+const WAITING: usize = 64;
 
 impl Output {
     /// Begins the folder that the spec's note names, or continues what another consumer began there.
@@ -71,7 +79,7 @@ impl Output {
                 Writer::check_vacant(dir)?;
             }
             create_folder(dir, true).with_context(|| format!("cannot create {dir:?}"))?;
-            Sink::Snapshots { dir: dir.to_owned(), last: Mutex::default() }
+            Sink::Snapshots { dir: dir.to_owned(), last: Mutex::default(), saved: Mutex::default() }
         } else if Journal::load(dir).is_ok_and(|old| old.header.recording == header.recording) {
             Sink::Trace(Writer::resume(dir, options)?.into())
         } else {
@@ -99,10 +107,12 @@ impl Output {
             events: AtomicU64::new(0),
             dropped: AtomicU64::new(0),
             snapshots: AtomicU64::new(0),
+            missed: AtomicU64::new(0),
             is_failing: AtomicBool::new(false),
             failure: Mutex::default(),
             messages: Mutex::default(),
             observer: OnceLock::new(),
+            waiting: Arc::default(),
         }
     }
 
@@ -142,6 +152,37 @@ impl Output {
                 Ok(deed(&writer)?)
             }
             Sink::Live(_) => Ok(()),
+        }
+    }
+
+    /// Runs `save`, which adds a process's rings to the closing snapshot, and says whether that
+    /// worked. If they are there already, from an earlier stop, a new snapshot begins.
+    pub fn close_with(
+        &self,
+        source: Source,
+        is_living: bool,
+        save: impl FnOnce() -> Result<()>,
+    ) -> bool {
+        let Sink::Snapshots { last, saved, .. } = &self.sink else { return false };
+        let mut saved = lock(saved);
+        if saved.contains(&source) {
+            self.finish();
+            *lock(last) = None;
+            saved.clear();
+        }
+        saved.extend(is_living.then_some(source));
+        self.check(save()) && self.failure().is_none()
+    }
+
+    /// A token for a follower that waits for the disk, unless too many are out.
+    pub fn place_to_wait(&self) -> Option<Arc<()>> {
+        (Arc::strong_count(&self.waiting) <= WAITING).then(|| Arc::clone(&self.waiting))
+    }
+
+    /// Says that a closed source will never go on.
+    pub fn forget(&self, source: Source) {
+        if let Sink::Trace(writer) = &self.sink {
+            writer.forget(source);
         }
     }
 
@@ -254,6 +295,9 @@ impl Output {
     }
 
     pub fn take_messages(&self) -> Vec<String> {
+        for dir in self.quota.iter().flat_map(|quota| std::mem::take(&mut *lock(&quota.deleted))) {
+            self.say(format!("deleted {dir:?} to stay within --max-size"));
+        }
         std::mem::take(&mut lock(&self.messages))
     }
 }

@@ -16,13 +16,21 @@ pub struct Quota {
     own: PathBuf,
     /// How much may be written before the next look at the folder.
     credit: Mutex<u64>,
+    /// The recording's own snapshots that have been deleted, until the user is told.
+    pub deleted: Mutex<Vec<PathBuf>>,
 }
 
 impl Quota {
     pub fn of(note: &Note) -> Option<Self> {
         let (max_size, own) = note.max_size.zip(note.output())?;
         let folder = note.root.as_deref().map_or(own, Path::new).to_owned();
-        Some(Self { max_size, folder, own: own.to_owned(), credit: Mutex::default() })
+        Some(Self {
+            max_size,
+            folder,
+            own: own.to_owned(),
+            credit: Mutex::default(),
+            deleted: Mutex::default(),
+        })
     }
 
     /// Makes room for a packet that is about to be written.
@@ -49,6 +57,8 @@ impl Quota {
         for trace in traces.iter().filter(|trace| !trace.is_open) {
             if bytes > self.max_size && ust_ctf::remove_trace(&trace.dir).is_ok() {
                 bytes -= trace.bytes;
+                lock(&self.deleted)
+                    .extend(trace.dir.starts_with(&self.own).then(|| trace.dir.clone()));
                 // The folder of a recording whose last snapshot this was.
                 let is_spare = |parent: &&Path| *parent != self.folder && *parent != self.own;
                 _ = trace.dir.parent().filter(is_spare).map(fs::remove_dir);

@@ -67,6 +67,16 @@ impl Rings {
         self.area.get().ring(index / self.per_lane(), index % self.per_lane())
     }
 
+    /// Changes with each event, and is never 0.
+    pub fn heads(&self) -> u64 {
+        (0..self.count()).fold(1, |sum, index| sum.saturating_add(self.ring(index).head()))
+    }
+
+    /// Whether a closing snapshot has all that the rings hold.
+    pub fn are_saved(&self) -> bool {
+        self.slot().saved.load(Relaxed) == self.heads()
+    }
+
     pub fn origin(&self, index: usize) -> Origin {
         let cpu = Some((index % self.per_lane()) as u32).filter(|&cpu| cpu < self.settings().cpus);
         Origin { source: Source(self.key + 1 + index as u64), pid: self.segment.pid, cpu }

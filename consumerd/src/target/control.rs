@@ -173,6 +173,11 @@ impl Segment {
                 settings.area,
                 layout.bytes() as u64,
             );
+            if self.path.is_some() {
+                // The end of an open span still looks at the cursors, which on a full disk would
+                // raise `SIGBUS`.
+                _ = kernel::allocate(&self.file, 0, settings.area, layout.cursor_bytes() as u64);
+            }
         }
     }
 

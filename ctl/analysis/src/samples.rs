@@ -4,10 +4,10 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
-use ust_ctf::Event;
 use ust_ctf::journal::Journal;
+use ust_ctf::{Event, Value};
 
-use crate::catalog::Catalog;
+use crate::catalog::{Catalog, Kind};
 use crate::profile::stack_of;
 
 /// The functions at a location, innermost inlined one first. An unresolved place is named by its
@@ -23,6 +23,21 @@ pub fn functions(journal: &Journal, location: Option<u32>) -> Vec<Cow<'_, str>> 
         }
         _ => vec!["[unknown]".into()],
     }
+}
+
+/// The function that a sample fell in, that a call is of, or that holds a marker with an `ip`.
+pub fn function_of<'a>(catalog: &'a Catalog, event: &Event) -> Option<&'a str> {
+    let journal = &catalog.journals()[event.trace];
+    let location = match (catalog.meaning(event).1, event.value("addr")) {
+        (Kind::Sample, _) => stack_of(event).next()?,
+        (_, Some(Value::Pointer(address))) if event.class.name.starts_with("ust/func_") => {
+            journal.location_at(event.pid, address, event.ts)?
+        }
+        _ => {
+            journal.location_at(event.pid, event.context().find(|it| it.0 == "ip")?.1, event.ts)?
+        }
+    };
+    Some(&journal.locations.get(&location)?.frames.first()?.function)
 }
 
 /// Samples, counted by the place that was running.

@@ -30,6 +30,10 @@ impl Diff {
         let dirs = [&self.dir_a, &self.dir_b];
         let [a, b] = dirs.map(|dir| Input::open(slice::from_ref(dir)));
         let mut inputs = [a?, b?];
+        for (dir, input) in dirs.iter().zip(&inputs) {
+            let is_empty = input.scan.reader().classes().next().is_none();
+            anyhow::ensure!(!is_empty, "{dir:?} holds no events, so there is nothing to compare");
+        }
         let [a, b] = inputs.each_mut().map(|input| input.with_progress(Summary::of));
         let changes = diff::changes(&a, &b);
         if self.json {

@@ -103,9 +103,7 @@ pub fn misspelling(catalog: &Catalog, pattern: &str) -> Option<String> {
     if names().any(|name| glob(pattern.as_bytes(), name.as_bytes())) {
         return None;
     }
-    let nearest = names().map(|name| (strsim::damerau_levenshtein(name, pattern), name)).min();
-    let nearest = nearest.filter(|(distance, _)| *distance <= pattern.len() / 3);
-    let advice = nearest.map(|(_, name)| format!("; did you mean {name:?}?")).unwrap_or_default();
+    let advice = ust_consumerd::nearest::hint(pattern, names());
     Some(format!("the trace has no marker {pattern:?}{advice}"))
 }
 

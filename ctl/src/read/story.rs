@@ -172,7 +172,13 @@ fn usage(usage: &Usage) -> Vec<(&'static str, String)> {
     if let Some(last) = hot.last_mut() {
         *last += &format!(" (of {})", Count(samples).of("sample"));
     }
-    let counters = usage.counters.iter().map(|(name, rise)| format!("{} {name}", Count(*rise)));
+    let counters = usage.counters.iter().map(|(name, rise)| {
+        if name == "task-clock" {
+            format!("{} {name}", Nanos(*rise))
+        } else {
+            format!("{} {name}", Count(*rise))
+        }
+    });
     let facts = [("cpu", states.collect()), ("hot", hot), ("used", counters.collect())];
     let known = facts.into_iter().filter(|(_, parts)| !parts.is_empty());
     known.map(|(label, parts)| (label, parts.join(", "))).collect()

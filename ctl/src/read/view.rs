@@ -7,12 +7,13 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use ust_abi::filter::Expr;
-use ust_analysis::Scan;
+use ust_analysis::{Scan, samples};
 use ust_consumerd::filter;
 
 use super::input::{self, Input};
 use super::sieve::Sieve;
 use super::when::{self, When};
+use crate::plain::Plain;
 use crate::render::Renderer;
 use crate::words;
 
@@ -65,6 +66,7 @@ impl View {
             catalog.markers().map(|(_, name)| input::selects(&self.markers, name)).collect();
         let windows = when::windows(&catalog, self.since, self.until);
         let backdrops = input::backdrops(&catalog);
+        let names_code = !self.json && catalog.journals().iter().any(|it| !it.locations.is_empty());
         let mut renderer = Renderer::for_stdout(self.json);
         let (mut stdout, mut lines) = (io::stdout().lock(), Vec::with_capacity(2 * BATCH));
         scan.try_pass(|event| {
@@ -73,6 +75,12 @@ impl View {
                 && windows[event.trace].contains(&event.ts.into())
             {
                 renderer.line(event, &backdrops[event.trace], &mut lines);
+                if let Some(function) =
+                    names_code.then(|| samples::function_of(&catalog, event)).flatten()
+                {
+                    lines.pop();
+                    writeln!(lines, " in {}", Plain(function))?;
+                }
                 if lines.len() >= BATCH {
                     stdout.write_all(&lines)?;
                     lines.clear();

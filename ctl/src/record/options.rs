@@ -14,7 +14,7 @@ use ust_ctf::Writer;
 use ust_ctf::journal::CtfVersion;
 use uuid::Uuid;
 
-use crate::words;
+use crate::words::{self, Misuse};
 
 /// Below this, a trace's working files leave no room for events.
 const LEAST_MAX_SIZE: u64 = 1 << 20;
@@ -116,9 +116,9 @@ pub fn advance(spec: &mut Spec, state: State) {
 }
 
 pub fn reshape(shape: Shape, subbuf_bytes: Option<u64>, subbufs: Option<u64>) -> Result<Shape> {
-    shape
-        .with(subbuf_bytes, subbufs)
-        .context("a sub-buffer has from 4k to 16M, and a ring at most 1G")
+    shape.with(subbuf_bytes, subbufs).context(
+        "a sub-buffer has from 4k to 16M, and a ring has at least one of them and at most 1G",
+    )
 }
 
 impl TraceOptions {
@@ -149,7 +149,7 @@ impl TraceOptions {
         let implied = (!self.triggers.is_empty()).then_some(Mode::Overwrite);
         ensure!(
             self.mode.zip(implied).is_none_or(|(given, implied)| given == implied),
-            "--trigger needs --mode overwrite"
+            Misuse("--trigger needs --mode overwrite".to_owned())
         );
         ensure!(
             self.clock != Some(Clock::Tsc) || host::best_clock() == Clock::Tsc,

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use nix::sys::termios::{self, LocalFlags};
 use ust_consumerd::recording::Output;
 
 use crate::plain::{self, note};
@@ -29,7 +30,7 @@ impl Progress {
 
     pub fn show(&mut self, output: &Output) {
         self.pass_on_messages(output);
-        if !self.is_terminal || self.last.0.elapsed() < REDRAW {
+        if !self.is_terminal || self.last.0.elapsed() < REDRAW || is_taken() {
             return;
         }
         let (events, dropped) = (output.events.load(Relaxed), output.dropped.load(Relaxed));
@@ -85,4 +86,10 @@ impl Progress {
             note(format!("next: ustctl view {place}"));
         }
     }
+}
+
+/// A shell or an editor that draws on the terminal itself has turned its line editing off.
+fn is_taken() -> bool {
+    termios::tcgetattr(io::stderr())
+        .is_ok_and(|modes| !modes.local_flags.contains(LocalFlags::ICANON))
 }

@@ -5,6 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::process::{Command, ExitCode};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 
@@ -26,6 +27,8 @@ use crate::selection::Selection;
 const FAREWELL: Duration = Duration::from_secs(2);
 /// When a live reader is slow these fill up, then the rings do, and the program counts drops.
 pub const PACKETS_IN_FLIGHT: usize = 16;
+/// By then a command has usually loaded its markers.
+const SETTLING: Duration = Duration::from_secs(1);
 const SCAN: Duration = Duration::from_millis(200);
 /// A scan of `/proc` is followed by a pause this many times as long.
 const SCAN_REST: u32 = 1000;
@@ -70,6 +73,7 @@ pub struct Session {
     /// By inode. A segment is armed once, even if the trace is later destroyed there.
     met: HashSet<u64>,
     next_scan: Instant,
+    next_check: Option<Instant>,
     deadline: Option<Instant>,
     was_launched: bool,
     follows_everyone: bool,
@@ -114,6 +118,7 @@ impl Session {
             rescuer,
             met,
             next_scan,
+            next_check: None,
             deadline: None,
             was_launched: false,
             follows_everyone: false,
@@ -155,7 +160,7 @@ impl Session {
         command.env(variable, OsString::from_vec(specs.collect()));
         let pid = self.launcher.spawn(command).inspect_err(|_| self.abandon())?;
         self.roots.extend(Process::find(pid));
-        self.was_launched = true;
+        (self.was_launched, self.next_check) = (true, Some(Instant::now() + SETTLING));
         Ok(pid)
     }
 
@@ -181,6 +186,9 @@ impl Session {
         if Instant::now() >= self.next_scan {
             self.scan(!self.follows_everyone);
         }
+        if self.next_check.is_some_and(|due| Instant::now() >= due) {
+            self.check_early();
+        }
         let has_target = if self.was_launched {
             self.launcher.is_running()
         } else {
@@ -193,6 +201,13 @@ impl Session {
     /// Turns the markers off and saves what is left. A live reader must be reading, or gone.
     pub fn end(&mut self) {
         self.inbox = None;
+        if self.was_launched && !self.launcher.is_running() {
+            let is_alive =
+                |&pid: &u32| Process::find(pid).is_some_and(|process| process.is_alive());
+            if let Some(pid) = self.recording.pids().into_iter().find(is_alive) {
+                self.recording.output.say(format!("process {pid} outlives the command, and is recorded no further; `ustctl record -p {pid}` goes on"));
+            }
+        }
         self.recording.end();
         // A process may hold the trace and have no follower, if adopting it failed.
         for segment in
@@ -210,7 +225,7 @@ impl Session {
             return None;
         }
         if self.recording.segments_ever() == 0 {
-            return (!self.brief.tracer_is_optional)
+            return (!self.brief.tracer_is_optional && !self.has_missed_all())
                 .then(|| "no process of the command has the ust tracer".to_owned());
         }
         let Brief { selection, triggers, .. } = &self.brief;
@@ -222,6 +237,22 @@ impl Session {
         })
     }
 
+    fn has_missed_all(&self) -> bool {
+        self.recording.segments_ever() == 0 && self.recording.output.missed.load(Relaxed) > 0
+    }
+
+    /// A command may run for days, so a mistake in the request is told of as soon as it shows.
+    fn check_early(&mut self) {
+        let segments: Vec<_> = self.recording.pids().into_iter().flat_map(segments_of).collect();
+        if !segments.is_empty() {
+            self.next_check = None;
+            let Brief { selection, triggers, .. } = &self.brief;
+            if let Err(error) = selection.check_segments(triggers, segments.iter(), "the command") {
+                self.recording.output.say(format!("warning, so far: {error:#}"));
+            }
+        }
+    }
+
     /// Waits for the command, unless Ctrl-C comes first, and gives the status to exit with.
     pub fn exit_code(mut self) -> ExitCode {
         const INTERRUPTED: u8 = 130;
@@ -231,7 +262,9 @@ impl Session {
         }
         match self.launcher.status() {
             None if self.was_launched => INTERRUPTED,
-            None | Some(0) => self.recording.output.failure().is_some().into(),
+            None | Some(0) => {
+                (self.recording.output.failure().is_some() || self.has_missed_all()).into()
+            }
             Some(status) => status,
         }
         .into()
@@ -326,5 +359,6 @@ fn receive(recording: &Arc<Recording>, arrival: Arrival) {
             (pid, Err(error)) => (pid, format!("{error:#}")),
         },
     };
+    recording.output.missed.fetch_add(1, Relaxed);
     recording.output.warn(format!("process {pid} is not recorded: {why}"));
 }

@@ -280,3 +280,70 @@ fn a13_a_copied_read_only_or_damaged_trace_gives_what_it_can() {
     sandbox.shell("chmod -R u+w copy && printf XXXX | dd of=t/stream_0_0 conv=notrunc").run().ok();
     assert!(sandbox.ustctl("view t").fails(1, "offset 0").stdout.lines().count() > 9800);
 }
+
+#[test]
+fn a13_a_missing_file_is_named() {
+    let sandbox = Sandbox::default();
+    sandbox.ustctl("record -o t --mode block -- $SUBJECT pin 0 , ticks 1 1200000").ok();
+    for file in ["stream_0_0", "stream_0_1", "stream_0_2"] {
+        sandbox.shell(&format!("rm -rf u; cp -al t u; rm u/{file}")).run().ok();
+        sandbox
+            .ustctl("stats u")
+            .fails(1, &format!("{file}\" is damaged at offset 0: the file is missing"));
+    }
+    fs::remove_dir_all(sandbox.join("u/ust")).unwrap();
+    sandbox.ustctl("stats u").fails(1, "lacks ust/journal.jsonl");
+}
+
+#[test]
+fn a5_a_daemon_tells_the_readers_of_the_processes_that_it_missed() {
+    let sandbox = Sandbox::default();
+    let mut subject = sandbox.subject();
+    let (pid, daemon) =
+        (subject.pid(), sandbox.daemon(sandbox.command(sandbox.program("ust-consumerd"))));
+    sandbox.ustctl(&format!("enable-marker {pid} test/tick")).ok();
+    sandbox.ustctl(&format!("start-trace {pid} -o t")).ok();
+    daemon.stop();
+    subject.ask("repeat 80 fork ticks 1 1");
+    subject.ask("reap");
+    daemon.signal(Signal::SIGCONT);
+    wait_until("each child to be recorded or reported", || {
+        let shown = sandbox.ustctl("view t").ok();
+        let missed = shown.stderr.matches("is not recorded").count();
+        missed > 0 && missed + shown.stdout.lines().count() == 80
+    });
+}
+
+#[test]
+fn a5_a_blocked_writer_is_let_go_when_its_trace_stops() {
+    for sandbox in Sandbox::both() {
+        let mut subject = sandbox.subject();
+        let recorder =
+            sandbox.attach(subject.pid(), "-o t --mode block --block-timeout 1h --buffer-size 8k");
+        subject.ask("spin 16");
+        wait_until("events", || subject.ask("emitted").parse::<u64>().unwrap() > 10_000);
+        sandbox.ustctl(&format!("stop-trace {} record-{}", subject.pid(), recorder.pid())).ok();
+        subject.ask("halt");
+        recorder.end_with(Signal::SIGINT).ok();
+    }
+}
+
+#[test]
+fn a7_a_span_may_end_after_its_trace_is_destroyed_and_the_shared_folder_is_full() {
+    if skipped_without_root() {
+        return;
+    }
+    let sandbox = Sandbox::default();
+    let disk = SmallDisk(sandbox.join("shm"));
+    fs::create_dir(&disk.0).unwrap();
+    mount(Some("tmpfs"), &disk.0, Some("tmpfs"), MsFlags::empty(), Some("size=256m")).unwrap();
+    let mut subject = sandbox.serve("UST_SHM_DIR=shm exec $SUBJECT");
+    let recorder = sandbox.attach(subject.pid(), "-o t --buffer-size 8k");
+    subject.send("within print pid + raise 19");
+    subject.line();
+    subject.wait_until_stopped();
+    recorder.end_with(Signal::SIGINT).ok();
+    sandbox.shell("cat /dev/zero >shm/ballast").run().fails(1, "No space left");
+    subject.signal(Signal::SIGCONT);
+    subject.finish().ok();
+}

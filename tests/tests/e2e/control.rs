@@ -240,3 +240,37 @@ fn fifty_thousand_markers_work_in_a_forked_child_too_and_the_limit_is_a_clear_re
     let events = sandbox.trace("t").named("many/m49999");
     assert!(events.len() == 3 && events.iter().any(|event| event["pid"] == child));
 }
+
+#[test]
+fn a_stop_saves_a_flight_recorder_once() {
+    let sandbox = Sandbox::default();
+    let mut subject = sandbox.subject();
+    let pid = subject.pid();
+    sandbox.ustctl(&format!("enable-marker {pid} test/tick")).ok();
+    for stops in 1..=4 {
+        sandbox.ustctl(&format!("start-trace {pid} -o t --mode overwrite")).ok();
+        subject.ask("ticks 1 10");
+        sandbox.ustctl(&format!("stop-trace {pid}")).ok();
+        assert_eq!(fs::read_dir(sandbox.join("t")).unwrap().count() as u64, stops);
+        let last = sandbox.trace(&format!("t/snapshot-000{stops}"));
+        assert_eq!(last.babeltrace().events, 10 * stops);
+    }
+    sandbox.trace("t").ticks().assert_whole(1, 40);
+}
+
+#[test]
+fn a_child_that_is_stopped_and_started_reports_its_drops_once() {
+    let sandbox = Sandbox::default();
+    let mut subject = sandbox.subject();
+    let (pid, ctl) = (subject.pid(), |words: String| sandbox.ustctl(&words).ok());
+    ctl(format!("enable-marker {pid} test/tick"));
+    ctl(format!("start-trace {pid} -o t --buffer-size 8k"));
+    subject.send("fork ticks 1 200000 + print pid + sleep 100000");
+    let (child, _) = (subject.line(), subject.line());
+    _ = ["stop", "start", "stop", "start"].map(|verb| ctl(format!("{verb}-trace {child}")));
+    ctl(format!("stop-trace {pid}"));
+    let (events, dropped) =
+        (sandbox.trace("t").ticks().count(), sandbox.trace("t").count("dropped"));
+    assert!(dropped > 0 && events + dropped == 200_000);
+    assert_eq!(sandbox.trace("t").babeltrace(), Babeltrace { events, dropped });
+}

@@ -271,9 +271,12 @@ fn p8_any_call_of_the_tracer_may_fail() {
 #[test]
 fn p8_tight_limits_cost_only_events_and_those_are_counted() {
     for sandbox in Sandbox::both() {
-        for limit in ["-f 1", "-f 80000", "-n 4", "-n 5"] {
+        for limit in ["-f 1", "-n 4", "-n 5"] {
             sandbox.ustctl(&format!("record --output-root all -- sh -c 'ulimit {limit}; exec $SUBJECT errno 100 , fork errno 100 , reap'")).ok();
         }
+        sandbox
+            .ustctl("record -- sh -c 'ulimit -f 80000; exec $SUBJECT errno 100'")
+            .fails(1, "no room for the rings");
         sandbox.ustctl("record -o t -e test/tick --buffer-size 1G -- sh -c 'ulimit -v 500000; exec $SUBJECT errno 100'").ok().says("could not map");
         assert_eq!(sandbox.trace("t").count("dropped"), 100);
         assert_eq!(sandbox.trace("t").babeltrace().dropped, 100);

@@ -131,7 +131,7 @@ fn bad_input_is_named_and_changes_nothing() {
         ("record -o t -p PID --buffer-size 4Q", 2, "a size is"),
         ("record -o t -p PID --buffer-size 0", 2, "from 4k to 1G"),
         ("record -o t -p PID --duration 5", 2, "needs a unit"),
-        ("record -o t -p PID --trigger test/tick --mode block", 1, "--mode overwrite"),
+        ("record -o t -p PID --trigger test/tick --mode block", 2, "--mode overwrite"),
         ("record -o old -p PID", 1, "already holds a trace"),
         ("record -o /proc/t -p PID", 1, "/proc/t"),
         ("start-trace PID -o old", 1, "already holds a trace"),
@@ -180,4 +180,21 @@ fn a_service_that_crashes_ten_times_leaves_ten_traces() {
     assert_eq!(fs::read_dir(sandbox.join("all")).unwrap().count(), 10);
     sandbox.trace("all").ticks().assert_whole(10, 100);
     assert_eq!(sandbox.trace("all").babeltrace().events, 1000);
+}
+
+#[test]
+fn a11_a_command_that_runs_on_is_warned_of_before_it_ends() {
+    let sandbox = Sandbox::default();
+    let recorder =
+        sandbox.serve("exec $USTCTL record --trigger 'http/request if duraton > 5ms' -- $SUBJECT");
+    wait_until("the warning", || recorder.stderr().contains(r#"did you mean "duration""#));
+    recorder.finish().ok();
+}
+
+#[test]
+fn an_empty_trace_is_not_compared() {
+    let sandbox = Sandbox::default();
+    sandbox.ustctl("record -o full -- $SUBJECT ticks 1 1").ok();
+    sandbox.ustctl("record -o empty -- true").ok();
+    sandbox.ustctl("diff full empty").fails(1, "\"empty\" holds no events");
 }

@@ -131,6 +131,11 @@ fn the_compiler_checks_the_format() {
         };
         check(r#"trace_mark(a, b, "s %s", s)"#).ok();
         check(r#"trace_mark(a, b, "n %d", s)"#).fails(1, "format");
+        let without_flags = format!(
+            "{language} -fsyntax-only -I{}/tracer/include f.c",
+            built::repository().display()
+        );
+        sandbox.shell(&without_flags).run().fails(1, "format");
         check(r#"trace_span(a, b, "s %s n %d", s)"#).fails(1, "format");
         check("trace_mark(a, b, s)").fails(1, "error");
     }

@@ -172,3 +172,13 @@ fn p12_any_name_is_read_by_both_readers() {
         );
     }
 }
+
+#[test]
+fn exit_in_a_child_stack_walks_and_dlerror_work_as_without_the_tracer() {
+    let sandbox = Sandbox::default();
+    compile(&sandbox, "gcc $C/hostile.c -o app $SHARED");
+    sandbox.shell("UST_DISABLE=1 ./app exit").run().ok();
+    for line in ["-- ./app exit", "--mode overwrite -- ./app unwind", "--malloc -- ./app dlerror"] {
+        sandbox.ustctl(&format!("record {line}")).ok();
+    }
+}

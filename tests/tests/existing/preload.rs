@@ -115,3 +115,10 @@ fn a_missing_library_is_named_and_nothing_is_run() {
     assert!(!sandbox.join("ran").exists());
     sandbox.ustctl("record --malloc -p 1").fails(2, "--malloc");
 }
+
+#[test]
+fn the_preloaded_tracers_use_the_path_that_is_exact_in_a_vfork_child() {
+    let sandbox = Sandbox::default();
+    let line = "record --malloc --functions -- sh -c '$USTCTL status $$ --json; true'";
+    assert_eq!(sandbox.ustctl(line).json()["processes"][0]["ring"], "portable");
+}

@@ -73,7 +73,7 @@ impl std::fmt::Display for Refusal {
                 )
             }
             Self::Exhausted => {
-                f.write_str("it has used up its space for traces, which only a restart renews")
+                f.write_str("its segment has no room for them; try a smaller --buffer-size, or restart it, with a higher `ulimit -f` if that is set")
             }
         }
     }
@@ -125,6 +125,11 @@ impl Layout {
 
     pub fn bytes(&self) -> usize {
         self.bytes
+    }
+
+    /// The front of the area, which holds the cursors.
+    pub fn cursor_bytes(&self) -> usize {
+        self.plans
     }
 }
 

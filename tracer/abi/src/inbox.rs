@@ -1,9 +1,10 @@
 //! Where a new process hands its segment to a consumer.
 //!
-//! An inbox is two abstract Unix stream sockets. The first takes one byte with the segment's
+//! An inbox is three abstract Unix stream sockets. The first takes one byte with the segment's
 //! descriptors attached. Descriptors in flight count against all of a user's programs, so its
 //! backlog is short. A process that finds it full for [`PATIENCE_MS`] connects to the second and
-//! sends nothing, which tells the consumer its pid.
+//! sends nothing, which tells the consumer its pid. One that has no room for the trace's rings
+//! connects to the third.
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -15,6 +16,7 @@ pub const SPECS_VARIABLE: &std::ffi::CStr = c"UST_JOIN";
 pub enum Door {
     Segments,
     Missed,
+    Unfit,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
@@ -39,7 +41,11 @@ impl Inbox {
     /// The socket's abstract name, without the leading NUL.
     pub fn address(&self, door: Door) -> [u8; 38] {
         let mut name = [0; 38];
-        name[..6].copy_from_slice(if door == Door::Segments { b"ust/i/" } else { b"ust/m/" });
+        name[..6].copy_from_slice(match door {
+            Door::Segments => b"ust/i/",
+            Door::Missed => b"ust/m/",
+            Door::Unfit => b"ust/u/",
+        });
         name[6..].iter_mut().zip(hex(&self.key)).for_each(|(place, digit)| *place = digit);
         name
     }

@@ -100,13 +100,18 @@ pub struct Slot {
     pub unreached: AtomicU64,
     /// The consumer's latest ticks and nanoseconds, for `recover` after a reboot.
     pub last_anchor: [AtomicU64; 2],
+    /// In overwrite mode: one more than the sum of the heads, when a consumer last saved the rings.
+    pub saved: AtomicU64,
 }
 
 impl Slot {
     /// Clears what the slot's last trace left.
     pub fn reset(&self) {
         self.abandoned.store(0, Relaxed);
-        self.last_anchor.iter().chain([&self.unreached]).for_each(|word| word.store(0, Relaxed));
+        self.last_anchor
+            .iter()
+            .chain([&self.unreached, &self.saved])
+            .for_each(|word| word.store(0, Relaxed));
     }
 }
 

@@ -78,8 +78,8 @@ fn the_fixed_parts_are_where_they_were() {
         [128, 136, 144, 148, 192, 0x6_1000, 0x8_1000, 0x10_1000]
     );
     assert_eq!(
-        offsets!(Slot: first_lane, doorbell, abandoned, unreached, last_anchor),
-        [4, 8, 12, 16, 24, 64]
+        offsets!(Slot: first_lane, doorbell, abandoned, unreached, last_anchor, saved),
+        [4, 8, 12, 16, 24, 40, 64]
     );
     assert_eq!(
         offsets!(Cursors: writer.head, writer.count, consumer.waiting, consumer.tallies),

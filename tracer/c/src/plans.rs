@@ -27,6 +27,7 @@ pub fn share(plan: Plan) -> &'static Plan {
     let mut nodes = std::iter::successors(first, |node| node.next);
     let node = nodes.find(|node| node.plan == plan).unwrap_or_else(|| {
         let node = Box::leak(Box::new(Node { plan, next: first }));
+        // Release, with the load above.
         bucket.store(node, Release);
         node
     });

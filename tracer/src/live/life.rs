@@ -25,6 +25,14 @@ extern "C" fn construct() {
     start();
 }
 
+static AVOIDS_RSEQ: AtomicBool = AtomicBool::new(false);
+
+/// For a copy of the tracer whose markers may run in a `vfork` child, where the kernel restarts no
+/// sequence. It must come before the tracer's constructor.
+pub fn avoid_rseq() {
+    AVOIDS_RSEQ.store(true, Relaxed);
+}
+
 /// Makes the segment, the first time, and says whether there is one.
 pub fn start() -> bool {
     // The first call is from a constructor, and the loader runs those one at a time.
@@ -33,8 +41,10 @@ pub fn start() -> bool {
         let _errno = KeepErrno::new();
         // A C linker takes from a static library only what is referred to.
         std::hint::black_box((&CONSTRUCTOR, &DESTRUCTOR));
+        find_executable();
         let traces = environment::traces(!is_in_executable(construct as *const u8));
-        let protocol = if record::detect_rseq() { Protocol::Rseq } else { Protocol::Portable };
+        let uses_rseq = !AVOIDS_RSEQ.load(Relaxed) && record::detect_rseq();
+        let protocol = if uses_rseq { Protocol::Rseq } else { Protocol::Portable };
         // SAFETY: libc forgets the handlers if this code is unloaded.
         let forks =
             unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) }
@@ -74,7 +84,10 @@ extern "C" fn destruct() {
     let _errno = KeepErrno::new();
     process::tidy_at_exit();
     // At exit other threads, and later destructors, may still hit markers.
-    if !is_in_executable(construct as *const u8) && is_in_dlclose() {
+    if EXECUTABLE[1].load(Relaxed) != 0
+        && !is_in_executable(construct as *const u8)
+        && is_in_dlclose()
+    {
         // SAFETY: this is the last code of a library that is being unloaded.
         unsafe {
             table::release();
@@ -86,32 +99,36 @@ extern "C" fn destruct() {
     }
 }
 
+/// The executable's addresses. They are looked up once, at start-up: a forked child may find the
+/// loader's lock held for good.
+static EXECUTABLE: [AtomicUsize; 2] = [AtomicUsize::new(0), AtomicUsize::new(0)];
+
 fn is_in_executable(address: *const u8) -> bool {
+    (EXECUTABLE[0].load(Relaxed)..EXECUTABLE[1].load(Relaxed)).contains(&address.addr())
+}
+
+fn find_executable() {
     /// The executable comes first, so this always stops the walk.
-    unsafe extern "C" fn first(
-        info: *mut libc::dl_phdr_info,
-        _: usize,
-        address: *mut c_void,
-    ) -> c_int {
+    unsafe extern "C" fn first(info: *mut libc::dl_phdr_info, _: usize, _: *mut c_void) -> c_int {
         // SAFETY: libc gives a valid description, with that many headers.
         let (base, headers) = unsafe {
+            let info = &*info;
             (
-                (*info).dlpi_addr,
-                std::slice::from_raw_parts((*info).dlpi_phdr, (*info).dlpi_phnum.into()),
+                info.dlpi_addr as usize,
+                std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()),
             )
         };
-        let offset = address.addr().wrapping_sub(base as usize);
+        // They are in the order of their addresses.
         let mut loaded = headers.iter().filter(|header| header.p_type == libc::PT_LOAD);
-        if loaded
-            .any(|header| offset.wrapping_sub(header.p_vaddr as usize) < header.p_memsz as usize)
-        {
-            1
-        } else {
-            -1
+        if let Some((lowest, highest)) = loaded.clone().next().zip(loaded.next_back()) {
+            EXECUTABLE[0].store(base.wrapping_add(lowest.p_vaddr as usize), Relaxed);
+            EXECUTABLE[1]
+                .store(base.wrapping_add((highest.p_vaddr + highest.p_memsz) as usize), Relaxed);
         }
+        1
     }
-    // SAFETY: the callback only compares the address.
-    unsafe { libc::dl_iterate_phdr(Some(first), address.cast_mut().cast()) == 1 }
+    // SAFETY: the callback has the signature that libc calls, and uses no data.
+    unsafe { libc::dl_iterate_phdr(Some(first), std::ptr::null_mut()) };
 }
 
 /// libc does not tell a destructor why it runs, but the stack does. If that cannot be read, the

@@ -38,6 +38,7 @@ impl Lock {
 
 impl Drop for Guard<'_> {
     fn drop(&mut self) {
+        // Release, with the exchanges in `acquire`.
         if self.0.0.swap(FREE, Release) == WANTED {
             os::futex_wake(&self.0.0);
         }

@@ -27,7 +27,7 @@ pub use self::span::{OpenSpan, within};
 pub use self::table::{connect, disconnect, markers};
 
 pub mod exported {
-    pub use super::life::{register_module, start, unregister_module};
+    pub use super::life::{avoid_rseq, register_module, start, unregister_module};
     pub use super::site::{Site, begin_at, mark_at};
     pub use super::span::enter;
     pub use super::state::State;

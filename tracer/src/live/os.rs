@@ -144,11 +144,18 @@ pub fn page_bytes() -> usize {
 
 /// The longest file that can be made without a fatal `SIGXFSZ`.
 pub fn file_size_limit() -> Option<u64> {
+    limit_on(libc::RLIMIT_FSIZE as _)
+}
+
+pub fn descriptor_limit() -> Option<u64> {
+    limit_on(libc::RLIMIT_NOFILE as _)
+}
+
+fn limit_on(resource: c_int) -> Option<u64> {
     let mut limit = MaybeUninit::uninit();
     // SAFETY: the call fills the local if it succeeds.
     unsafe {
-        (getrlimit(libc::RLIMIT_FSIZE, limit.as_mut_ptr()) == 0)
-            .then(|| limit.assume_init().rlim_cur)
+        (getrlimit(resource as _, limit.as_mut_ptr()) == 0).then(|| limit.assume_init().rlim_cur)
     }
 }
 
@@ -381,8 +388,10 @@ impl Mapping {
     /// Splits off the first `len` bytes.
     pub fn take_front(&mut self, len: usize) -> Self {
         let front = Self { start: self.start, len };
-        // SAFETY: callers take less than the whole, so the result is within the mapping.
-        *self = Self { start: unsafe { self.start.add(len) }, len: self.len - len };
+        *self = Self {
+            start: self.start.map_addr(|start| start.saturating_add(len)),
+            len: self.len - len,
+        };
         front
     }
 

@@ -1,6 +1,6 @@
 //! The private word of a site that leads to its shared gate.
 
-use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicIsize, AtomicU32, AtomicU64};
 
 use ust_abi::gate::Gate;
@@ -29,7 +29,7 @@ impl State {
     pub(super) fn attach(&self, id: usize, gate: &'static AtomicU32) {
         self.header.store(Header::of_site(id).0, Relaxed);
         let (own, gate) = (&raw const *self, gate.as_ptr().expose_provenance());
-        // Release, with the fence in `record::hit`. The rseq writer is on x86-64, which needs none.
+        // Release, with the fence in `header`.
         self.distance.store(gate.wrapping_sub(own.addr()) as isize, Release);
     }
 
@@ -43,6 +43,8 @@ impl State {
 
     #[inline(always)]
     pub(super) fn header(&self) -> Header {
+        // With the store in `attach`. A marker that is off does not pay for it.
+        std::sync::atomic::fence(Acquire);
         Header(self.header.load(Relaxed))
     }
 

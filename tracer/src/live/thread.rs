@@ -22,7 +22,7 @@ type Table = [CachePadded<Thread>; ENTRIES];
 /// Mapped when it is first needed, so a program that is never traced does not pay for it.
 static TABLE: AtomicPtr<Table> = AtomicPtr::new(ptr::null_mut());
 
-/// Zeros are a free entry. Other threads touch only `innermost`, so every access is relaxed.
+/// Zeros are a free entry. No word leads to other memory but `counters`, so the rest are relaxed.
 #[derive(Debug)]
 pub struct Thread {
     pointer: AtomicUsize,
@@ -116,6 +116,7 @@ fn table() -> Option<&'static Table> {
 
 fn map_table() -> Option<&'static Table> {
     let fresh = Mapping::anonymous(size_of::<Table>())?;
+    // AcqRel, with the load in `table` and with a rival's exchange.
     if TABLE
         .compare_exchange(ptr::null_mut(), fresh.start.as_ptr().cast(), AcqRel, Acquire)
         .is_err()

@@ -71,6 +71,8 @@ impl Reader {
                 offset,
                 what: "the line makes no sense".to_owned(),
             }));
+            let missing = |path| Damage { path, offset: 0, what: "the file is missing".to_owned() };
+            log.damage.extend(trace.missing_chunks().into_iter().map(missing));
         }
 
         let Plan { runs, overwritten } = Plan::new(&traces);

@@ -1,6 +1,6 @@
 //! Finds trace directories and lays out the runs of packets that they hold.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -28,7 +28,11 @@ pub fn find_traces(dir: &Path) -> Result<Vec<PathBuf>, Error> {
         }
     }
     found.sort();
-    if found.is_empty() { Err(Error::NoTrace(dir.to_owned())) } else { Ok(found) }
+    match found.is_empty() {
+        true if dir.join(layout::METADATA).is_file() => Err(Error::NoJournal(dir.to_owned())),
+        true => Err(Error::NoTrace(dir.to_owned())),
+        false => Ok(found),
+    }
 }
 
 /// One trace directory, as it was when it was opened.
@@ -57,6 +61,26 @@ impl Trace {
         let ids = 0..(journal.classes.len() + journal.damaged.len()) as u32;
         let shapes = ids.map(|id| journal.classes.get(&id).cloned().map(Shape::new)).collect();
         Ok(Self { dir, journal, shapes, first_class: 0, shift: 0, chunks })
+    }
+
+    /// The first file of each gap in a stream.
+    pub(super) fn missing_chunks(&self) -> Vec<PathBuf> {
+        let mut names: BTreeSet<_> = self.chunks.iter().map(|chunk| chunk.0).collect();
+        names.extend(
+            self.journal.chunks.iter().map(|(&stream, &chunk)| ChunkName { stream, chunk }),
+        );
+        // `--max-size` deletes the first chunks of a stream, and says so a moment later.
+        let keeps_first = self.journal.evicted == 0 && !layout::is_being_written(&self.dir);
+        let (mut missing, mut expected) = (Vec::new(), None::<ChunkName>);
+        for name in names {
+            let first = keeps_first.then_some(ChunkName { chunk: 0, ..name });
+            let next = expected.filter(|next| next.stream == name.stream).or(first);
+            missing.extend(next.filter(|&next| next < name).map(|next| next.visible(&self.dir)));
+            expected = Some(ChunkName { chunk: name.chunk.saturating_add(1), ..name });
+        }
+        // It may have been published since the folder was listed.
+        missing.retain(|path| !path.exists());
+        missing
     }
 }
 

@@ -1,5 +1,6 @@
 //! Keeps the journal and the metadata in step with the classes in use.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -7,8 +8,9 @@ use std::path::{Path, PathBuf};
 use super::{ctf2, tsdl};
 use crate::class::Classes;
 use crate::error::{Doing, Error};
-use crate::journal::{CtfVersion, Entry, Header, Journal};
+use crate::journal::{CtfVersion, Entry, Header, Journal, Tally};
 use crate::layout::{self, JOURNAL, METADATA};
+use crate::packet::Source;
 
 /// A journal below this size is not worth compacting.
 const SMALL: u64 = 32 << 10;
@@ -21,6 +23,8 @@ pub struct Ledger {
     compacted_len: u64,
     /// Lines that the disk has yet to accept.
     backlog: Vec<u8>,
+    /// Only the latest of each waits, however long the disk is full.
+    tallies: BTreeMap<(Source, String), Tally>,
     classes_noted: usize,
     classes_described: Option<usize>,
     metadata_len: u64,
@@ -36,6 +40,7 @@ impl Ledger {
             len,
             compacted_len: len,
             backlog: Vec::new(),
+            tallies: BTreeMap::new(),
             classes_noted,
             classes_described: None,
             metadata_len: 0,
@@ -47,7 +52,12 @@ impl Ledger {
     }
 
     pub fn note(&mut self, entry: &Entry) {
-        push_line(&mut self.backlog, entry);
+        match entry {
+            Entry::Tally { source, marker, tally } => {
+                _ = self.tallies.insert((*source, marker.clone()), *tally)
+            }
+            _ => push_line(&mut self.backlog, entry),
+        }
     }
 
     /// Writes the new classes and notes to the journal.
@@ -56,6 +66,14 @@ impl Ledger {
             self.note(&Entry::Class { id: self.classes_noted as u32, class });
             self.classes_noted += 1;
         }
+        self.write_backlog()?;
+        for ((source, marker), tally) in std::mem::take(&mut self.tallies) {
+            push_line(&mut self.backlog, &Entry::Tally { source, marker, tally });
+        }
+        self.write_backlog()
+    }
+
+    fn write_backlog(&mut self) -> Result<(), Error> {
         if self.backlog.is_empty() {
             return Ok(());
         }
@@ -94,9 +112,7 @@ impl Ledger {
 fn rewrite(dir: &Path, entries: &[Entry]) -> Result<(File, u64), Error> {
     let mut lines = Vec::new();
     entries.iter().for_each(|entry| push_line(&mut lines, entry));
-    let path = dir.join(JOURNAL);
-    layout::replace(&path, &lines)?;
-    Ok((layout::private_file().open(&path).doing("open", &path)?, lines.len() as u64))
+    Ok((layout::replace(&dir.join(JOURNAL), &lines)?, lines.len() as u64))
 }
 
 fn push_line(lines: &mut Vec<u8>, entry: &Entry) {

@@ -15,13 +15,13 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use self::ledger::Ledger;
-pub use self::resume::Progress;
 use self::resume::Stock;
+pub use self::stream::Progress;
 use self::stream::{Sealed, Stream};
 use crate::class::{Class, Classes};
 use crate::error::{Doing, Error};
 use crate::journal::{Entry, Header, Journal};
-use crate::layout::{self, RESERVE, SIDE};
+use crate::layout::{self, ChunkName, RESERVE, SIDE};
 use crate::packet::{Origin, Packet, Source};
 
 /// A chunk is sealed once it is this large, which keeps the files of a long trace few.
@@ -57,7 +57,8 @@ struct Streams {
     /// processes do not make a thousand files, which is more than a reader may open.
     spare: Vec<Shared>,
     next_id: u64,
-    resumed: HashMap<Source, Progress>,
+    /// Sources that were closed, or that an earlier writer had, and that may go on.
+    closed: HashMap<Source, Progress>,
     sealed: BinaryHeap<Reverse<Sealed>>,
     sealed_bytes: u64,
     evicted: u64,
@@ -134,7 +135,7 @@ impl Writer {
             open: HashMap::new(),
             spare: Vec::new(),
             next_id: stock.next_stream,
-            resumed: stock.progress,
+            closed: stock.progress,
             sealed_bytes: stock.chunks.iter().map(|chunk| chunk.bytes).sum(),
             sealed: stock.chunks.into_iter().map(Reverse).collect(),
             evicted: 0,
@@ -156,9 +157,9 @@ impl Writer {
         &self.classes
     }
 
-    /// How much of `source` the trace held when it was resumed.
+    /// How much of `source` the trace held when that was closed, or the trace resumed.
     pub fn progress(&self, source: Source) -> Progress {
-        lock(&self.streams).resumed.get(&source).copied().unwrap_or_default()
+        lock(&self.streams).closed.get(&source).copied().unwrap_or_default()
     }
 
     /// Adds a line to the journal, with the next packet or publication.
@@ -190,15 +191,22 @@ impl Writer {
             let mut empty = Packet::new(origin);
             empty.reset(origin, ts.max(stream.last_ts()));
             empty.discarded = discarded;
-            while stream.reported < discarded {
+            while stream.progress.discarded < discarded {
                 stream.append(&self.dir, self.header.uuid, &mut empty)?;
             }
         }
         let mut streams = lock(&self.streams);
-        streams.resumed.remove(&source);
-        let stream = streams.open.remove(&source);
-        streams.spare.extend(stream);
+        if let Some(stream) = streams.open.remove(&source) {
+            let progress = lock(&stream).progress;
+            streams.closed.insert(source, progress);
+            streams.spare.push(stream);
+        }
         Ok(())
+    }
+
+    /// Says that a closed source will never go on.
+    pub fn forget(&self, source: Source) {
+        lock(&self.streams).closed.remove(&source);
     }
 
     /// Shows readers everything written so far.
@@ -224,6 +232,10 @@ impl Writer {
         self.release_reserve();
         let mut streams = lock(&self.streams);
         self.seal_all(&mut streams)?;
+        for stream in streams.all() {
+            let ChunkName { stream: id, chunk: chunks } = lock(&stream).name();
+            self.note(&Entry::Stream { id, chunks });
+        }
         self.describe()
     }
 
@@ -266,7 +278,7 @@ impl Writer {
                 Arc::new(Mutex::new(Stream::new(streams.next_id - 1)))
             }
         };
-        lock(&stream).reported = streams.resumed.get(&source).map_or(0, |done| done.discarded);
+        lock(&stream).progress = streams.closed.get(&source).copied().unwrap_or_default();
         streams.open.insert(source, Arc::clone(&stream));
         stream
     }

@@ -4,19 +4,10 @@ use std::collections::HashMap;
 use std::fs::{self, File};
 use std::path::Path;
 
-use super::stream::Sealed;
+use super::stream::{Progress, Sealed};
 use crate::error::{Doing, Error};
 use crate::layout::{self, ChunkName};
 use crate::packet::Source;
-
-/// How much of a source a trace holds.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Progress {
-    /// The end of what its packets cover.
-    pub position: u64,
-    /// How many of its drops the streams show.
-    pub discarded: u64,
-}
 
 #[derive(Debug, Default)]
 pub struct Stock {

@@ -16,6 +16,15 @@ use crate::error::{Doing, Error};
 use crate::layout::{ChunkName, private_file};
 use crate::packet::Packet;
 
+/// How much of a source a trace holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Progress {
+    /// The end of what its packets cover.
+    pub position: u64,
+    /// How many of its drops the streams show.
+    pub discarded: u64,
+}
+
 /// A chunk that will not change again.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Sealed {
@@ -36,8 +45,8 @@ pub struct Stream {
     packets: u64,
     discarded: u64,
     last_ts: u64,
-    /// How many of its present source's drops the trace shows.
-    pub reported: u64,
+    /// That of its present source.
+    pub progress: Progress,
     /// An empty packet must stay the last.
     pub ended: bool,
 }
@@ -53,9 +62,14 @@ impl Stream {
             packets: 0,
             discarded: 0,
             last_ts: 0,
-            reported: 0,
+            progress: Progress::default(),
             ended: false,
         }
+    }
+
+    /// That of the chunk that is being written.
+    pub(crate) fn name(&self) -> ChunkName {
+        self.name
     }
 
     pub fn last_ts(&self) -> u64 {
@@ -78,13 +92,17 @@ impl Stream {
     /// Writes the packet to the draft, whole or not at all.
     pub fn append(&mut self, dir: &Path, uuid: Uuid, packet: &mut Packet) -> Result<(), Error> {
         // Readers cannot tell how many drops precede a stream, so its first packet shows none.
-        let news = if self.is_empty() { 0 } else { packet.discarded.saturating_sub(self.reported) };
+        let news = if self.is_empty() {
+            0
+        } else {
+            packet.discarded.saturating_sub(self.progress.discarded)
+        };
         let mut head = packet.head();
         head.uuid = uuid.into_bytes();
         head.stream_instance_id = self.name.stream.into();
         head.packet_seq_num = self.packets.into();
         head.events_discarded = self.discarded.saturating_add(news).into();
-        head.source_discarded = (self.reported + news).into();
+        head.source_discarded = (self.progress.discarded + news).into();
 
         self.write(dir, packet.sealed(&head)).map_err(|cause| {
             self.cut_back(dir);
@@ -93,7 +111,8 @@ impl Stream {
         self.packets += 1;
         self.chunk_events += u64::from(packet.events());
         self.discarded = head.events_discarded.get();
-        self.reported += news;
+        self.progress.discarded += news;
+        self.progress.position = self.progress.position.max(packet.covers.end);
         self.last_ts = packet.last_ts();
         self.ended = packet.events() == 0;
         Ok(())

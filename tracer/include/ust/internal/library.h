@@ -13,6 +13,8 @@
 #define UST_EXPORTED_ __attribute__((__visibility__("default"), __nothrow__))
 #endif
 
+#define UST_UNINSTRUMENTED_ __attribute__((__no_instrument_function__))
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -52,12 +54,12 @@ extern const char __stop_ust_c_sites[] __attribute__((__weak__, __visibility__("
 #endif
 
 /* Each file has this pair, and the library counts. 101 is the first priority open to programs. */
-__attribute__((__constructor__(101))) static void ust_load_(void)
+__attribute__((__constructor__(101))) UST_UNINSTRUMENTED_ static void ust_load_(void)
 {
     ust_register_sites(__start_ust_c_sites, __stop_ust_c_sites);
 }
 
-__attribute__((__destructor__(101))) static void ust_unload_(void)
+__attribute__((__destructor__(101))) UST_UNINSTRUMENTED_ static void ust_unload_(void)
 {
     ust_unregister_sites(__start_ust_c_sites);
 }

@@ -105,7 +105,8 @@
          __ATOMIC_RELAXED) |                                                                       \
      __atomic_load_n(&(site)->semaphore, __ATOMIC_RELAXED))
 
-/* Named only in dead code, for the compiler to check the format. Nothing defines it. */
+/* Named only in dead code, for the compiler to check the format. Nothing defines it. A mismatch is
+ * an error whatever the flags, since it would crash the program only once it is traced. */
 __attribute__((__format__(__printf__, 1, 2))) void ust_check_format_(const char *format, ...);
 
 /* Link-time optimization joins files, whose labels must then differ. */
@@ -134,11 +135,13 @@ __attribute__((__format__(__printf__, 1, 2))) void ust_check_format_(const char 
             });                                                                                    \
         }                                                                                          \
         if (0) {                                                                                   \
-            ust_check_format_(__VA_ARGS__);                                                        \
+            _Pragma("GCC diagnostic push") _Pragma("GCC diagnostic error \"-Wformat\"")            \
+            ust_check_format_("" __VA_ARGS__);                                                     \
+            _Pragma("GCC diagnostic pop")                                                          \
         }                                                                                          \
     } while (0)
 
-static __inline__ void ust_leave_scope_(struct ust_span *span)
+UST_UNINSTRUMENTED_ static __inline__ void ust_leave_scope_(struct ust_span *span)
 {
     if (__builtin_expect(span->is_open != 0, 0)) {
         ust_end_span(span);

@@ -2,7 +2,8 @@
 //! program's allocator, which still does the work.
 //!
 //! A block is recorded after it is allocated and before it is freed, so a trace shows one owner
-//! for an address at a time, whichever threads pass it on.
+//! for an address at a time, whichever threads pass it on. `realloc` does both in one call, and is
+//! recorded after it.
 
 #![allow(clippy::missing_safety_doc, reason = "each has the contract of libc's function")]
 
@@ -12,6 +13,16 @@ mod own;
 use std::ffi::{c_int, c_void};
 
 use ust::trace_mark;
+
+// The program's `vfork` children run these hooks too.
+#[used]
+#[unsafe(link_section = ".init_array.00095")]
+static BEFORE_THE_TRACER: extern "C" fn() = {
+    extern "C" fn run() {
+        ust::__private::avoid_rseq();
+    }
+    run
+};
 
 /// Functions that give a block, or null, and are recorded with their arguments.
 macro_rules! allocating {

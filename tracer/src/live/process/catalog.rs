@@ -49,7 +49,12 @@ impl Catalog {
             // On a full disk this fails where a store would raise `SIGBUS`.
             let mut pages = Mapping { len: end, ..self.mapping };
             pages.take_front(self.bytes - self.bytes % os::page_bytes());
-            pages.advise(libc::MADV_POPULATE_WRITE)?;
+            // Before Linux 5.14 there is no such advice, even for no pages.
+            let is_known =
+                || Mapping { len: 0, ..pages }.advise(libc::MADV_POPULATE_WRITE).is_some();
+            if pages.advise(libc::MADV_POPULATE_WRITE).is_none() && is_known() {
+                return None;
+            }
         }
         // SAFETY: the mapping reaches `end`, and nobody reads that far until it is published.
         unsafe {

@@ -11,7 +11,7 @@ use ust_abi::segment::{BASE_BYTES, Base};
 use ust_abi::spec::{Settings, State};
 
 use super::file::{self, File};
-use super::{BASE, CHANGING, Exclusive, PER_PROCESS, PID, POINTER_BITS, Process, areas};
+use super::{BASE, CHANGING, Exclusive, PER_PROCESS, PID, POINTER_BITS, Process, areas, handoff};
 use crate::live::os::{self, Mapping};
 
 /// Held across `fork`, so that the child finds the segment between changes.
@@ -30,14 +30,19 @@ impl Forking {
     }
 
     pub fn finish_in_child(forking: Option<Self>) {
-        // Such a marker has given the child its segment already.
-        if PER_PROCESS.owner.load(Relaxed) && PID.load(Relaxed) == os::pid() {
-            return;
-        }
-        PER_PROCESS.owner.store(false, Relaxed);
+        let is_wiped = !PER_PROCESS.owner.load(Relaxed) || PID.load(Relaxed) == os::pid();
         match forking {
-            Some(Self(mut exclusive)) => adopt(&mut exclusive),
-            None => _ = notice(),
+            Some(Self(mut exclusive)) if !is_wiped => adopt(&mut exclusive),
+            // The kernel has freed the lock, and a marker in another handler may have taken it, or
+            // given the child its segment already.
+            Some(Self(exclusive)) => {
+                let _quiet = exclusive.forget_lock();
+                notice();
+            }
+            None => {
+                PER_PROCESS.owner.fetch_and(is_wiped, Relaxed);
+                notice();
+            }
         }
     }
 }
@@ -117,7 +122,8 @@ impl Process {
             let kept = inherited
                 .filter(is_running)
                 .and_then(|settings| self.inherit_area(&settings, slot, parent_bytes));
-            if inherited.is_some() && kept.is_none() {
+            if let (Some(settings), None) = (inherited, kept) {
+                handoff::report_unfit(&settings.inbox);
                 // No spec is too short.
                 _ = child.publish_spec(slot, None);
             }

@@ -39,6 +39,13 @@ pub fn send(inbox: &Inbox, segment: Descriptor, heirloom: Option<Descriptor>) ->
     true
 }
 
+/// Tells the consumer that this process has no room for the trace's rings.
+pub fn report_unfit(inbox: &Inbox) {
+    if let Knock::Answered(socket) = knock(inbox, Door::Unfit) {
+        socket.close();
+    }
+}
+
 fn knock(inbox: &Inbox, door: Door) -> Knock {
     let kind = libc::SOCK_STREAM | libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK;
     // SAFETY: it takes no pointers.

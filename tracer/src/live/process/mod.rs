@@ -64,8 +64,9 @@ static PID: AtomicU32 = AtomicU32::new(0);
 /// The right to change the [`Process`]. Its holder makes a few system calls and no more.
 struct Exclusive {
     // Dropped in this order.
-    _lock: Guard<'static>,
-    _quiet: Undisturbed,
+    changing: Changing,
+    lock: Guard<'static>,
+    quiet: Undisturbed,
     torn: bool,
 }
 
@@ -73,7 +74,13 @@ impl Exclusive {
     fn acquire() -> Option<Self> {
         let quiet = Undisturbed::new();
         let lock = PER_PROCESS.lock.acquire(Duration::from_secs(2))?;
-        Some(Self { _lock: lock, _quiet: quiet, torn: CHANGING.swap(true, Acquire) })
+        Some(Self { changing: Changing, lock, quiet, torn: CHANGING.swap(true, Acquire) })
+    }
+
+    /// For a child whose copy of the lock the kernel has wiped.
+    fn forget_lock(self) -> Undisturbed {
+        std::mem::forget((self.changing, self.lock));
+        self.quiet
     }
 
     fn process(&mut self) -> &mut Option<Process> {
@@ -82,7 +89,9 @@ impl Exclusive {
     }
 }
 
-impl Drop for Exclusive {
+struct Changing;
+
+impl Drop for Changing {
     fn drop(&mut self) {
         // Release, with the swap in `acquire`.
         CHANGING.store(false, Release);
@@ -130,8 +139,12 @@ pub fn open(mut traces: Vec<Spec>) -> Option<()> {
     let base = base_for_writing()?;
     traces.truncate(limits::TRACES);
     traces.retain_mut(|Spec { settings, .. }| {
-        settings.state() != State::Running
-            || exclusively(|process| process.allot(settings)).flatten().is_some()
+        let fits = settings.state() != State::Running
+            || exclusively(|process| process.allot(settings)).flatten().is_some();
+        if !fits {
+            handoff::report_unfit(&settings.inbox);
+        }
+        fits
     });
     let published: Vec<_> = traces
         .iter()

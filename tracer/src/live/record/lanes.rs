@@ -15,7 +15,6 @@ use ust_abi::ring::Protocol;
 use ust_abi::segment::Slot;
 use ust_abi::spec::Clock;
 
-use super::ring::Writer;
 use crate::live::os::Mapping;
 use crate::live::process;
 
@@ -38,6 +37,14 @@ pub struct Lane {
 }
 
 impl Lane {
+    #[inline(always)]
+    pub fn trace(&self) -> Option<(&'static Area<'static>, &'static Slot)> {
+        // Acquire, with the store in `open`.
+        let area = Some(self.area.load(Acquire)).filter(|area| area.addr() > UNREACHABLE.addr())?;
+        // SAFETY: `open` has stored both, and they stay until the tracer is unloaded.
+        Some(unsafe { (&*area, &*self.slot.load(Relaxed)) })
+    }
+
     #[inline(always)]
     #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
     pub fn rseq_offset(&self) -> Option<usize> {
@@ -82,17 +89,6 @@ fn lanes_of(area: &Area<'_>) -> impl Iterator<Item = &'static Lane> {
 #[inline(always)]
 pub fn direct(gate: Gate) -> &'static Lane {
     &LANES.0[gate.direct_lane()]
-}
-
-/// The gate's direct lane, if it has one that has been used before.
-#[inline(always)]
-pub fn direct_writer(gate: Gate) -> Option<Writer<'static>> {
-    let lane = direct(gate);
-    // Acquire, with the store in `open`.
-    let area = Some(lane.area.load(Acquire)).filter(|area| area.addr() > UNREACHABLE.addr())?;
-    // SAFETY: `open` has stored both, and they stay until the tracer is unloaded.
-    let (area, slot) = unsafe { (&*area, &*lane.slot.load(Relaxed)) };
-    Some(Writer { area, slot, lane: gate.direct_lane() - area.settings.first_lane as usize })
 }
 
 #[inline(always)]
@@ -152,7 +148,7 @@ fn open(area: &'static Area<'static>, slot: &'static Slot) {
             lane.rseq_offset.store(super::rseq::offset(), Release);
         }
         lane.slot.store(ptr::from_ref(slot).cast_mut(), Relaxed);
-        // Release, with the loads in `lookup` and `direct_writer`.
+        // Release, with the loads in `lookup` and `Lane::trace`.
         lane.area.store(ptr::from_ref(area).cast_mut(), Release);
     }
 }

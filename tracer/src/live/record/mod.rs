@@ -114,7 +114,7 @@ pub fn mark<const N: usize>(gate: Gate, site: Header, a: u64, b: u64, c: u64, d:
     ) {
         let arguments = scalars::<N>([a, b, c, d]);
         let record = Record::of(&Hit::instant(site, ip, &arguments));
-        if !lanes::direct_writer(gate).is_some_and(|writer| writer.write_at_once(&record)) {
+        if !Writer::direct(gate).is_some_and(|writer| writer.write_at_once(&record)) {
             by_routes::<N>(gate, site, a, b, c, d, ip);
         }
     }
@@ -227,7 +227,7 @@ pub fn end(audience: Audience, site: Header, span: u64, ip: usize) {
 /// Gives a hit to all who want it, and says who took it.
 #[inline(always)]
 fn deliver(audience: Audience, hit: Hit<'_>) -> Audience {
-    // With the release in `Base::update_gate` and in `State::attach`.
+    // With the release in `Base::update_gate`.
     fence(Acquire);
 
     let Some(base) = process::base_for_writing() else { return Audience::NOBODY };

@@ -43,6 +43,8 @@ pub unsafe fn write(_: &Ring<'_>, _: u32, _: Range<u64>, _: &[u64], _: &[Argumen
     false
 }
 
-pub fn enter(_: &Ring<'_>, _: u32, _: u64, _: u64, _: u64) -> bool {
+/// # Safety
+/// It does nothing.
+pub unsafe fn enter(_: &Ring<'_>, _: u32, _: u64, _: u64, _: u64) -> bool {
     false
 }

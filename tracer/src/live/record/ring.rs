@@ -6,11 +6,12 @@ use std::sync::atomic::fence;
 use std::time::Duration;
 
 use ust_abi::area::{Area, Miss};
+use ust_abi::gate::Gate;
 use ust_abi::limits;
 use ust_abi::record::{HEAD_WORDS, Header};
 use ust_abi::ring::{OPENING_WORDS, Protocol, Reservation, Ring, WhenFull};
 use ust_abi::segment::Slot;
-use ust_abi::spec::{Clock, Mode};
+use ust_abi::spec::{Clock, Mode, Settings, State};
 use ust_abi::test_point;
 
 use super::layout::{self, Record};
@@ -31,12 +32,28 @@ enum Attempt {
     Again,
 }
 
+/// A blocked writer gives up at `deadline`, unless it sees a ring's tail move.
+struct Patience {
+    ring: usize,
+    tail: u64,
+    deadline: u64,
+}
+
 /// One lane of one trace.
 #[derive(Clone, Copy)]
 pub struct Writer<'a> {
     pub area: &'a Area<'a>,
     pub slot: &'a Slot,
     pub lane: usize,
+}
+
+impl Writer<'static> {
+    /// That of the gate's direct lane, if it has one that has been used before.
+    #[inline(always)]
+    pub fn direct(gate: Gate) -> Option<Self> {
+        let (area, slot) = lanes::direct(gate).trace()?;
+        Some(Self { area, slot, lane: gate.direct_lane() - area.settings.first_lane as usize })
+    }
 }
 
 impl Writer<'_> {
@@ -124,7 +141,9 @@ impl Writer<'_> {
             match (attempt, mode) {
                 (Attempt::Written, _) => return,
                 (Attempt::Again, _) => aborts += 1,
-                (Attempt::Full, Mode::Block) if self.wait(&ring, &mut patience) => aborts = 0,
+                (Attempt::Full, Mode::Block) if self.wait(&ring, index, &mut patience) => {
+                    aborts = 0
+                }
                 // A preempted writer holds the oldest sub-buffer, and the newest events matter most.
                 (Attempt::Full, Mode::Overwrite) if index != shared => aborts = RSEQ_ATTEMPTS,
                 (Attempt::Full, _) => {
@@ -176,7 +195,9 @@ impl Writer<'_> {
             return if ring.head() == head { Attempt::Full } else { Attempt::Again };
         }
         test_point::reach("writer-entering");
-        if rseq::enter(ring, cpu, head, boundary, boundary.wrapping_add(OPENING_WORDS as u64 * 8)) {
+        let opened = boundary.wrapping_add(OPENING_WORDS as u64 * 8);
+        // SAFETY: `insist` comes here only with an rseq ring.
+        if unsafe { rseq::enter(ring, cpu, head, boundary, opened) } {
             self.entered_on(cpu as usize, boundary);
         }
         Attempt::Again
@@ -207,7 +228,9 @@ impl Writer<'_> {
         // Only a writer that may wait needs to know what it has interrupted.
         let thread =
             if self.area.settings.mode() == Mode::Block { Thread::current(tid) } else { None };
+        // The fences are with a signal handler of this thread, which reads the count in `wait`.
         let hold = |change: i32| {
+            std::sync::atomic::compiler_fence(SeqCst);
             if let Some(Thread { reservations, .. }) = thread {
                 reservations.store(reservations.load(Relaxed).wrapping_add_signed(change), Relaxed);
             }
@@ -251,23 +274,30 @@ impl Writer<'_> {
         }
     }
 
-    /// Waits a while for room, and says whether to try again. `patience` is the tail that was last
-    /// seen, and when to give up unless it moves.
+    fn is_running(&self) -> bool {
+        let is_ours = |now: Settings| {
+            now.first_lane == self.area.settings.first_lane && now.state() == State::Running
+        };
+        process::base_for_writing().is_some_and(|base| {
+            (0..limits::TRACES).filter_map(|slot| base.settings(slot)).any(is_ours)
+        })
+    }
+
+    /// Waits a while for room, and says whether to try again.
     #[cold]
     #[inline(never)]
-    fn wait(&self, ring: &Ring<'_>, patience: &mut Option<(u64, u64)>) -> bool {
+    fn wait(&self, ring: &Ring<'_>, index: usize, patience: &mut Option<Patience>) -> bool {
         const NAP: Duration = Duration::from_millis(50);
         let interrupted_a_write =
             || Thread::current(rseq::tid()).is_some_and(|here| here.reservations.load(Relaxed) > 0);
-        let destroyed = self.slot.first_lane.load(Relaxed) != self.area.settings.first_lane;
-        if self.slot.abandoned.load(Relaxed) != 0 || destroyed || interrupted_a_write() {
+        if self.slot.abandoned.load(Relaxed) != 0 || !self.is_running() || interrupted_a_write() {
             return false;
         }
         let (now, tail) = (os::clock_ns(libc::CLOCK_MONOTONIC), ring.tail());
-        let deadline = match *patience {
-            Some((seen, deadline)) if seen == tail => deadline,
-            _ => patience.insert((tail, now.saturating_add(self.area.settings.block_timeout_ns))).1,
-        };
+        let unmoved = patience.take().filter(|seen| seen.ring != index || seen.tail == tail);
+        let deadline = unmoved
+            .map_or(now.saturating_add(self.area.settings.block_timeout_ns), |seen| seen.deadline);
+        *patience = Some(Patience { ring: index, tail, deadline });
         // A clock that cannot be read gives 0, and must not make the wait endless.
         if now >= deadline || now == 0 {
             self.slot.abandoned.store(1, Relaxed);

@@ -47,13 +47,14 @@ macro_rules! sequence {
             "4:\n",
             lines!($($instruction),+),
             "5: mov qword ptr fs:[{rseq} + 8], 0\n",
-            // The kernel wants glibc's signature before the abort label. This makes it a `ud1`.
-            ".subsection 1\n",
+            // An unwinder in a signal handler must find the abort label within the function.
+            "jmp 7f\n",
+            // The kernel wants glibc's signature before that label. This makes it a `ud1`.
             ".byte 0x0F, 0xB9, 0x3D\n",
             ".long 0x53053053\n",
             "6: mov qword ptr fs:[{rseq} + 8], 0\n",
             "jmp {aborted}\n",
-            ".subsection 0\n",
+            "7:\n",
         )
     };
 }
@@ -403,9 +404,12 @@ pub unsafe fn write(
 /// ring[head] = padding;  ring[boundary] = cursors.count
 /// cursors.head = opened
 /// ```
+///
+/// # Safety
+/// `ring` is an rseq ring.
 #[cold]
-pub fn enter(ring: &Ring<'_>, cpu: u32, head: u64, boundary: u64, opened: u64) -> bool {
-    // SAFETY: both words are within the ring, and only rseq rings are given. Where the head is on
+pub unsafe fn enter(ring: &Ring<'_>, cpu: u32, head: u64, boundary: u64, opened: u64) -> bool {
+    // SAFETY: both words are within the ring, and the caller vouches for that. Where the head is on
     // the boundary they are one word, and the count is written last.
     unsafe {
         asm!(

@@ -102,7 +102,10 @@ impl Counter {
         let opened =
             unsafe { libc::syscall(libc::SYS_perf_event_open, &event, 0, -1, -1, CLOSE_ON_EXEC) };
         let descriptor = Descriptor::adopt(opened as c_int)?;
-        let Some(id) = id_of(descriptor.number) else {
+        // The upper half of the descriptors is left to the program.
+        let is_modest =
+            os::descriptor_limit().is_some_and(|limit| (descriptor.number as u64) < limit / 2);
+        let Some(id) = id_of(descriptor.number).filter(|_| is_modest) else {
             descriptor.close();
             return None;
         };
