@@ -177,6 +177,20 @@ impl Packet {
         self.len += width;
     }
 
+    /// As [`Packet::scalar`] for each word, whose width is at most 8.
+    #[inline(always)]
+    pub fn scalars(&mut self, words: &[u64], widths: &[u8]) {
+        if self.bytes.len() < self.len + size_of_val(words) {
+            self.grow(size_of_val(words));
+        }
+        let (bytes, mut len) = (&mut self.bytes[..], self.len);
+        for (word, &width) in words.iter().zip(widths) {
+            bytes[len..len + 8].copy_from_slice(&word.to_le_bytes());
+            len += usize::from(width);
+        }
+        self.len = len;
+    }
+
     pub fn text(&mut self, bytes: &[u8]) {
         self.put(&text::encode(bytes));
         self.scalar(0, 1);

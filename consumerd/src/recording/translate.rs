@@ -31,6 +31,25 @@ struct Layout {
     classes: [[Option<ClassId>; 2]; 2],
 }
 
+/// How to encode a record that needs no further check.
+struct Usual<'a> {
+    class: ClassId,
+    tid: u32,
+    /// How many of the first words are span ids.
+    ids: usize,
+    salt: u64,
+    widths: &'a [u8],
+}
+
+impl Usual<'_> {
+    #[inline(always)]
+    fn add(&self, ts: u64, body: &[u64], packet: &mut Packet) {
+        packet.event(self.class, ts, self.tid);
+        body[..self.ids].iter().for_each(|id| packet.word(id ^ self.salt));
+        packet.scalars(&body[body.len() - self.widths.len()..], self.widths);
+    }
+}
+
 pub struct Translator {
     segment: Arc<Segment>,
     pub catalog: Catalog,
@@ -83,52 +102,47 @@ impl Translator {
     pub fn translate(&mut self, mut words: &[u64], packet: &mut Packet) -> Result<(), Corrupt> {
         // After a reboot, or in another time namespace, the program's clock may be ahead of ours.
         const YEARS_AHEAD_NS: u64 = 1 << 60;
-        let latest = time::now() + YEARS_AHEAD_NS;
+        let (latest, timeline) = (time::now() + YEARS_AHEAD_NS, self.timeline.clone());
+        let mut line = self.line;
+        let mut time_of = |record: &[u64]| {
+            let ticks = *record.get(1)?;
+            timeline
+                .as_ref()
+                .map_or(Some(ticks), |it| it.convert(ticks, &mut line))
+                .filter(|&ts| ts < latest)
+        };
         while let Some(header) =
             words.first().map(|&word| Header(word)).filter(|header| header.role() != Role::Padding)
         {
-            let record = words
-                .split_off(..header.words())
-                .filter(|record| record.len() >= HEAD_WORDS)
-                .ok_or(Corrupt)?;
-            let ts = match &self.timeline {
-                Some(timeline) => timeline.convert(record[1], &mut self.line),
-                None => Some(record[1]),
-            };
-            let (ts, body) = (ts.filter(|&ts| ts < latest).ok_or(Corrupt)?, &record[HEAD_WORDS..]);
-            if self.usual_event(header, ts, body, packet).is_none() {
+            let record = words.split_off(..header.words()).ok_or(Corrupt)?;
+            let (ts, body) = (time_of(record).ok_or(Corrupt)?, &record[HEAD_WORDS..]);
+            let Some(usual) = self.usual(header, body) else {
                 self.any_event(header, ts, body, packet).ok_or(Corrupt)?;
+                continue;
+            };
+            usual.add(ts, body, packet);
+            // A burst of one marker from one thread is when the consumer is pressed hardest.
+            while body.len() == usual.widths.len() && words.first() == Some(&header.0) {
+                let record = words.split_off(..record.len()).ok_or(Corrupt)?;
+                packet.event(usual.class, time_of(record).ok_or(Corrupt)?, usual.tid);
+                packet.scalars(&record[HEAD_WORDS..], usual.widths);
             }
         }
+        self.line = line;
         Ok(())
     }
 
-    /// An event of numbers, whose class and thread have been seen.
+    /// For an event of numbers, whose class and thread have been seen.
     #[inline(always)]
-    fn usual_event(
-        &self,
-        header: Header,
-        ts: u64,
-        body: &[u64],
-        packet: &mut Packet,
-    ) -> Option<()> {
+    fn usual(&self, header: Header, body: &[u64]) -> Option<Usual<'_>> {
         let (_, tid) = self.last_thread.filter(|thread| thread.0 == header.tid())?;
         let layout =
             self.layouts.get(header.site())?.iter().find(|it| it.header == header.layout())?;
-        let (mut ids, fields) = body.split_at_checked(layout.extras)?;
+        let (ids, fields) = body.split_at_checked(layout.extras)?;
         let widths = layout.widths.as_deref().filter(|widths| widths.len() == fields.len())?;
-        let has_parent = header.has(Header::PARENT) && ids.last() != Some(&0);
-        if header.has(Header::PARENT) && !has_parent {
-            ids.split_off_last();
-        }
-        packet.event(layout.classes[usize::from(has_parent)][0]?, ts, tid);
-        for id in ids {
-            packet.word(id ^ self.salt);
-        }
-        for (&word, &width) in fields.iter().zip(widths) {
-            packet.scalar(word, width.into());
-        }
-        Some(())
+        let is_root = header.has(Header::PARENT) && ids.last() == Some(&0);
+        let class = layout.classes[usize::from(header.has(Header::PARENT) && !is_root)][0]?;
+        Some(Usual { class, tid, ids: ids.len() - usize::from(is_root), salt: self.salt, widths })
     }
 
     #[inline(never)]
