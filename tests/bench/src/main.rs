@@ -54,6 +54,8 @@ fn run() -> Result<()> {
     println!("{}\n{}", machine::describe(&bench)?, table::HEAD);
     let (began, mut failed) = (Instant::now(), Vec::new());
     for (name, measure) in chosen {
+        // So that no row waits for the disk to finish with the last one's files.
+        nix::unistd::sync();
         match measure(&bench) {
             Ok(lines) => lines.iter().for_each(|line| println!("| `{name}` {line}")),
             Err(error) => {

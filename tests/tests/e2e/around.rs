@@ -285,7 +285,9 @@ fn a13_a_copied_read_only_or_damaged_trace_gives_what_it_can() {
 fn a13_a_missing_file_is_named() {
     let sandbox = Sandbox::default();
     sandbox.ustctl("record -o t --mode block -- $SUBJECT pin 0 , ticks 1 1200000").ok();
-    for file in ["stream_0_0", "stream_0_1", "stream_0_2"] {
+    let files = fs::read_dir(sandbox.join("t")).unwrap().count() - ["metadata", "ust"].len();
+    assert!(files >= 3);
+    for file in [0, 1, files - 1].map(|chunk| format!("stream_0_{chunk}")) {
         sandbox.shell(&format!("rm -rf u; cp -al t u; rm u/{file}")).run().ok();
         sandbox
             .ustctl("stats u")

@@ -26,6 +26,8 @@ use crate::packet::{Origin, Packet, Source};
 
 /// A chunk is sealed once it is this large, which keeps the files of a long trace few.
 const CHUNK_LEN: u64 = 16 << 20;
+/// It is also sealed rather than copied from, where that would hold up a busy stream.
+const MOST_LAG: u64 = 2 << 20;
 const RESERVE_LEN: usize = 32 << 10;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -174,8 +176,8 @@ impl Writer {
         self.make_room(packet.size() as u64)?;
         let shared = self.stream_for(packet.origin().source, packet.first_ts());
         let mut stream = lock(&shared);
-        let sealed =
-            if stream.chunk_len() >= self.chunk_len() { self.seal(&mut stream)? } else { None };
+        let is_done = stream.chunk_len() >= self.chunk_len() || stream.lag() >= MOST_LAG;
+        let sealed = if is_done { self.seal(&mut stream)? } else { None };
         let appended = stream.append(&self.dir, self.header.uuid, packet);
         drop(stream);
         lock(&self.streams).keep(sealed);

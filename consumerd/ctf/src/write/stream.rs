@@ -84,6 +84,11 @@ impl Stream {
         self.draft_len.max(self.visible_len)
     }
 
+    /// How much the draft must copy before it takes another packet.
+    pub fn lag(&self) -> u64 {
+        self.visible_len.saturating_sub(self.draft_len)
+    }
+
     /// What the open chunk takes on disk.
     pub fn footprint(&self) -> u64 {
         self.draft_len + self.visible_len

@@ -54,7 +54,7 @@ fn to_file(bench: &Bench, medium: &str, parent: &Path) -> Result<Vec<Line>> {
         Ok((outcome.usage, Some(plain_write(parent, outcome.trace_bytes)?)))
     };
     let theirs = || Ok((lttng.record_all(job, parent)?.0.usage, None));
-    let [ours, theirs] = bench.interleave(3, [&ours, &theirs])?;
+    let [ours, theirs] = bench.interleave(5, [&ours, &theirs])?;
 
     let rate = |seconds: f64| job.events() as f64 / seconds / 1e6;
     let floor = Sample::of(ours.iter().filter_map(|run| run.1), rate);
@@ -93,7 +93,7 @@ pub fn steady(bench: &Bench) -> Result<Vec<Line>> {
         let (fates, _) = trace.expect(job, |fates| fates.recorded + fates.dropped)?;
         Ok([fates.dropped as f64, 1e3 / report.wall_ns])
     };
-    let [runs] = bench.interleave(1, [&record])?;
+    let [runs] = bench.interleave(3, [&record])?;
     let [drops, rate] = [0, 1].map(|at| Sample::of(&runs, |run| run[at]));
     let seconds = job.turns as f64 / RATE as f64;
     let what = format!("Default settings, 5 million events/s for {seconds} s");

@@ -14,7 +14,7 @@ use crate::lttng::Lttng;
 use crate::table::{Line, Sample, Target};
 use crate::ust::Trace;
 
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 11;
 const TURNS: u64 = 10_000_000;
 const PEER_TURNS: u64 = 1_000_000;
 /// At least a lap, since no event is smaller than 16 bytes.
