@@ -42,6 +42,8 @@ libfuzzer_sys::fuzz_target!(|input: Input<'_>| {
     let mut settings = Settings::new([0; 16], 1);
     settings.lanes[0] = Shape::of_ring(0);
     settings.set_state(State::Running);
+    // Else it is taken for a trace of an earlier boot, whose clock takes a while to measure.
+    settings.epoch_offset_ns = ust_consumerd::time::epoch_offset();
     area::allot(segment.base(), &mut settings, 0, 64, file_bytes).unwrap();
     let spec = Spec::decode(&[settings.as_bytes(), other_spec].concat())
         .unwrap_or(Spec { settings, ..Spec::default() });
