@@ -5,6 +5,16 @@ cd "$(dirname "$(realpath "$0")")/../.."
 
 triple=$(rustc --print host-tuple)
 dir=target/variants/asan
-RUSTC_BOOTSTRAP=1 RUSTFLAGS=-Zsanitizer=address cargo build --target "$triple" --target-dir "$dir" \
-    -p ust-subject -p ust-consumerd -p ustctl -p ust-tracer --lib --bins --examples
-UST_PREBUILT=$PWD/$dir/$triple/debug cargo test -p ust-tests --test e2e -- --skip builds:: "$@"
+
+sanitized() {
+    RUSTC_BOOTSTRAP=1 RUSTFLAGS=-Zsanitizer=address cargo "$1" --target "$triple" --target-dir "$dir" "${@:2}"
+}
+
+sanitized build -p ust-subject -p ust-consumerd -p ustctl -p ust-tracer --lib --bins --examples
+# The library that it loads takes the sanitizer's runtime from it.
+sanitized rustc -p ust-subject --bin subject -- -Clink-arg=-rdynamic
+
+# The subject leaks and crashes on purpose. The tests that are left out make other builds, take too
+# long, or set limits that the sanitizer itself cannot bear.
+ASAN_OPTIONS=detect_leaks=0:handle_segv=0:quarantine_size_mb=1 UST_PREBUILT=$PWD/$dir/$triple/debug \
+    cargo test --workspace --test e2e -- --skip builds:: --skip load:: --skip p7_ --skip p8_ "$@"
