@@ -34,6 +34,31 @@ pub fn describe(bench: &Bench) -> Result<String> {
     ))
 }
 
+/// The CPUs' time since boot, in the kernel's ticks.
+pub struct CpuTime {
+    busy: u64,
+    /// A CPU had work, and the hypervisor ran another machine.
+    stolen: u64,
+}
+
+impl CpuTime {
+    pub fn now() -> Result<Self> {
+        let stat = fs::read_to_string("/proc/stat")?;
+        let ticks: Vec<u64> =
+            stat.split_whitespace().skip(1).map_while(|word| word.parse().ok()).collect();
+        let &[user, nice, system, _idle, _iowait, irq, softirq, stolen] =
+            ticks.first_chunk().context("/proc/stat has too few columns")?;
+        Ok(Self { busy: user + nice + system + irq + softirq, stolen })
+    }
+
+    /// How much of the time that the CPUs have wanted since was stolen.
+    pub fn percent_stolen_since(&self) -> Result<f64> {
+        let now = Self::now()?;
+        let (busy, stolen) = (now.busy - self.busy, now.stolen - self.stolen);
+        Ok(100.0 * stolen as f64 / (busy + stolen).max(1) as f64)
+    }
+}
+
 fn file_system(dir: &Path) -> Result<String> {
     let (text, _) = process::output(Command::new("df").arg("--output=fstype").arg(dir))?;
     Ok(text.lines().last().unwrap_or_default().trim().to_owned())

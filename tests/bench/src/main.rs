@@ -18,6 +18,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::bench::Bench;
+use crate::machine::CpuTime;
 use crate::rows::{ROWS, Row};
 
 fn main() -> ExitCode {
@@ -52,7 +53,7 @@ fn run() -> Result<()> {
     }
 
     println!("{}\n{}", machine::describe(&bench)?, table::HEAD);
-    let (began, mut failed) = (Instant::now(), Vec::new());
+    let (began, cpu_time, mut failed) = (Instant::now(), CpuTime::now()?, Vec::new());
     for (name, measure) in chosen {
         // So that no row waits for the disk to finish with the last one's files.
         nix::unistd::sync();
@@ -65,7 +66,10 @@ fn run() -> Result<()> {
             }
         }
     }
-    eprintln!("\nThe run took {:.0?}.", began.elapsed());
+    let (took, stolen) = (began.elapsed(), cpu_time.percent_stolen_since()?);
+    println!(
+        "\nThe run took {took:.0?}. Other virtual machines took {stolen:.1}% of its CPU time."
+    );
     ensure!(failed.is_empty(), "these rows failed: {}", failed.join(" "));
     Ok(())
 }

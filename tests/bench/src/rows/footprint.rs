@@ -37,7 +37,7 @@ pub fn idle_program(bench: &Bench) -> Result<Vec<Line>> {
         line(0, "threads", "threads").target(Target::Never),
         line(1, "start-up and exit", "us").target(Target::AtMost(150.0)),
         line(2, "resident memory", "KiB").target(Target::AtMost(100.0)),
-        line(3, "memory that no other process shares", "KiB"),
+        line(3, "unshared memory", "KiB"),
     ])
 }
 
