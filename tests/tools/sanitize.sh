@@ -15,6 +15,7 @@ sanitized build -p ust-subject -p ust-consumerd -p ustctl -p ust-tracer --lib --
 sanitized rustc -p ust-subject --bin subject -- -Clink-arg=-rdynamic
 
 # The subject leaks and crashes on purpose. The tests that are left out make other builds, take too
-# long, or set limits that the sanitizer itself cannot bear.
+# long, set limits that the sanitizer itself cannot bear, or need a `dlclose` that it has not wrapped.
 ASAN_OPTIONS=detect_leaks=0:handle_segv=0:quarantine_size_mb=1 UST_PREBUILT=$PWD/$dir/$triple/debug \
-    cargo test --workspace --test e2e -- --skip builds:: --skip load:: --skip p7_ --skip p8_ "$@"
+    cargo test --workspace --test e2e -- --skip builds:: --skip load:: \
+    --skip p6_a_library_is_loaded --skip p7_ --skip p8_ "$@"

@@ -210,11 +210,11 @@ impl Service {
     pub fn tidy(&self) -> bool {
         let mut recordings = lock(&self.recordings);
         recordings.retain(|_, recording| {
-            recording.output.take_messages().iter().for_each(|message| log(message));
             let is_unused = Arc::strong_count(recording) == 1;
             if is_unused {
                 recording.output.finish();
             }
+            log_messages(recording);
             !is_unused
         });
         !recordings.is_empty()
@@ -227,5 +227,10 @@ impl Service {
         std::thread::scope(|scope| {
             recordings.iter().for_each(|recording| _ = scope.spawn(|| recording.leave()))
         });
+        recordings.iter().for_each(|recording| log_messages(recording));
     }
+}
+
+fn log_messages(recording: &Recording) {
+    recording.output.take_messages().iter().for_each(|message| log(message));
 }

@@ -1,6 +1,7 @@
 //! Copies rings whose writers do not wait, and saves the copy as a trace.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -76,6 +77,19 @@ impl Capture {
 
     pub fn bytes(&self) -> u64 {
         self.rings.values().flat_map(BTreeMap::values).map(|piece| piece.end - piece.start).sum()
+    }
+
+    /// Whether it has all of this stretch of a ring.
+    pub fn holds(&self, rings: &Rings, index: usize, stretch: Range<u64>) -> bool {
+        let (ring, mut position) = (rings.ring(index), stretch.start);
+        while position < stretch.end {
+            let start = ring.subbuf_start(position);
+            match self.rings.get(&index).and_then(|pieces| pieces.get(&start)) {
+                Some(piece) if piece.end > position => position = piece.end,
+                _ => return false,
+            }
+        }
+        true
     }
 
     /// Adds what the rings hold now. It goes from the newest sub-buffer to the oldest, so what the

@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread::Scope;
 
 use ust_abi::ring::{Holes, Piece};
+use ust_abi::test_point;
 use ust_ctf::Packet;
 
 use super::merge::Merger;
@@ -32,7 +33,10 @@ pub struct Watch<'a> {
     output: &'a Output,
     triggers: Vec<Trigger>,
     pub translator: Translator,
+    /// How far each ring has been read.
     positions: Vec<u64>,
+    /// Before these positions, every event has been tested. A later one may be waiting to be merged.
+    tested: Vec<u64>,
     merger: Merger,
     piece: Piece,
     packet: Packet,
@@ -48,7 +52,7 @@ impl<'a> Watch<'a> {
             Translator::new(&rings.segment, rings.settings(), &output.classes, &output.timeline);
         translator.only =
             Some(triggers.iter().map(|trigger| trigger.pattern().to_owned()).collect());
-        let positions = (0..rings.count())
+        let positions: Vec<u64> = (0..rings.count())
             .map(|index| rings.ring(index))
             .map(|ring| ring.oldest(ring.head() & !7))
             .collect();
@@ -59,6 +63,7 @@ impl<'a> Watch<'a> {
             output,
             triggers,
             translator,
+            tested: positions.clone(),
             positions,
             merger,
             piece,
@@ -80,6 +85,8 @@ impl<'a> Watch<'a> {
         if !self.is_armed() {
             return;
         }
+        let heads: Vec<u64> =
+            (0..self.rings.count()).map(|index| self.rings.ring(index).head()).collect();
         // Every ring is read after this moment, so nothing earlier is still to come.
         let now = time::now();
         (0..self.positions.len()).for_each(|index| self.follow(index, is_last));
@@ -101,6 +108,10 @@ impl<'a> Watch<'a> {
                 .fetch_update(Relaxed, Relaxed, |taken| (taken < limit).then_some(taken + 1))
                 .is_ok()
         };
+        let has_fired = reason.is_some();
+        if has_fired {
+            test_point::reach("consumer-fired");
+        }
         match (&mut self.fired, reason) {
             // An event that fires while a snapshot is open is in that snapshot.
             (Some(fired), _) => fired.capture.extend(self.rings),
@@ -110,6 +121,12 @@ impl<'a> Watch<'a> {
             }
             (None, _) => {}
         }
+        if has_fired && self.capture_lacks_new_events() {
+            self.report_lap();
+        }
+        for ((tested, &position), head) in self.tested.iter_mut().zip(&self.positions).zip(heads) {
+            *tested = position.min(head);
+        }
         let most_bytes = MOST_LAPS
             * (0..self.rings.count()).map(|index| self.rings.ring(index).bytes()).sum::<u64>();
         if let Some(fired) = self
@@ -118,6 +135,26 @@ impl<'a> Watch<'a> {
         {
             let (rings, output) = (self.rings, self.output);
             scope.spawn(move || output.check(save(rings, output, &fired)));
+        }
+    }
+
+    /// Whether the event that has just fired may have been overwritten between the reading and the
+    /// copy.
+    fn capture_lacks_new_events(&self) -> bool {
+        self.fired.as_ref().is_some_and(|Fired { capture, .. }| {
+            (0..self.rings.count()).any(|index| {
+                !capture.holds(self.rings, index, self.tested[index]..self.positions[index])
+            })
+        })
+    }
+
+    fn report_lap(&mut self) {
+        if !std::mem::replace(&mut self.was_lapped, true) {
+            let pid = self.rings.segment.pid;
+            self.output.say(format!(
+                "process {pid} overwrote events before the triggers could test or save them; \
+                 try a larger --buffer-size"
+            ));
         }
     }
 
@@ -134,11 +171,7 @@ impl<'a> Watch<'a> {
             };
             if ring.read_racing(*position, head, holes, &mut self.piece).is_err() {
                 *position = ring.oldest(ring.head() & !7).max(head);
-                if !std::mem::replace(&mut self.was_lapped, true) {
-                    let pid = self.rings.segment.pid;
-                    self.output.say(format!("process {pid} overwrote events before the triggers saw them; try a larger --buffer-size"));
-                }
-                return;
+                return self.report_lap();
             }
             if self.piece.end == *position {
                 return;

@@ -131,6 +131,32 @@ fn a4_a_daemon_killed_at_any_step_is_resumed_with_no_gap_or_repeat() {
 }
 
 #[test]
+fn a_trigger_whose_event_is_overwritten_before_the_copy_says_so() {
+    for sandbox in Sandbox::both() {
+        for (later_ticks, is_lapped) in [(100, false), (50_000, true)] {
+            let (mut subject, dir) = (sandbox.subject(), format!("t{later_ticks}"));
+            let pid = subject.pid();
+            subject.ask("pin 0");
+            let stopping =
+                at_point(&sandbox, "ust-consumerd", "consumer-fired", 1, Signal::SIGSTOP);
+            let daemon = sandbox.daemon(stopping);
+            let options = format!("-o {dir} --buffer-size 64K --trigger other/tock --after 0ms");
+            sandbox.ustctl(&format!("enable-marker {pid} test/tick other/tock")).ok();
+            sandbox.ustctl(&format!("start-trace {pid} {options}")).ok();
+            subject.ask("tocks 1");
+            daemon.wait_until_stopped();
+            subject.ask(&format!("ticks 1 {later_ticks}"));
+            daemon.signal(Signal::SIGCONT);
+            sandbox.ustctl(&format!("stop-trace {pid}")).ok();
+            let said = daemon.end_with(Signal::SIGTERM).ok().stderr;
+            let tocks = sandbox.trace(&format!("{dir}/snapshot-0001")).values("other/tock", "n");
+            let outcome = (tocks.is_empty(), said.contains("overwrote events"));
+            assert_eq!(outcome, (is_lapped, is_lapped), "{said}");
+        }
+    }
+}
+
+#[test]
 fn a4_daemons_killed_at_random_leave_one_whole_trace() {
     const KILLS: u64 = 10;
     for (seed, sandbox) in

@@ -180,7 +180,8 @@ fn recover_gets_the_events_after_both_program_and_consumer_are_killed() {
 #[test]
 fn three_slow_requests_among_a_hundred_thousand_are_each_caught_whole() {
     for sandbox in Sandbox::both() {
-        let trigger = "--trigger 'http/request if duration > 500ms' --after 1ms --buffer-size 4M --max-snapshots 100";
+        // The ring wraps, but not between two slow requests: the recorder has a whole sleep to look.
+        let trigger = "--trigger 'http/request if duration > 500ms' --after 1ms --buffer-size 8M --max-snapshots 100";
         sandbox
             .ustctl(&format!("record -o t {trigger} -- $SUBJECT requests 100000 10000 50000 90000"))
             .ok()
