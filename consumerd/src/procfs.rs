@@ -36,6 +36,28 @@ pub fn thread_name(pid: u32, tid: u32) -> Option<String> {
     Some(text(pid, &format!("task/{tid}/comm"))?.strip_suffix('\n')?.to_owned())
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ThreadState {
+    /// Running, ready to run, or in a wait that a signal does not end, such as a page fault.
+    Awake,
+    Stopped,
+    AsleepOrGone,
+}
+
+pub fn thread_state(pid: u32, tid: u32) -> ThreadState {
+    let stat = text(pid, &format!("task/{tid}/stat")).unwrap_or_default();
+    match stat.rsplit_once(") ").and_then(|(_, rest)| rest.chars().next()) {
+        None | Some('S' | 'Z' | 'X') => ThreadState::AsleepOrGone,
+        Some('T' | 't') => ThreadState::Stopped,
+        Some(_) => ThreadState::Awake,
+    }
+}
+
+/// The time for which a thread has run.
+pub fn thread_cpu_ns(pid: u32, tid: u32) -> Option<u64> {
+    text(pid, &format!("task/{tid}/schedstat"))?.split(' ').next()?.parse().ok()
+}
+
 pub fn command_line(pid: u32) -> Vec<String> {
     text(pid, "cmdline").unwrap_or_default().split_terminator('\0').map(str::to_owned).collect()
 }

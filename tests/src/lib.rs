@@ -11,7 +11,7 @@ pub use nix::sys::signal::Signal;
 pub use serde_json::{Value, json};
 
 pub use crate::process::{Ran, Run, Running, is_alive, segment_of, signal, status_number};
-pub use crate::sandbox::{NOBODY, RingPath, Sandbox, skipped_without_root};
+pub use crate::sandbox::{NOBODY, RingPath, Sandbox, say_skipped, skipped_without_root};
 pub use crate::trace::{Babeltrace, Ticks, Trace};
 
 /// Long enough for a loaded machine. A test that passes never waits this long.

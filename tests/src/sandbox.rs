@@ -14,16 +14,22 @@ use crate::{Ran, Run, Running, Signal, Trace, Value, built, wait_until};
 
 pub const NOBODY: u32 = 65534;
 
+/// Says loudly that the test is skipped, and why.
+pub fn say_skipped(reason: &str) {
+    let thread = std::thread::current();
+    // Straight to the descriptor, which the test runner does not capture.
+    _ = writeln!(
+        std::io::stderr(),
+        "SKIPPED, since {reason}: {}",
+        thread.name().unwrap_or("a test")
+    );
+}
+
 /// Says loudly that the test is skipped, unless this is root.
 pub fn skipped_without_root() -> bool {
     let is_skipped = !nix::unistd::geteuid().is_root();
     if is_skipped {
-        // Straight to the descriptor, which the test runner does not capture.
-        _ = writeln!(
-            std::io::stderr(),
-            "SKIPPED, since it needs root: {}",
-            std::thread::current().name().unwrap_or("a test")
-        );
+        say_skipped("it needs root");
     }
     is_skipped
 }

@@ -55,7 +55,11 @@ macro_rules! __site {
 pub enum OpenSpan {}
 
 impl OpenSpan {
-    pub fn detach(&self) -> u64 {
+    pub fn detach(&mut self) -> u64 {
+        match *self {}
+    }
+
+    pub fn abandon_inner_spans(&self) {
         match *self {}
     }
 

@@ -24,15 +24,25 @@ impl Span {
     /// Gives the span to a future. It encloses what happens while the future is polled, on any
     /// thread, and ends when the future finishes or is dropped.
     #[inline]
-    pub fn instrument<F: Future>(self, future: F) -> Instrumented<F> {
-        let innermost = self.0.as_ref().map(OpenSpan::detach);
-        Instrumented { future, span: self, innermost }
+    pub fn instrument<F: Future>(mut self, future: F) -> Instrumented<F> {
+        let innermost = self.0.as_mut().map(OpenSpan::detach);
+        Instrumented { future: Some(future), span: self, innermost }
     }
 
-    /// The id that [`__private::enter`](crate::__private::enter) takes, or 0.
+    /// Ceases to enclose what its thread does. Gives what
+    /// [`__private::enter`](crate::__private::enter) takes, or 0.
     #[doc(hidden)]
-    pub fn detach(&self) -> u64 {
-        self.0.as_ref().map_or(0, OpenSpan::detach)
+    pub fn detach(&mut self) -> u64 {
+        self.0.as_mut().map_or(0, OpenSpan::detach)
+    }
+
+    /// For the end of a block in C, where `longjmp` may have skipped the ends of inner blocks.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn abandon_inner_spans(&self) {
+        if let Some(open) = &self.0 {
+            open.abandon_inner_spans();
+        }
     }
 }
 
@@ -50,11 +60,22 @@ pin_project_lite::pin_project! {
     #[derive(Debug)]
     #[must_use = "a future does nothing until it is polled"]
     pub struct Instrumented<F> {
+        // `None` only while it is being dropped.
         #[pin]
-        future: F,
+        future: Option<F>,
         span: Span,
         // The innermost span that was open in the future when it last gave way.
         innermost: Option<u64>,
+    }
+
+    impl<F> PinnedDrop for Instrumented<F> {
+        // The spans of a future that is cancelled end in their turn, as if it were being polled.
+        fn drop(this: Pin<&mut Self>) {
+            let mut this = this.project();
+            if this.innermost.is_some() {
+                live::within(this.innermost, || this.future.set(None));
+            }
+        }
     }
 }
 
@@ -64,8 +85,10 @@ impl<F: Future> Future for Instrumented<F> {
     #[inline]
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<F::Output> {
         let this = self.project();
-        let poll = live::within(this.innermost, || this.future.poll(context));
+        let Some(future) = this.future.as_pin_mut() else { return Poll::Pending };
+        let poll = live::within(this.innermost, || future.poll(context));
         if poll.is_ready() {
+            *this.innermost = None;
             *this.span = Span::none();
         }
         poll

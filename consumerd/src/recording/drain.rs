@@ -12,6 +12,7 @@ use uuid::Uuid;
 
 use super::output::Output;
 use super::rings::{Rings, Tallies, UNKNOWN_MARKER};
+use super::stall::Stall;
 use super::translate::Translator;
 use crate::target::futex_wake;
 
@@ -21,6 +22,8 @@ struct Cursor {
     position: u64,
     /// Behind `position` while a reservation that was skipped may still be written to.
     freed: u64,
+    /// The holes before this position have been given up.
+    abandoned_before: u64,
     last_ts: u64,
     /// Events that were in the ring and are not in the trace.
     lost: u64,
@@ -51,6 +54,8 @@ pub struct Drain<'a> {
     output: &'a Output,
     pub translator: Translator,
     cursors: Vec<Cursor>,
+    /// By ring.
+    stalls: BTreeMap<usize, Stall>,
     piece: Piece,
     packet: Packet,
     tallies: Tallies,
@@ -76,6 +81,7 @@ impl<'a> Drain<'a> {
                 &output.timeline,
             ),
             cursors: (0..rings.count()).map(cursor).collect(),
+            stalls: BTreeMap::new(),
             piece: Piece::default(),
             packet: Packet::new(rings.origin(0)),
             tallies: Tallies::default(),
@@ -129,6 +135,9 @@ impl<'a> Drain<'a> {
         while cursor.position < end && left == Left::Nothing {
             left = self.drain_piece(index, &mut cursor, end, reach);
         }
+        if left == Left::Unfinished {
+            self.wait_for_hole(index, &mut cursor, head);
+        }
         if cursor.freed < cursor.position {
             cursor.freed = match ring.protocol {
                 ust_abi::ring::Protocol::Portable => ring
@@ -143,14 +152,24 @@ impl<'a> Drain<'a> {
         left
     }
 
+    fn wait_for_hole(&mut self, index: usize, cursor: &mut Cursor, head: u64) {
+        let stall = self.stalls.entry(index).or_insert_with(|| Stall::new(head));
+        if stall.head <= cursor.position {
+            *stall = Stall::new(head);
+        } else if stall.is_over(self.rings.segment.pid, &self.rings.ring(index), cursor.position) {
+            cursor.abandoned_before = stall.head;
+        }
+    }
+
     fn drain_piece(&mut self, index: usize, cursor: &mut Cursor, end: u64, reach: Reach) -> Left {
-        let ring = self.rings.ring(index);
-        ring.read(
-            cursor.position,
-            end,
-            if reach == Reach::Last { Holes::Skip } else { Holes::Stop },
-            &mut self.piece,
-        );
+        let (ring, are_abandoned) =
+            (self.rings.ring(index), cursor.position < cursor.abandoned_before);
+        let (end, holes) = match reach {
+            _ if are_abandoned => (end.min(cursor.abandoned_before), Holes::Skip),
+            Reach::Last => (end, Holes::Skip),
+            Reach::Complete | Reach::Everything => (end, Holes::Stop),
+        };
+        ring.read(cursor.position, end, holes, &mut self.piece);
         if self.piece.end == cursor.position {
             return Left::Unfinished;
         }
@@ -170,11 +189,14 @@ impl<'a> Drain<'a> {
             cursor.lost += u64::from(self.packet.events());
         }
         test_point::reach("consumer-written");
-        if translated.is_err() {
+        if translated.is_err() || self.piece.is_damaged {
             self.corrupt(cursor);
         }
+        if are_abandoned && self.piece.holes > 0 {
+            self.count_unknown(cursor, self.piece.holes);
+        }
         if cursor.freed == cursor.position {
-            cursor.freed = self.piece.hole.unwrap_or(self.piece.end);
+            cursor.freed = self.piece.hole.filter(|_| !are_abandoned).unwrap_or(self.piece.end);
             free(&ring, cursor.freed);
         }
         test_point::reach("consumer-freed");
@@ -182,10 +204,15 @@ impl<'a> Drain<'a> {
         Left::Nothing
     }
 
+    /// Counts events that are lost, and whose markers are not known.
+    fn count_unknown(&mut self, cursor: &mut Cursor, events: u64) {
+        cursor.lost += events;
+        *self.lost.entry(UNKNOWN_MARKER.to_owned()).or_default() += events;
+    }
+
     /// How many events were there cannot be known, so each stretch counts as one.
     fn corrupt(&mut self, cursor: &mut Cursor) {
-        cursor.lost += 1;
-        *self.lost.entry(UNKNOWN_MARKER.to_owned()).or_default() += 1;
+        self.count_unknown(cursor, 1);
         if !std::mem::replace(&mut self.has_warned, true) {
             self.output.warn(format!(
                 "something in process {} wrote over its rings, and events there are lost",
@@ -214,16 +241,20 @@ impl<'a> Drain<'a> {
                 self.output.forget(origin.source);
             }
         }
-        if self.rings.slot().unreached.load(Relaxed) > 0 {
-            let pid = self.rings.segment.pid;
-            self.output.warn(format!("process {pid} could not map the trace's rings, so it dropped its events; try a smaller --buffer-size"));
+        if self.rings.current_settings().is_some() {
+            self.rings.warnings().into_iter().for_each(|warning| self.output.warn(warning));
         }
     }
 }
 
 fn free(ring: &Ring<'_>, position: u64) {
     ring.free(position);
-    // With the fence in the writer's `ring_doorbell`: it sees the space, or this sees it waiting.
+    wake_writers(ring);
+}
+
+/// For a consumer that has just given a ring's writers more room.
+pub fn wake_writers(ring: &Ring<'_>) {
+    // With the fence in the writer's `ring_doorbell`: it sees the room, or this sees it waiting.
     fence(SeqCst);
     let waiting = &ring.cursors.consumer.waiting;
     if waiting.load(Relaxed) != 0 {

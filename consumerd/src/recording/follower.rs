@@ -12,6 +12,7 @@ use super::drain::{Drain, Left, Reach};
 use super::output::Output;
 use super::rings::Rings;
 use super::snapshot::Capture;
+use super::supply::Supply;
 use super::watch::Watch;
 use crate::target::futex_wait;
 use crate::time;
@@ -44,6 +45,14 @@ impl Follower {
     }
 
     pub fn run(&self, output: &Output) {
+        let settings = self.rings.settings();
+        if settings.rings_were_shrunk != 0 {
+            output.say(format!(
+                "process {} has little memory or address space to spare, so each CPU's ring is {} KiB",
+                self.rings.segment.pid,
+                settings.lanes[0].ring_bytes() >> 10
+            ));
+        }
         if self.rings.settings().mode() == Mode::Overwrite {
             self.watch(output)
         } else {
@@ -74,7 +83,9 @@ impl Follower {
     fn drain(&self, output: &Output) {
         let (mut drain, mut place) = (Drain::new(&self.rings, output), None);
         let mut pace = Pace::new(if output.is_live() { WATCHED_FLUSH } else { FLUSH });
+        let mut supply = Supply::new(&self.rings);
         while !self.has_stopped() {
+            supply.pass(output);
             let left = if pace.is_due() | self.must_flush.swap(false, Relaxed) {
                 let (is_in_use, now) = (self.rings.segment.is_in_use(), self.renew_anchor(output));
                 let left = drain.pass(Reach::Everything);
@@ -115,13 +126,14 @@ impl Follower {
     fn watch(&self, output: &Output) {
         std::thread::scope(|scope| {
             let mut watch = Watch::new(&self.rings, output);
-            let mut pace = Pace::new(FLUSH);
+            let (mut pace, mut supply) = (Pace::new(FLUSH), Supply::new(&self.rings));
             while !self.has_stopped()
                 && (!pace.is_due() || (self.renew_anchor(output), self.rings.segment.is_in_use()).1)
             {
                 self.watermark.store(time::now(), Relaxed);
+                supply.pass(output);
                 watch.pass(scope, false);
-                if watch.is_armed() {
+                if watch.is_armed() || supply.is_awaited() {
                     self.doze(pace.remaining().min(5 * WATCHED_FLUSH), || false);
                 } else {
                     self.rings.slot().doorbell.store(0, Relaxed);

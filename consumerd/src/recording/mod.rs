@@ -14,6 +14,8 @@ mod output;
 mod quota;
 mod rings;
 mod snapshot;
+mod stall;
+mod supply;
 mod translate;
 pub mod vouch;
 mod watch;

@@ -51,7 +51,10 @@ impl Rings {
 
     /// The trace's settings now, unless it has been destroyed.
     pub fn current_settings(&self) -> Option<Settings> {
-        self.segment.base().settings(self.slot).filter(|now| now.area == self.settings().area)
+        self.segment
+            .base()
+            .settings(self.slot)
+            .filter(|now| now.first_lane == self.settings().first_lane)
     }
 
     /// Of all lanes. The first lane's come first.
@@ -65,6 +68,27 @@ impl Rings {
 
     pub fn ring(&self, index: usize) -> Ring<'_> {
         self.area.get().ring(index / self.per_lane(), index % self.per_lane())
+    }
+
+    /// Where one of these rings begins in the segment's file.
+    pub fn offset_of(&self, ring: &Ring<'_>) -> u64 {
+        self.area.get().offset_of(ring)
+    }
+
+    /// What the trace's readers must be told of events that were lost in unusual ways.
+    pub fn warnings(&self) -> Vec<String> {
+        let (pid, mut warnings) = (self.segment.pid, Vec::new());
+        if self.slot().unreached.load(Relaxed) > 0 {
+            warnings.push(format!(
+                "process {pid} could not map the trace's rings, or get memory for them, so it dropped events; try a smaller --buffer-size"
+            ));
+        }
+        if (0..self.count()).any(|index| self.ring(index).cursors.writer.late.load(Relaxed) > 0) {
+            warnings.push(format!(
+                "a thread of process {pid} finished an event after its place in the ring had been reused, so a few events may be lost without being counted"
+            ));
+        }
+        warnings
     }
 
     /// Changes with each event, and is never 0.

@@ -150,6 +150,7 @@ impl Capture {
                 packet.reset(origin, packet.last_ts());
                 packet.covers = piece.start..piece.end;
                 is_corrupt |= translator.translate(&piece.words, &mut packet).is_err();
+                is_corrupt |= piece.is_damaged;
                 if packet.events() > 0 {
                     store.packet(&mut packet)?;
                 }
@@ -162,6 +163,7 @@ impl Capture {
             saved += events;
         }
         translator.news.into_iter().for_each(|entry| store.entry(entry));
+        rings.warnings().into_iter().for_each(|warning| store.entry(Entry::Warning(warning)));
         if is_corrupt {
             let pid = rings.segment.pid;
             store.entry(Entry::Warning(format!(

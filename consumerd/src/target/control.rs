@@ -6,15 +6,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
-use ust_abi::area::{self, Layout};
-use ust_abi::spec::{Settings, Spec, State};
+use ust_abi::spec::{Spec, State};
 use ust_abi::{arm, limits, test_point};
 use uuid::Uuid;
 
 use super::kernel;
 use super::segment::Segment;
 
-/// Another controller holds the lock for a few milliseconds, unless it is stopped.
+/// Another controller holds the lock for a few milliseconds, or a second at most, unless it is stopped.
 const LOCK_PATIENCE: Duration = Duration::from_secs(3);
 
 /// A trace as one segment holds it.
@@ -140,43 +139,6 @@ impl Segment {
                 Err(TryLockError::Error(error)) => {
                     return Err(error).context("cannot lock the segment");
                 }
-            }
-        }
-    }
-
-    fn allot(&self, slot: usize, settings: &mut Settings) -> Result<()> {
-        let (base, sites) = (self.base(), self.catalog().count());
-        let layout =
-            area::allot(base, settings, sites, self.identity.pointer_bits, self.file_bytes)
-                .map_err(|refusal| anyhow!("{refusal}"))?;
-        if self.path.is_some() {
-            // On a full disk this fails where the program's store would raise `SIGBUS`.
-            let reserved = kernel::allocate(&self.file, 0, settings.area, layout.bytes() as u64);
-            reserved.inspect_err(|_| self.free(settings)).context("UST_SHM_DIR has no room")?;
-        }
-        // A controller that was killed may have left gates that lead to the slot's last trace.
-        (0..sites).for_each(|site| base.close_gate(site, slot));
-        base.slots[slot].reset();
-        Ok(())
-    }
-
-    /// A preempted writer may still come to the area, so its place is never used again.
-    fn free(&self, settings: &Settings) {
-        if let (Ok(layout), true) = (
-            Layout::new(settings, self.identity.pointer_bits),
-            settings.area >= ust_abi::segment::HEAP_START,
-        ) {
-            // If this fails, the memory goes with the process.
-            _ = kernel::allocate(
-                &self.file,
-                libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE,
-                settings.area,
-                layout.bytes() as u64,
-            );
-            if self.path.is_some() {
-                // The end of an open span still looks at the cursors, which on a full disk would
-                // raise `SIGBUS`.
-                _ = kernel::allocate(&self.file, 0, settings.area, layout.cursor_bytes() as u64);
             }
         }
     }

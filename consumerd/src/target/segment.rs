@@ -11,7 +11,7 @@ use ust_abi::area::{Area, Layout};
 use ust_abi::catalog::{Form, Site};
 use ust_abi::ring::Protocol;
 use ust_abi::segment::{
-    self, ABI_VERSION, BASE_BYTES, BYTE_ORDER, Base, CATALOG_START, HEAP_START, Identity,
+    self, ABI_VERSION, BASE_BYTES, BYTE_ORDER, Base, CATALOG_START, HEAP_START, Identity, Version,
 };
 use ust_abi::spec::Settings;
 use zerocopy::{FromZeros, IntoBytes};
@@ -27,6 +27,7 @@ pub struct Segment {
     heirloom: Option<File>,
     base: MmapRaw,
     pub identity: Identity,
+    pub(super) version: Version,
     pub inode: u64,
     /// The owner, as this process sees it.
     pub pid: u32,
@@ -61,10 +62,9 @@ impl Segment {
             order == BYTE_ORDER && version > 0 && metadata.len() > HEAP_START,
             "its segment is damaged"
         );
-        ensure!(
-            version <= ABI_VERSION,
-            "its segment is ABI version {version}, and this tool reads up to version {ABI_VERSION}; upgrade ust"
-        );
+        let version = Version::from_number(version).with_context(|| {
+            format!("its segment is ABI version {version}, and this tool reads up to version {ABI_VERSION}; upgrade ust")
+        })?;
 
         let heirloom = match identity.heirloom_bytes {
             0 => None,
@@ -79,7 +79,7 @@ impl Segment {
         let path = path.canonicalize().ok().filter(|_| metadata.nlink() > 0);
         let (file_bytes, inode, pid) =
             (metadata.len(), metadata.ino(), pid.unwrap_or(identity.pid));
-        Ok(Some(Self { file, file_bytes, heirloom, base, identity, inode, pid, path }))
+        Ok(Some(Self { file, file_bytes, heirloom, base, identity, version, inode, pid, path }))
     }
 
     /// The same segment, with locks of its own.
@@ -199,7 +199,9 @@ impl Segment {
             .map_raw(&self.file)
             .context("cannot map the trace's rings")?;
         // SAFETY: the mapping is the area's, and `MappedArea` lends the view no longer than it lives.
-        let area = unsafe { Area::at(mapping.as_mut_ptr(), layout, *settings, self.protocol()) };
+        let area = unsafe {
+            Area::at(mapping.as_mut_ptr(), layout, *settings, self.protocol(), self.version)
+        };
         Ok(MappedArea { area, _mapping: mapping })
     }
 }

@@ -5,9 +5,10 @@
 
 use std::os::unix::fs::FileExt;
 
-use ust_abi::area;
 use ust_abi::catalog::{Field, Kind, Site};
-use ust_abi::segment::{self, CATALOG_START, Identity};
+use ust_abi::heap::Heap;
+use ust_abi::memory::Spare;
+use ust_abi::segment::{self, CATALOG_START, Identity, Version};
 use ust_abi::spec::{Settings, Shape, Spec, State};
 use ust_consumerd::recording::snapshot;
 use ust_consumerd::target::Segment;
@@ -44,7 +45,10 @@ libfuzzer_sys::fuzz_target!(|input: Input<'_>| {
     settings.set_state(State::Running);
     // Else it is taken for a trace of an earlier boot, whose clock takes a while to measure.
     settings.epoch_offset_ns = ust_consumerd::time::epoch_offset();
-    area::allot(segment.base(), &mut settings, 0, 64, file_bytes).unwrap();
+    let layout = Spare::default().fit(&mut settings, 0, 64).unwrap();
+    // Version 1, whose marks have no checksum for the fuzzer to guess.
+    let heap = Heap { base: segment.base(), version: Version::V1, pointer_bits: 64, file_bytes };
+    heap.place(&mut settings, layout, None).unwrap();
     let spec = Spec::decode(&[settings.as_bytes(), other_spec].concat())
         .unwrap_or(Spec { settings, ..Spec::default() });
     if segment.base().publish_spec(0, Some(&spec)).is_err() {

@@ -75,6 +75,8 @@ fn step(line: &str) -> String {
         "spans" => spans::shapes(),
         "futures" => spans::futures(),
         "requests" => spans::requests(number(1), &(2..words.len()).map(number).collect::<Vec<_>>()),
+        "hold" => spans::hold(),
+        "let-go" => spans::let_go(),
         "within" => spans::within(|| steps(&words[1..])),
 
         "edges" => awkward::edges(),

@@ -1,10 +1,11 @@
 //! Spans of every shape.
 
 use std::pin::{Pin, pin};
+use std::sync::Mutex;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use ust::{trace_mark, trace_span};
+use ust::{Span, trace_mark, trace_span};
 
 #[ust::instrument(span, recurse, fields(depth))]
 fn recurse(depth: u32) -> Option<()> {
@@ -74,4 +75,15 @@ pub fn requests(count: u64, slow: &[u64]) {
 pub fn within(work: impl FnOnce()) {
     let _span = trace_span!(span, outer);
     work();
+}
+
+static HELD: Mutex<Option<Span>> = Mutex::new(None);
+
+/// Begins a span that lasts until [`let_go`].
+pub fn hold() {
+    *HELD.lock().unwrap() = Some(trace_span!(span, held));
+}
+
+pub fn let_go() {
+    *HELD.lock().unwrap() = None;
 }

@@ -125,7 +125,8 @@ fn a7_random_bytes_in_a_segment_crash_nobody_and_spoil_no_other_process() {
         );
         let recorder = sandbox.attach(bystander.pid(), &options);
         wait_until("both to be armed", || victim.ask("enabled") == "true");
-        victim.ask("spin 2 100");
+        // The first hit maps the area, which ends the heap.
+        _ = ["ticks 1 1", "spin 2 100"].map(|step| victim.ask(step));
         let (segment, mut heap_end) = (open_segment(victim.pid()), [0; 8]);
         segment.read_exact_at(&mut heap_end, 128).unwrap();
         let (heap_end, rings_bytes) =
@@ -186,9 +187,9 @@ fn a8_a_newer_or_foreign_segment_is_refused_by_both_versions() {
     let subject = sandbox.subject();
     let list = format!("list-markers {}", subject.pid());
     open_segment(subject.pid()).write_all_at(&7_u32.to_le_bytes(), 12).unwrap();
-    sandbox.ustctl(&list).fails(1, "ABI version 7, and this tool reads up to version 1");
+    sandbox.ustctl(&list).fails(1, "ABI version 7, and this tool reads up to version 2");
     open_segment(subject.pid()).write_all_at(&[1, 2, 3, 4, 0, 0, 0, 3], 8).unwrap();
-    sandbox.ustctl(&list).fails(1, "version 3 in the other byte order").says("version 1");
+    sandbox.ustctl(&list).fails(1, "version 3 in the other byte order").says("version 2");
 }
 
 #[test]

@@ -277,9 +277,17 @@ fn p8_tight_limits_cost_only_events_and_those_are_counted() {
         sandbox
             .ustctl("record -- sh -c 'ulimit -f 80000; exec $SUBJECT errno 100'")
             .fails(1, "no room for the rings");
-        sandbox.ustctl("record -o t -e test/tick --buffer-size 1G -- sh -c 'ulimit -v 500000; exec $SUBJECT errno 100'").ok().says("could not map");
-        assert_eq!(sandbox.trace("t").count("dropped"), 100);
-        assert_eq!(sandbox.trace("t").babeltrace().dropped, 100);
+        sandbox.ustctl("record -o t -e test/tick --buffer-size 1G -- sh -c 'ulimit -v 500000; exec $SUBJECT errno 100'").ok().says("each CPU's ring is");
+        assert_eq!(sandbox.trace("t").count("events"), 100);
+        // A limit that comes after the rings were sized.
+        let mut subject = sandbox.subject();
+        let recorder = sandbox.attach(subject.pid(), "-o late -e test/tick --buffer-size 1G");
+        sandbox.shell(&format!("prlimit --as=500000000 -p {}", subject.pid())).run().ok();
+        subject.ask("errno 100");
+        subject.finish().ok();
+        recorder.finish().ok().says("could not map");
+        assert_eq!(sandbox.trace("late").count("dropped"), 100);
+        assert_eq!(sandbox.trace("late").babeltrace().dropped, 100);
     }
 }
 

@@ -8,6 +8,7 @@ mod daemon;
 mod inside;
 mod kills;
 mod load;
+mod memory;
 mod rare;
 mod record;
 mod values;

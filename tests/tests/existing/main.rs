@@ -5,6 +5,7 @@ mod c_hazards;
 mod compile;
 mod habits;
 mod install;
+mod leaving;
 mod preload;
 mod tracing;
 mod usdt;

@@ -8,14 +8,12 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use crate::limits;
-use crate::ring::{Cursors, Protocol, Ring};
-use crate::segment::{ALIGN, Base, HEAP_START};
+use crate::ring::{Cursors, Marks, Protocol, Ring};
+use crate::segment::{ALIGN, Version};
 use crate::spec::Settings;
 use crate::sync::Pair;
 
 const PROGRAM_WORDS: usize = 32 << 10;
-/// Tallies are provided for this many sites that have yet to be loaded.
-const SPARE_TALLIES: usize = 16 << 10;
 
 #[derive(Debug)]
 #[repr(C, align(128))]
@@ -56,8 +54,13 @@ pub enum Refusal {
         bytes: u64,
         limit: u64,
     },
-    /// The process has had all the traces that it can have.
+    /// The segment has no space, or no lane numbers, left.
     Exhausted,
+    /// Even the smallest rings would take most of what `RLIMIT_AS` leaves.
+    NoAddresses {
+        bytes: u64,
+        spare: u64,
+    },
 }
 
 impl std::fmt::Display for Refusal {
@@ -70,6 +73,14 @@ impl std::fmt::Display for Refusal {
                     "the rings of all CPUs come to {} MiB, and the most is {} MiB",
                     bytes >> 20,
                     limit >> 20
+                )
+            }
+            Self::NoAddresses { bytes, spare } => {
+                write!(
+                    f,
+                    "the smallest take {} KiB of address space, and its limit (`ulimit -v`) leaves only {} KiB",
+                    bytes >> 10,
+                    spare >> 10
                 )
             }
             Self::Exhausted => {
@@ -127,34 +138,15 @@ impl Layout {
         self.bytes
     }
 
+    /// The rings of all lanes together.
+    pub fn ring_bytes(&self) -> usize {
+        self.bytes - self.lanes[0]
+    }
+
     /// The front of the area, which holds the cursors.
     pub fn cursor_bytes(&self) -> usize {
         self.plans
     }
-}
-
-/// Takes fresh space and lane ids for a trace, and writes them into its settings. One caller at a
-/// time.
-pub fn allot(
-    base: &Base,
-    settings: &mut Settings,
-    sites: usize,
-    pointer_bits: u8,
-    file_bytes: u64,
-) -> Result<Layout, Refusal> {
-    settings.tallied_sites = (sites + SPARE_TALLIES).min(limits::SITES) as u32;
-    let layout = Layout::new(settings, pointer_bits)?;
-    let start = base.heap_end.load(Relaxed).clamp(HEAP_START, file_bytes.max(HEAP_START));
-    let (start, first_lane) = (start.next_multiple_of(ALIGN), base.next_lane.load(Relaxed).max(1));
-    let next_lane = first_lane.saturating_add(settings.lane_count.into());
-    // The program always keeps the page after the last area mapped.
-    if start + layout.bytes as u64 + ALIGN > file_bytes || next_lane as usize > limits::LANE_IDS {
-        return Err(Refusal::Exhausted);
-    }
-    base.heap_end.store(start + layout.bytes as u64, Relaxed);
-    base.next_lane.store(next_lane, Relaxed);
-    (settings.area, settings.first_lane) = (start, first_lane);
-    Ok(layout)
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -173,6 +165,7 @@ pub struct Area<'a> {
     pub settings: Settings,
     /// That of the CPUs' own rings.
     protocol: Protocol,
+    marks: Marks,
     /// Those past the trace's last repeat it, so that a writer checks nothing.
     lanes: [LanePlace; limits::LANES],
     memory: PhantomData<&'a [AtomicU64]>,
@@ -196,7 +189,12 @@ impl<'a> Area<'a> {
         layout: Layout,
         settings: Settings,
         protocol: Protocol,
+        version: Version,
     ) -> Self {
+        let marks = match version {
+            Version::V1 => Marks::unchecked(u128::from_le_bytes(settings.uuid) as u64),
+            Version::V2 => Marks::of_trace(settings.first_lane),
+        };
         let lanes = std::array::from_fn(|lane| {
             let lane = lane.min(settings.shapes().len() - 1);
             LanePlace {
@@ -206,7 +204,7 @@ impl<'a> Area<'a> {
                 subbuf_bytes: settings.lanes[lane].subbuf_bytes,
             }
         });
-        Self { start, layout, settings, protocol, lanes, memory: PhantomData }
+        Self { start, layout, settings, protocol, marks, lanes, memory: PhantomData }
     }
 
     /// # Safety
@@ -242,8 +240,18 @@ impl<'a> Area<'a> {
                 self.slice(place.rings + index * place.ring_bytes, place.ring_bytes / 8),
             )
         };
-        let salt = u128::from_le_bytes(self.settings.uuid) as u64;
-        Ring::new(&cursors[0], words, place.subbuf_bytes, protocol, salt)
+        Ring::new(&cursors[0], words, place.subbuf_bytes, protocol, self.marks)
+    }
+
+    /// The cursors of every ring.
+    pub fn all_cursors(&self) -> &'a [Cursors] {
+        // SAFETY: as laid out.
+        unsafe { self.slice(size_of::<Head>(), self.settings.shapes().len() * self.layout.rings) }
+    }
+
+    /// Where a ring of this area begins in the segment's file.
+    pub fn offset_of(&self, ring: &Ring<'_>) -> u64 {
+        self.settings.area + (ring.words_at(0).as_ptr().addr() - self.start.addr()) as u64
     }
 
     /// The state of a CPU's tallies.

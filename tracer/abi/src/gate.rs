@@ -79,12 +79,12 @@ impl Gate {
         Self(self.0 & Self::ROUTES | if connected { Self::PROBE } else { 0 })
     }
 
-    /// Fills in the direct lane, given the id of each slot's first lane.
+    /// Fills in the direct lane, given the number of each slot's first lane.
     pub fn settled(self, first_lane: impl Fn(usize) -> u32) -> Self {
         let mut routes = self.routes();
         match (routes.next(), routes.next(), self.has_probe()) {
             (Some((slot, Route::Lane(lane))), None, false) => {
-                let id = first_lane(slot).wrapping_add(lane.into());
+                let id = first_lane(slot).wrapping_add(lane.into()) % limits::LANE_IDS as u32;
                 Self(self.0 & Self::ROUTES | id << Self::DIRECT_SHIFT)
             }
             _ => self,

@@ -15,9 +15,13 @@ pub mod filter;
 pub mod format;
 pub mod gate;
 pub mod handshake;
+#[cfg(not(loom))]
+pub mod heap;
 pub mod host;
 pub mod inbox;
 pub mod limits;
+#[cfg(not(loom))]
+pub mod memory;
 pub mod pattern;
 pub mod record;
 pub mod ring;

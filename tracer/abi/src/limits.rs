@@ -14,8 +14,10 @@ pub const CATALOG_BYTES: usize = 32 << 20;
 pub const TRACES: usize = 6;
 /// Ring sets of one trace: the shared one, and one for each channel that is given a size.
 pub const LANES: usize = 8;
-/// Ring sets over the life of a process. Their ids begin at 1.
+/// The lanes that a gate can tell apart. Their ids begin at 1, and are used in rotation.
 pub const LANE_IDS: usize = 1 << 12;
+/// Extents that a program can offer for reuse.
+pub const EXTENTS: usize = 128;
 /// Bytes of one trace's settings and rules.
 pub const SPEC_BYTES: usize = 32 << 10;
 /// Context values of one event.

@@ -1,9 +1,9 @@
 //! The fixed front of a segment, which every attached process maps.
 //!
 //! ```text
-//! 0              Base: identity, counters, slots, specs, site flags, gates
+//! 0              Base: identity, counters, slots, extents, specs, site flags, gates
 //! CATALOG_START  the catalog, only ever appended to, by the program
-//! HEAP_START     an area for each trace, one after another, never reused
+//! HEAP_START     the heap: an area for each trace
 //! ```
 //!
 //! The file is sparse and is given its whole length at once, since a program that has closed its
@@ -16,13 +16,14 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use crate::gate::{Gate, Route};
 use crate::handshake::Handshake;
+use crate::heap::ExtentEntry;
 use crate::limits;
 use crate::spec::{Settings, Spec};
 use crate::sync::Pair;
 
 pub const MAGIC: [u8; 8] = *b"USTSEGMT";
 pub const BYTE_ORDER: u32 = 0x0102_0304;
-pub const ABI_VERSION: u32 = 1;
+pub const ABI_VERSION: u32 = Version::CURRENT as u32;
 /// The name of a segment's memfd, and the extension of its file under `UST_SHM_DIR`.
 pub const NAME: &std::ffi::CStr = c"ust-segment";
 /// The name of the memfd that holds a large catalog for forked children.
@@ -33,8 +34,23 @@ pub const BASE_BYTES: usize = size_of::<Base>().next_multiple_of(ALIGN as usize)
 pub const CATALOG_START: u64 = 2 << 20;
 pub const HEAP_START: u64 = CATALOG_START + limits::CATALOG_BYTES as u64;
 
-/// The length of a segment. A program never unmaps an area, so this also bounds the address space
-/// that traces can take from it.
+/// The released versions of the ABI. `docs/abi.md` lists how they differ.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Version {
+    V1 = 1,
+    V2 = 2,
+}
+
+impl Version {
+    pub const CURRENT: Self = Self::V2;
+
+    pub fn from_number(number: u32) -> Option<Self> {
+        [Self::V1, Self::V2].into_iter().find(|&version| version as u32 == number)
+    }
+}
+
+/// The length of a segment, which also bounds the address space that traces can take from the
+/// program.
 pub const fn file_bytes(pointer_bits: u8) -> u64 {
     if pointer_bits == 32 { 1 << 30 } else { 1 << 42 }
 }
@@ -96,7 +112,7 @@ pub struct Slot {
     pub doorbell: AtomicU32,
     /// Not 0 once a blocked writer has given up. Others then do not wait, until the consumer is back.
     pub abandoned: AtomicU32,
-    /// Hits that were dropped because the program could not map the trace's area.
+    /// Hits that were dropped because the program could not get memory for the trace's rings.
     pub unreached: AtomicU64,
     /// The consumer's latest ticks and nanoseconds, for `recover` after a reboot.
     pub last_anchor: [AtomicU64; 2],
@@ -124,16 +140,18 @@ type SpecBuffer = [AtomicU64; limits::SPEC_BYTES / 8];
 #[repr(C)]
 pub struct Base {
     identity: [AtomicU64; size_of::<Identity>() / 8],
-    /// Where the next area goes.
+    /// The program cannot map anything more below this. It raises it as it maps; in version 1,
+    /// whoever makes an area does.
     pub heap_end: AtomicU64,
-    /// The id of the next lane.
+    /// The number of the next lane.
     pub next_lane: AtomicU32,
     catalog_bytes: AtomicU32,
     pub handshake: Handshake,
     /// Sites that did not fit in the catalog, and stay off.
     pub refused_sites: AtomicU32,
     pub slots: [Slot; limits::TRACES],
-    reserved: [AtomicU64; 440],
+    pub extents: [ExtentEntry; limits::EXTENTS],
+    reserved: [AtomicU64; 184],
     specs: [[SpecBuffer; 2]; limits::TRACES],
     pub site_flags: [AtomicU8; limits::SITES],
     pub gates: [AtomicU32; limits::SITES],

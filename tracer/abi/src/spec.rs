@@ -165,6 +165,7 @@ pub struct Settings {
     pub cpus: u32,
     /// Sites with an id below this have tallies of their own. The rest share one.
     pub tallied_sites: u32,
+    /// The number of its first lane, which also tells this trace from the process's earlier ones.
     pub first_lane: u32,
     state: u8,
     mode: u8,
@@ -172,7 +173,11 @@ pub struct Settings {
     pub lane_count: u8,
     /// Not 0 if a new process joins the trace even when nobody is at the inbox.
     pub patient: u8,
-    reserved: [u8; 3],
+    /// Not 0 if the rings are smaller than was asked, to fit the process's limits.
+    pub rings_were_shrunk: u8,
+    /// Not 0 if the process is near enough to a limit on its memory that rings could matter.
+    pub memory_is_tight: u8,
+    reserved: u8,
     context: [u8; limits::CONTEXT],
     pub lanes: [Shape; limits::LANES],
 }
@@ -229,6 +234,27 @@ impl Settings {
     #[inline]
     pub fn shapes(&self) -> &[Shape] {
         &self.lanes[..usize::from(self.lane_count).min(limits::LANES)]
+    }
+
+    /// Writers enter only the first sub-buffers of a ring, and those that the consumer has
+    /// allocated. A trace that may have no consumer cannot work so.
+    #[inline]
+    pub fn is_rationed(&self) -> bool {
+        self.memory_is_tight != 0 && self.patient == 0
+    }
+
+    /// Without what tells one trace from the next. Writers use only what is left.
+    pub fn anonymous(self) -> Self {
+        let blank = Self::default();
+        Self {
+            uuid: blank.uuid,
+            anchor: blank.anchor,
+            epoch_offset_ns: blank.epoch_offset_ns,
+            inbox: blank.inbox,
+            first_lane: blank.first_lane,
+            state: blank.state,
+            ..self
+        }
     }
 
     /// Every hit needs more than a copy into the ring.

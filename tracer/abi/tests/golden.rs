@@ -1,5 +1,5 @@
-//! The bytes of ABI version 1, which are the same in a 32-bit and a 64-bit build. A binary that has
-//! been built holds them for ever, so a change here needs a new version.
+//! The bytes of the ABI, which are the same in a 32-bit and a 64-bit build. A binary that has been
+//! built holds them for ever, so a change here needs a new version.
 
 #![cfg(not(loom))]
 
@@ -11,7 +11,7 @@ use ust_abi::filter::{Binary, Expr, Program, Schema, Term};
 use ust_abi::gate::{Gate, Route};
 use ust_abi::inbox::{Door, Inbox, hex};
 use ust_abi::record::{Header, Role, Tail};
-use ust_abi::ring::Cursors;
+use ust_abi::ring::{Checksum, Cursors, Marks};
 use ust_abi::segment::{self, Base, Identity, Slot};
 use ust_abi::spec::{Action, Anchor, Clock, Context, Mode, Rule, Settings, Shape, Spec, State};
 
@@ -54,6 +54,7 @@ fn settings() -> Settings {
     (settings.area, settings.block_timeout_ns, settings.every, settings.rate) = (1, 2, 3, 4);
     (settings.anchor, settings.epoch_offset_ns) = (Anchor { ticks: 5, ns: 6 }, 7);
     (settings.inbox, settings.patient) = (Inbox { key: [0xBB; 16], uid: 8 }, 1);
+    (settings.rings_were_shrunk, settings.memory_is_tight) = (2, 3);
     (settings.tallied_sites, settings.first_lane) = (9, 10);
     settings.lanes = [Shape::default(); 8];
     settings.lanes[0] = Shape { subbuf_bytes: 4096, subbufs: 16 };
@@ -74,20 +75,20 @@ fn the_fixed_parts_are_where_they_were() {
         [8, 12, 16, 24, 32, 40, 44, 48, 52, 53, 54, 64, 128]
     );
     assert_eq!(
-        offsets!(Base: heap_end, next_lane, handshake, refused_sites, slots, site_flags, gates),
-        [128, 136, 144, 148, 192, 0x6_1000, 0x8_1000, 0x10_1000]
+        offsets!(Base: heap_end, next_lane, handshake, refused_sites, slots, extents, site_flags, gates),
+        [128, 136, 144, 148, 192, 576, 0x6_1000, 0x8_1000, 0x10_1000]
     );
     assert_eq!(
         offsets!(Slot: first_lane, doorbell, abandoned, unreached, last_anchor, saved),
         [4, 8, 12, 16, 24, 40, 64]
     );
     assert_eq!(
-        offsets!(Cursors: writer.head, writer.count, consumer.waiting, consumer.tallies),
-        [0, 8, 72, 76, 128]
+        offsets!(Cursors: writer.head, writer.count, writer.late, consumer.waiting, consumer.tallies, consumer.allocated),
+        [0, 8, 24, 72, 76, 80, 128]
     );
     assert_eq!(
         (&segment::MAGIC, segment::ABI_VERSION, segment::CATALOG_START, segment::HEAP_START),
-        (b"USTSEGMT", 1, 2 << 20, 34 << 20)
+        (b"USTSEGMT", 2, 2 << 20, 34 << 20)
     );
     assert_eq!(Layout::new(&settings(), 32).unwrap().bytes(), (1 + 8 + 4 + 1 + 1 + 3) << 16);
 }
@@ -116,7 +117,7 @@ fn a_spec_has_these_bytes() {
     let expected = format!(
         "aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa 0100000000000000 0200000000000000 0300000000000000 0400000000000000
          0500000000000000 0600000000000000 0700000000000000 bbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbb 08000000
-         02000000 09000000 0a000000 04 02 01 01 01 000000 0105000000000000 00100000 10000000 {unused_lanes}
+         02000000 09000000 0a000000 04 02 01 01 01 02 03 00 0105000000000000 00100000 10000000 {unused_lanes}
          01000000 74  01000000 01000000 63  01000000 01 01000000 2a  03000000 6e3e35  03000000
          03 01000000 6e 00000000  00 08000000 0500000000000000 02000000  06 01000000 06 01000000  01000000 cc"
     );
@@ -133,6 +134,8 @@ fn words_have_these_bits() {
         | Header::CONTEXT
         | Header::of_tid(7);
     assert_eq!(header.0, 0x0001_8005_0380_0007);
+    assert_eq!(Marks::unchecked(5).at(64, Checksum::of(&[1, 2])), 0x8000_0000_0000_0045);
+    assert_eq!(Marks::of_trace(3).at(64, Checksum::of(&[1, 2])), 0x828d_bd2c_7ddf_747f);
     assert_eq!(Tail::new(6, 2, true).0, 0x0000_0201_0000_0006);
     assert_eq!(Gate(0).with_route(1, Route::Lane(2)).settled(|_| 0x10).0, 0x0120_0018);
     assert_eq!(Gate(0).with_route(5, Route::Planned).with_probe(true).0, 0x0007_8000);

@@ -10,7 +10,7 @@ use loom::sync::Arc;
 use loom::thread;
 use ust_abi::handshake::Handshake;
 use ust_abi::record::Header;
-use ust_abi::ring::{Cursors, Holes, Piece, Protocol, Ring, WhenFull};
+use ust_abi::ring::{Checksum, Cursors, Holes, Marks, Piece, Protocol, Ring, WhenFull};
 use ust_abi::sync::model::{EXCLUSIVE_WORDS, WEAKENED};
 use ust_abi::sync::{AtomicU32, Pair, Word};
 
@@ -41,19 +41,22 @@ fn ring(subbuf_words: usize) -> Ring<'static> {
         words,
         subbuf_words as u32 * 8,
         Protocol::Portable,
-        0,
+        Marks::of_trace(1),
     )
 }
 
 fn write(ring: Ring, value: u64, when_full: WhenFull) -> bool {
-    let Some(reservation) = ring.reserve(RECORD_WORDS, when_full, || value) else { return false };
+    let Ok(reservation) = ring.reserve(RECORD_WORDS, when_full, |_| true, || value) else {
+        return false;
+    };
     let words = [Header::of_words(RECORD_WORDS).0, reservation.time, !value];
     reservation.words.iter().zip(words).for_each(|(place, word)| place.set(word));
-    reservation.commit();
+    reservation.commit(Checksum::of(&words));
     true
 }
 
 fn values(piece: &Piece) -> Vec<u64> {
+    assert!(!piece.is_damaged);
     let intact = |record: &[u64]| {
         assert_eq!(record, [Header::of_words(RECORD_WORDS).0, record[1], !record[1]]);
         record[1]
@@ -135,7 +138,8 @@ fn commits_are_found_behind_a_killed_writer() {
     let model = || {
         EXCLUSIVE_WORDS.set(false);
         let (ring, mut piece) = (ring(8), Piece::default());
-        let killed = thread::spawn(move || _ = ring.reserve(RECORD_WORDS, WhenFull::Refuse, || 0));
+        let killed =
+            thread::spawn(move || _ = ring.reserve(RECORD_WORDS, WhenFull::Refuse, |_| true, || 0));
         assert!(write(ring, 1, WhenFull::Refuse));
         killed.join().unwrap();
         ring.read(0, ring.head(), Holes::Skip, &mut piece);

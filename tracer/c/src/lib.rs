@@ -79,5 +79,8 @@ pub unsafe extern "C" fn ust_begin_span(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ust_end_span(scoped: &mut ScopedSpan) {
     // SAFETY: as the caller vouches.
-    unsafe { scoped.span.assume_init_drop() };
+    unsafe {
+        scoped.span.assume_init_ref().abandon_inner_spans();
+        scoped.span.assume_init_drop();
+    }
 }

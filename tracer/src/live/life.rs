@@ -11,7 +11,7 @@ use super::environment::{self, Autoprobe};
 use super::os::{self, KeepErrno};
 use super::process::{self, Forking};
 use super::table::{self, Editor};
-use super::{arch, record, scratch, thread};
+use super::{arch, nesting, record, scratch, thread};
 
 // Before the program's own constructors, and after its destructors, so that their markers count.
 #[used]
@@ -94,6 +94,7 @@ extern "C" fn destruct() {
             process::release();
             record::release_counters();
             thread::release();
+            nesting::release();
         }
         scratch::release();
     }

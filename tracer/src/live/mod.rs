@@ -2,14 +2,17 @@
 //!
 //! - `site`: what a marker's code calls.
 //! - `record`: from a hit to the rings. It never locks or allocates.
+//! - `span`, `nesting` and `thread`: spans, and which one encloses which.
 //! - `table`: the markers, modules and probes of the process.
 //! - `process`: the segment, from start-up through forks to unloading.
 //! - `os` and `arch`: the system calls and the assembly beneath them all.
 
 mod arch;
 mod environment;
+mod lazy;
 mod life;
 mod lock;
+mod nesting;
 mod os;
 mod process;
 mod record;

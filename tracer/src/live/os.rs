@@ -132,6 +132,14 @@ pub fn pid() -> u32 {
     std::process::id()
 }
 
+/// False for a thread of this process that is alive, and if the kernel will not say.
+pub fn has_thread_ended(tid: u32) -> bool {
+    let _errno = KeepErrno::new();
+    // SAFETY: it takes no pointers, and signal 0 is never delivered.
+    let is_gone = |tid: u32| unsafe { libc::syscall(libc::SYS_tgkill, pid(), tid, 0) } != 0;
+    is_gone(tid) && errno() == libc::ESRCH && !is_gone(self::tid())
+}
+
 pub fn uid() -> u32 {
     // SAFETY: it takes no arguments.
     unsafe { libc::geteuid() }

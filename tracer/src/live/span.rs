@@ -1,11 +1,11 @@
-//! Which span is open on which thread.
+//! A span from its beginning to its end, and the futures that carry spans between threads.
 
 use std::num::NonZeroU64;
-use std::sync::atomic::Ordering::Relaxed;
 
 use ust_abi::gate::Gate;
 use ust_abi::record::Header;
 
+use super::nesting::{self, Link};
 use super::record::{self, Audience};
 use super::thread::{self, Thread};
 use crate::argument::Argument;
@@ -13,11 +13,18 @@ use crate::argument::Argument;
 #[derive(Debug)]
 pub struct OpenSpan {
     id: NonZeroU64,
-    parent: u64,
+    /// [`DETACHED`] once the span is in no chain.
+    parent: Link,
     site: Header,
     ip: usize,
     /// Those who were told of the beginning are told of the end, whatever the gate says by then.
     audience: Audience,
+}
+
+const DETACHED: Link = Link(u64::MAX);
+
+fn this_thread() -> Option<&'static Thread> {
+    Thread::current(record::tid())
 }
 
 impl OpenSpan {
@@ -39,9 +46,10 @@ impl OpenSpan {
         }
 
         if let Some(here) = record::direct_tid(gate).and_then(Thread::known) {
-            let (id, parent) = (Thread::next_span_id(Some(here)), here.innermost.load(Relaxed));
-            if let Some(audience) = record::begin_directly(gate, site, [id.get(), parent], words) {
-                here.innermost.store(id.get(), Relaxed);
+            let (id, parent) = (Thread::next_span_id(Some(here)), nesting::innermost(here));
+            let ids = [id.get(), parent.span()];
+            if let Some(audience) = record::begin_directly(gate, site, ids, words) {
+                nesting::set_innermost(here, Link(id.get()));
                 return Some(Self { id, parent, site, ip, audience });
             }
         }
@@ -49,16 +57,16 @@ impl OpenSpan {
     }
 
     pub fn begin(gate: Gate, site: Header, ip: usize, arguments: &[Argument<'_>]) -> Option<Self> {
-        let here = Thread::current(record::tid());
+        let here = this_thread();
         let (id, parent) =
-            (Thread::next_span_id(here), here.map_or(0, |here| here.innermost.load(Relaxed)));
-        let audience = record::begin(gate, site, ip, [id.get(), parent], arguments);
+            (Thread::next_span_id(here), here.map_or(Link::NONE, nesting::innermost));
+        let audience = record::begin(gate, site, ip, [id.get(), parent.span()], arguments);
         // A span that every filter has left out is nobody's parent.
         if audience.is_empty() {
             return None;
         }
         if let Some(here) = here {
-            here.innermost.store(id.get(), Relaxed);
+            nesting::set_innermost(here, Link(id.get()));
         }
         Some(Self { id, parent, site, ip, audience })
     }
@@ -67,95 +75,76 @@ impl OpenSpan {
     #[inline(always)]
     pub fn end(&self) {
         #[inline(never)]
-        fn end(id: u64, parent: u64, site: Header, ip: usize, audience: Audience) {
-            detach(id, parent);
+        fn end(id: u64, parent: Link, site: Header, ip: usize, audience: Audience) {
+            if parent != DETACHED {
+                nesting::unlink(id, parent, this_thread);
+            }
             record::end(audience, site, id, ip);
         }
 
         end(self.id.get(), self.parent, self.site, self.ip, self.audience);
     }
 
-    /// Ceases to enclose what its thread does, and gives its id.
+    /// Ceases to enclose what its thread does, and gives what [`enter`] takes.
     #[inline(always)]
-    pub fn detach(&self) -> u64 {
-        detach(self.id.get(), self.parent);
-        self.id.get()
-    }
-}
-
-#[inline(always)]
-fn detach(id: u64, parent: u64) {
-    match Thread::home_of(id) {
-        Some(home) if home.is_current() && home.innermost.load(Relaxed) == id => {
-            home.innermost.store(living(parent, home), Relaxed);
+    pub fn detach(&mut self) -> u64 {
+        if self.parent != DETACHED {
+            nesting::unlink(self.id.get(), self.parent, this_thread);
+            self.parent = DETACHED;
         }
-        _ => detach_out_of_turn(id, parent),
+        Link::entered(self.id.get()).0
+    }
+
+    /// Spans that began within this one, and are still open, cease to enclose anything.
+    #[inline(always)]
+    pub fn abandon_inner_spans(&self) {
+        nesting::unwind_to(self.id.get());
     }
 }
 
-/// The span has been sent to another thread, or one within it is still open.
-#[cold]
-fn detach_out_of_turn(id: u64, parent: u64) {
-    if let Some(here) =
-        Thread::current(record::tid()).filter(|here| here.innermost.load(Relaxed) == id)
-    {
-        return here.innermost.store(living(parent, here), Relaxed);
-    }
-    let Some(home) = Thread::home_of(id) else { return };
-    let parent = living(parent, home);
-    if home.innermost.compare_exchange(id, parent, Relaxed, Relaxed).is_err() {
-        home.ended_early[1].store(parent, Relaxed);
-        home.ended_early[0].store(id, Relaxed);
-    }
+/// Puts `link` in place of the thread's innermost span, and gives what was there.
+#[inline]
+fn replace_innermost(link: impl FnOnce(Link) -> Link) -> Link {
+    let Some(here) = thread::any().then(this_thread).flatten() else { return Link::NONE };
+    let old = nesting::innermost(here);
+    nesting::set_innermost(here, link(old));
+    old
 }
 
-/// A span's parent or, if that has ended early, the parent of that.
-#[inline(always)]
-fn living(parent: u64, thread: &Thread) -> u64 {
-    let [ended, its_parent] = &thread.ended_early;
-    if ended.load(Relaxed) == parent { its_parent.load(Relaxed) } else { parent }
-}
-
-/// Makes `span` this thread's innermost, and gives the one that was. From then on a thread's
-/// events no longer nest by time alone, so instants name their span.
+/// Makes a detached span, or with 0 no span, this thread's innermost. Gives what to pass to undo
+/// that. From then on a thread's events no longer nest by time alone, so instants name their span.
 #[inline]
 pub fn enter(span: u64) -> u64 {
     if span != 0 {
         record::name_parents();
     }
-    let here = thread::any().then(|| Thread::current(record::tid())).flatten();
-    here.map_or(0, |here| {
-        let outer = here.innermost.load(Relaxed);
-        here.innermost.store(span, Relaxed);
-        outer
-    })
+    replace_innermost(|_| Link(span)).0
 }
 
-/// Polls a future within the spans that it holds open, which `innermost` remembers in between.
+/// Polls or drops a future within the spans that it holds open, which `innermost` remembers in
+/// between. A future that holds none runs within its caller's.
 #[inline]
 pub fn within<T>(innermost: &mut Option<u64>, work: impl FnOnce() -> T) -> T {
     struct Leave<'a> {
         innermost: &'a mut Option<u64>,
-        outer: u64,
+        outer: Link,
     }
 
     impl Drop for Leave<'_> {
         #[inline]
         fn drop(&mut self) {
-            let inner = enter(self.outer);
-            if inner != self.outer {
+            let inner = replace_innermost(|_| self.outer);
+            let holds_a_span = inner != Link::NONE && !inner.is_borrowed();
+            if holds_a_span {
                 record::name_parents();
             }
-            *self.innermost = Some(inner).filter(|&inner| inner != self.outer);
+            *self.innermost = holds_a_span.then_some(inner.0);
         }
     }
 
     let outer = match *innermost {
-        Some(span) => enter(span),
-        None if thread::any() => {
-            Thread::current(record::tid()).map_or(0, |here| here.innermost.load(Relaxed))
-        }
-        None => 0,
+        Some(span) => Link(enter(span)),
+        None => replace_innermost(Link::borrowed),
     };
     let _leave = Leave { innermost, outer };
     work()

@@ -76,7 +76,7 @@ where
         let recorded = Values::with(attributes, Detail::Whole, |values| {
             let marker = callsite.marker(Form::Span, values.columns())?;
             entered::under(parent, || {
-                let span = values.lend(|values| marker.begin(values));
+                let mut span = values.lend(|values| marker.begin(values));
                 // It encloses nothing until it is entered.
                 let id = span.detach();
                 (id != 0).then_some(Recorded { id, _ends_when_dropped: span })

@@ -14,12 +14,14 @@
 //! one restartable sequence, so all that lies behind the head is whole. With
 //! [`Protocol::Portable`] a writer moves the head first, and commits afterwards.
 
+mod marks;
 mod portable;
 mod read;
 
 use std::sync::atomic::Ordering::Relaxed;
 
-pub use self::portable::{MARK_WORDS, Reservation};
+pub use self::marks::{Checksum, Marks};
+pub use self::portable::{MARK_WORDS, Refused, Reservation};
 pub use self::read::{Holes, Lapped, Piece};
 use crate::limits;
 use crate::sync::{AtomicU32, AtomicU64, Pair, Word};
@@ -41,6 +43,9 @@ pub struct WriterCursors {
     pub count: AtomicU64,
     /// The open reservation that last kept a writer from reusing a sub-buffer.
     obstacle: AtomicU64,
+    /// Portable: records that were committed after their space had been reused. Each may have
+    /// spoilt a few others.
+    pub late: AtomicU64,
 }
 
 #[derive(Debug, Default)]
@@ -51,6 +56,8 @@ pub struct ConsumerCursors {
     pub waiting: AtomicU32,
     /// The state of this CPU's tallies. Only a trace's first lane uses it.
     pub tallies: AtomicU32,
+    /// The consumer has allocated the ring's pages up to this position.
+    pub allocated: AtomicU64,
 }
 
 #[derive(Debug, Default)]
@@ -74,8 +81,7 @@ pub struct Ring<'a> {
     words: &'a [Word],
     subbuf_bytes: u64,
     pub protocol: Protocol,
-    /// Makes commit marks unlike anything that a field would hold by chance.
-    salt: u64,
+    marks: Marks,
 }
 
 impl<'a> Ring<'a> {
@@ -86,10 +92,15 @@ impl<'a> Ring<'a> {
         words: &'a [Word],
         subbuf_bytes: u32,
         protocol: Protocol,
-        salt: u64,
+        marks: Marks,
     ) -> Self {
-        // With its top bit set, no mark is the zero of fresh memory.
-        Self { cursors, words, subbuf_bytes: subbuf_bytes.into(), protocol, salt: salt | 1 << 63 }
+        Self { cursors, words, subbuf_bytes: subbuf_bytes.into(), protocol, marks }
+    }
+
+    /// The same memory, as the ring of the trace whose lanes begin at `first_lane`.
+    #[inline(always)]
+    pub fn of_trace(self, first_lane: u32) -> Self {
+        Self { marks: Marks::of_trace(first_lane), ..self }
     }
 
     #[inline]

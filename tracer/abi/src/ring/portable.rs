@@ -1,15 +1,22 @@
 //! The writer that needs only compare-and-swap.
 //!
-//! A record is preceded by its commit mark, which is written last: its own position, salted. A
-//! mark from an earlier lap never matches, so the ring needs no clearing, and the records behind a
-//! killed writer's hole can be found by looking for marks.
+//! A writer reserves space by moving the head, fills it, and commits it by storing a [mark](super::Marks)
+//! in front of the record. Until then the space is a *hole*.
+//!
+//! A writer that leaves by `siglongjmp`, or whose thread is cancelled, never commits. Nobody can
+//! tell it for certain from one that is only slow, so an old hole is given up: by the consumer, or
+//! in a ring that overwrites by the writer that needs its space.
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Ring, WhenFull};
+use super::{Checksum, Ring, WhenFull};
 use crate::record::{HEAD_WORDS, Header, Role};
 use crate::sync::{Pair, Word};
 use crate::test_point;
+
+/// A hole is overwritten once it is this old, in the units of the records' clock: about a second
+/// of nanoseconds, or a third of that of a 3 GHz TSC.
+const ABANDONED_AFTER: u64 = 1 << 30;
 
 pub const MARK_WORDS: usize = 1;
 
@@ -17,8 +24,9 @@ pub const MARK_WORDS: usize = 1;
 #[derive(Debug)]
 #[must_use]
 pub struct Reservation<'a> {
+    ring: Ring<'a>,
+    start: u64,
     mark: &'a Word,
-    committed_mark: u64,
     /// The record.
     pub words: &'a [Word],
     /// Read between loading the head and moving it, so the ring is in time order.
@@ -28,48 +36,65 @@ pub struct Reservation<'a> {
 }
 
 impl Reservation<'_> {
+    /// `checksum` is that of the words that were stored.
     #[inline]
-    pub fn commit(self) {
+    pub fn commit(self, checksum: Checksum) {
         test_point::reach("writer-filled");
-        self.mark.atomic.store(self.committed_mark, Pair::Commit.release());
+        // The head comes round to a hole only if that has been given up.
+        let writer = &self.ring.cursors.writer;
+        if writer.head.load(Relaxed).wrapping_sub(self.start) > self.ring.bytes() {
+            writer.late.fetch_add(1, Relaxed);
+        }
+        self.mark.atomic.store(self.ring.marks.at(self.start, checksum), Pair::Commit.release());
     }
+}
+
+/// Why a ring takes no record now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refused {
+    Full,
+    /// The next sub-buffer's pages cannot be had.
+    NoMemory,
 }
 
 /// What stands at a position.
 pub(super) enum Found<'a> {
-    Record(&'a [Word]),
+    Record { mark: u64, words: &'a [Word] },
     Padding,
     Hole,
 }
 
 impl<'a> Ring<'a> {
-    /// Claims space for a record of at most [`Ring::max_record_words`], if there is any.
+    /// Claims space for a record of at most [`Ring::max_record_words`]. `has_pages` is asked about
+    /// each sub-buffer, by its first position, before the head enters it.
     #[inline]
     pub fn reserve(
         &self,
         words: usize,
         when_full: WhenFull,
+        has_pages: impl Fn(u64) -> bool,
         now: impl Fn() -> u64,
-    ) -> Option<Reservation<'a>> {
+    ) -> Result<Reservation<'a>, Refused> {
         loop {
             let head = self.cursors.writer.head.load(Relaxed);
             if self.has_room(head, words) {
                 match self.reserve_at(head, words, &now) {
                     None => continue,
-                    reservation => return reservation,
+                    Some(reservation) => return Ok(reservation),
                 }
             }
             let (room, boundary) = (self.room(head), head.wrapping_add(self.room(head)));
-            let Some(displaced) = self.vacate(boundary, when_full) else {
-                // The answer was about a stale head if another writer has moved it since.
-                if self.cursors.writer.head.load(Relaxed) == head {
-                    return None;
-                }
-                continue;
+            let vacated = self.vacate(boundary, when_full, &now).ok_or(Refused::Full);
+            let displaced = match vacated {
+                Ok(_) if !has_pages(boundary) => return Err(Refused::NoMemory),
+                Ok(displaced) => displaced,
+                // The answer was about a stale head, which another writer has moved since.
+                Err(_) if self.cursors.writer.head.load(Relaxed) != head => continue,
+                Err(refused) => return Err(refused),
             };
             if let Some(reservation) = self.claim(head, boundary, words, now()) {
                 self.leave(head, room, displaced);
-                return Some(Reservation { entered: Some(boundary), ..reservation });
+                return Ok(Reservation { entered: Some(boundary), ..reservation });
             }
         }
     }
@@ -97,12 +122,12 @@ impl<'a> Ring<'a> {
         Pair::Lap.release_fence();
         test_point::reach("writer-reserved");
         let (mark, words) = self.words_at(start).get(..MARK_WORDS + words)?.split_first()?;
-        Some(Reservation { mark, committed_mark: start ^ self.salt, words, time, entered: None })
+        Some(Reservation { ring: *self, start, mark, words, time, entered: None })
     }
 
     /// How many events entering at `boundary` would overwrite, if it is allowed.
     #[cold]
-    fn vacate(&self, boundary: u64, when_full: WhenFull) -> Option<u64> {
+    fn vacate(&self, boundary: u64, when_full: WhenFull, now: impl Fn() -> u64) -> Option<u64> {
         if when_full == WhenFull::Refuse {
             return self.is_free(boundary).then_some(0);
         }
@@ -111,14 +136,29 @@ impl<'a> Ring<'a> {
         let obstacle = &self.cursors.writer.obstacle;
         let known = obstacle.load(Relaxed);
         if self.subbuf_start(known) == start && matches!(self.find(known), Found::Hole) {
-            return None;
+            self.end_of_abandoned(known, now())?;
         }
         let end = start + self.subbuf_bytes;
-        let (reached, events) = self.committed(start, end);
-        if reached != end {
-            obstacle.store(reached, Relaxed);
+        let (mut position, mut events) = self.committed(start, end);
+        while position < end {
+            obstacle.store(position, Relaxed);
+            let (reached, more) = self.committed(self.end_of_abandoned(position, now())?, end);
+            (position, events) = (reached, events + 1 + more);
         }
-        (reached == end).then_some(events)
+        Some(events)
+    }
+
+    /// Where the record after a hole begins, if the hole is old enough to be given up. The ring is
+    /// in time order, so the hole is at least as old as that record.
+    #[cold]
+    fn end_of_abandoned(&self, hole: u64, now: u64) -> Option<u64> {
+        let limit = self.next_boundary(hole).saturating_add(self.subbuf_bytes);
+        let (position, time) =
+            (hole..limit).step_by(8).skip(1).find_map(|position| match self.find(position) {
+                Found::Record { words, .. } => Some((position, words[1].atomic.load(Relaxed))),
+                Found::Padding | Found::Hole => None,
+            })?;
+        (now.saturating_sub(time) > ABANDONED_AFTER).then_some(position)
     }
 
     /// Closes the sub-buffer that had no room.
@@ -126,7 +166,7 @@ impl<'a> Ring<'a> {
     fn leave(&self, head: u64, room: u64, displaced: u64) {
         if let (true, [mark, header, ..]) = (Self::fits_padding(room), self.words_at(head)) {
             header.set(Header::of_role(Role::Padding).0);
-            mark.atomic.store(head ^ self.salt, Pair::Commit.release());
+            mark.atomic.store(self.marks.at(head, Checksum::default()), Pair::Commit.release());
         }
         if displaced > 0 {
             self.cursors.writer.count.fetch_add(displaced, Relaxed);
@@ -144,7 +184,7 @@ impl<'a> Ring<'a> {
             match self.find(position) {
                 Found::Hole => break,
                 Found::Padding => position = self.next_boundary(position),
-                Found::Record(words) => {
+                Found::Record { words, .. } => {
                     position = position.saturating_add((MARK_WORDS + words.len()) as u64 * 8);
                     events += 1;
                 }
@@ -164,14 +204,15 @@ impl<'a> Ring<'a> {
         else {
             return Found::Padding;
         };
-        if mark.atomic.load(Pair::Commit.acquire()) != position ^ self.salt {
+        let mark = mark.atomic.load(Pair::Commit.acquire());
+        if !self.marks.is_for(mark, position) {
             return Found::Hole;
         }
         let record = &record[..room as usize / 8 - MARK_WORDS];
         let header = Header(record[0].get());
         match record.get(..header.words()) {
             Some(words) if header.role() != Role::Padding && words.len() >= HEAD_WORDS => {
-                Found::Record(words)
+                Found::Record { mark, words }
             }
             _ => Found::Padding,
         }

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::portable::{Found, MARK_WORDS};
-use super::{OPENING_WORDS, Protocol, Ring};
+use super::{Checksum, OPENING_WORDS, Protocol, Ring};
 use crate::sync::{Pair, Word};
 
 /// What to do at a reservation that has not been committed.
@@ -23,6 +23,10 @@ pub struct Piece {
     pub end: u64,
     /// The first hole that was skipped.
     pub hole: Option<u64>,
+    /// How many were. Holes with no record between them count as one.
+    pub holes: u64,
+    /// A committed record was left out, since something has written over it.
+    pub is_damaged: bool,
     /// How many events the ring had before these, where an rseq sub-buffer begins.
     pub events_before: Option<u64>,
 }
@@ -37,6 +41,7 @@ impl Ring<'_> {
         let end = head.min(self.next_boundary(start)).max(start);
         piece.words.clear();
         (piece.start, piece.end, piece.hole, piece.events_before) = (start, end, None, None);
+        (piece.holes, piece.is_damaged) = (0, false);
         match self.protocol {
             Protocol::Rseq => {
                 let mut words = &self.words_at(start)[..(end - start) as usize / 8];
@@ -50,20 +55,32 @@ impl Ring<'_> {
     }
 
     fn read_commits(&self, holes: Holes, piece: &mut Piece) {
-        let mut position = piece.start;
+        let (mut position, mut is_searching) = (piece.start, false);
         while position < piece.end {
             match self.find(position) {
-                Found::Record(words) => {
+                Found::Record { mark, words } => {
+                    let copied_before = piece.words.len();
                     piece.words.extend(words.iter().map(Word::get));
-                    position = position.saturating_add((MARK_WORDS + words.len()) as u64 * 8);
+                    if mark == self.marks.at(position, Checksum::of(&piece.words[copied_before..]))
+                    {
+                        position = position.saturating_add((MARK_WORDS + words.len()) as u64 * 8);
+                        is_searching = false;
+                        continue;
+                    }
+                    piece.words.truncate(copied_before);
+                    piece.is_damaged = true;
                 }
                 Found::Padding => break,
+                Found::Hole if is_searching => {}
                 Found::Hole if holes == Holes::Stop => piece.end = position,
                 Found::Hole => {
                     piece.hole.get_or_insert(position);
-                    position += 8;
+                    piece.holes += 1;
                 }
             }
+            // The length is not known, so the next mark is searched for.
+            is_searching = true;
+            position += 8;
         }
     }
 

@@ -7,7 +7,8 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use ust_abi::area::{Area, Layout};
 use ust_abi::gate::{Gate, Route};
 use ust_abi::limits;
-use ust_abi::segment::{BASE_BYTES, Base};
+use ust_abi::ring::Protocol;
+use ust_abi::segment::{BASE_BYTES, Base, Version};
 use ust_abi::spec::{Settings, State};
 
 use super::file::{self, File};
@@ -133,7 +134,7 @@ impl Process {
         if self.areas.end() > self.file.bytes {
             return None;
         }
-        child.heap_end.store(parent.heap_end.load(Relaxed), Relaxed);
+        self.areas.publish_to(child);
         child.next_lane.store(parent.next_lane.load(Relaxed), Relaxed);
         for site in 0..self.catalog.sites {
             // Zeros are not stored, so that their pages need not exist.
@@ -170,8 +171,8 @@ impl Process {
         if !gates.any(|gate| gate.routes().any(|route| route == (slot, Route::Planned))) {
             return Some(());
         }
-        self.areas.map_new(parent, parent_bytes, self.protocol);
-        copy_plans(self.areas.find(settings.first_lane)?, &self.file, settings, layout, sites)
+        let view = self.areas.view(parent, settings.first_lane, parent_bytes)?;
+        copy_plans(&view.area, &self.file, settings, layout, sites)
     }
 }
 
@@ -185,7 +186,7 @@ fn copy_plans(
     let mapping = Mapping::shared(file.descriptor.number, settings.area, layout.bytes())?;
     // SAFETY: the mapping is the area's, and the view of it is gone before it is.
     unsafe {
-        Area::at(mapping.start.as_ptr(), layout, *settings, ust_abi::ring::Protocol::Portable)
+        Area::at(mapping.start.as_ptr(), layout, *settings, Protocol::Portable, Version::CURRENT)
             .inherit_plans(from, sites);
         mapping.unmap();
     }

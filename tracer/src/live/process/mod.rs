@@ -15,14 +15,16 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
 use std::time::Duration;
 
-use ust_abi::area::{self, Area};
+use ust_abi::area::Area;
+use ust_abi::heap::Heap;
 use ust_abi::limits;
+use ust_abi::memory::Spare;
 use ust_abi::ring::Protocol;
-use ust_abi::segment::{BASE_BYTES, Base};
+use ust_abi::segment::{BASE_BYTES, Base, Version};
 use ust_abi::spec::{Settings, Spec, State};
 
 use self::areas::Areas;
-pub use self::areas::each_area;
+pub use self::areas::View;
 use self::catalog::Catalog;
 use self::file::{File, Home};
 pub use self::fork::Forking;
@@ -135,28 +137,26 @@ pub fn exclusively<T>(work: impl FnOnce(&mut Process) -> T) -> Option<T> {
 
 /// Gives the new segment its first traces, and only then shows it to controllers, who therefore
 /// never meet the program writing a slot. No site is registered yet.
-pub fn open(mut traces: Vec<Spec>) -> Option<()> {
+pub fn open(traces: Vec<Spec>) -> Option<()> {
     let base = base_for_writing()?;
-    traces.truncate(limits::TRACES);
-    traces.retain_mut(|Spec { settings, .. }| {
-        let fits = settings.state() != State::Running
-            || exclusively(|process| process.allot(settings)).flatten().is_some();
-        if !fits {
-            handoff::report_unfit(&settings.inbox);
+    let mut running = Vec::new();
+    for (slot, mut spec) in traces.into_iter().take(limits::TRACES).enumerate() {
+        let is_running = spec.settings.state() == State::Running;
+        if is_running {
+            let spare = Spare::of("/proc/self".as_ref());
+            if exclusively(|process| process.allot(&mut spec.settings, spare)).flatten().is_none() {
+                handoff::report_unfit(&spec.settings.inbox);
+                continue;
+            }
         }
-        fits
-    });
-    let published: Vec<_> = traces
-        .iter()
-        .enumerate()
-        .filter(|(slot, spec)| base.publish_spec(*slot, Some(spec)).is_ok())
-        .collect();
+        if base.publish_spec(slot, Some(&spec)).is_ok() && is_running {
+            running.push((slot, spec.settings));
+        }
+    }
     exclusively(|process| {
         base.initialize(&file::identity(process.protocol));
-        for (slot, spec) in
-            published.iter().filter(|(_, spec)| spec.settings.state() == State::Running)
-        {
-            process.offer(*slot, &spec.settings);
+        for (slot, settings) in &running {
+            process.offer(*slot, settings);
         }
     })
 }
@@ -194,8 +194,11 @@ impl Process {
     fn create(mut home: Home, protocol: Protocol) -> Option<Self> {
         let file = home.create_file()?;
         let number = file.descriptor.number;
-        let (base, catalog, areas) =
-            (Mapping::shared(number, 0, BASE_BYTES), Catalog::new(&file), Areas::new(&file));
+        let (base, catalog, areas) = (
+            Mapping::shared(number, 0, BASE_BYTES),
+            Catalog::new(&file),
+            Areas::new(&file, protocol),
+        );
         let (base, catalog, areas) = match (base, catalog, areas) {
             (Some(base), Some(catalog), Some(areas)) => (base, catalog, areas),
             (base, catalog, areas) => {
@@ -213,18 +216,24 @@ impl Process {
         Some(Self { home, file, base, catalog, areas, protocol })
     }
 
-    fn base(&self) -> &'static Base {
+    pub fn base(&self) -> &'static Base {
         // SAFETY: it is the front of the segment, and stays until the tracer is unloaded.
         unsafe { Base::at(self.base.start.as_ptr()) }
     }
 
-    /// The area of the trace whose lanes begin at `first_lane`, mapped now if need be.
+    /// The view of the trace whose lanes begin at `first_lane`, mapped now if need be. `None` if it
+    /// cannot be mapped, or has been destroyed.
+    pub fn view(&mut self, first_lane: u32) -> Option<&'static View> {
+        self.areas.view(self.base(), first_lane, self.file.bytes)
+    }
+
     pub fn area(&mut self, first_lane: u32) -> Option<&'static Area<'static>> {
-        let base = self.base();
-        self.areas.find(first_lane).or_else(|| {
-            self.areas.map_new(base, self.file.bytes, self.protocol);
-            self.areas.find(first_lane)
-        })
+        self.view(first_lane).map(|view| &view.area)
+    }
+
+    /// How many sites the catalog has.
+    pub fn sites(&self) -> usize {
+        self.catalog.sites
     }
 
     /// Publishes `entries`, after which the catalog has `sites` sites.
@@ -234,11 +243,19 @@ impl Process {
         Some(())
     }
 
-    fn allot(&mut self, settings: &mut Settings) -> Option<()> {
-        // The sites are yet to come, so there is no telling how many tallies they need.
-        let sites = if POINTER_BITS == 32 { 0 } else { limits::SITES };
-        let layout =
-            area::allot(self.base(), settings, sites, POINTER_BITS, self.file.bytes).ok()?;
+    fn allot(&mut self, settings: &mut Settings, spare: Spare) -> Option<()> {
+        // The sites are yet to come, so there is no telling how many tallies they need. Tallies for
+        // all that there can be cost only address space.
+        let has_addresses = POINTER_BITS == 64 && spare.addresses.is_none();
+        let sites = if has_addresses { limits::SITES } else { 0 };
+        let layout = spare.fit(settings, sites, POINTER_BITS).ok()?;
+        let heap = Heap {
+            base: self.base(),
+            version: Version::CURRENT,
+            pointer_bits: POINTER_BITS,
+            file_bytes: self.file.bytes,
+        };
+        heap.place(settings, layout, None).ok()?;
         self.file.reserve(settings.area, layout.bytes())
     }
 

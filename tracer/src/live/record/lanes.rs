@@ -1,22 +1,22 @@
 //! The writers' private way from a lane's id to its rings.
 //!
-//! An id is never reused, so an entry never goes stale. The kernel zeroes the whole table in a
-//! forked child, which sends the child's first event down the cold path even when no `fork`
-//! handler ran.
+//! A trace's first hit opens its lanes, and closes those of traces that have been destroyed. The
+//! kernel zeroes the whole table in a forked child, which sends the child's first hit down the same
+//! cold path even when no `fork` handler ran.
 
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicUsize};
 
-use ust_abi::area::Area;
 use ust_abi::gate::Gate;
-use ust_abi::limits::LANE_IDS;
-use ust_abi::ring::Protocol;
-use ust_abi::segment::Slot;
+use ust_abi::limits::{self, LANE_IDS};
+use ust_abi::ring::{Protocol, Ring};
+use ust_abi::segment::{Base, Slot};
 use ust_abi::spec::Clock;
 
+use super::{pages, rseq};
 use crate::live::os::Mapping;
-use crate::live::process;
+use crate::live::process::{self, View};
 
 /// What the direct writer reads, in one cache line.
 #[repr(C, align(64))]
@@ -24,36 +24,74 @@ pub struct Lane {
     /// Where a thread's `struct rseq` is, or 0 while restartable sequences may not use the lane.
     rseq_offset: AtomicUsize,
     /// How many CPUs have a ring. The second is 0 once instants must name the span around them.
+    /// A sequence reads these itself, so zeroing them stops even a thread that was preempted.
     pub cpus: AtomicU32,
     pub cpus_for_orphans: AtomicU32,
     pub cursors: AtomicUsize,
     pub rings: AtomicUsize,
-    pub ring_bytes: AtomicUsize,
+    pub ring_bytes: AtomicU32,
     pub subbuf_mask: AtomicU32,
     pub ring_mask: AtomicU32,
-    /// Null, the trace's area, or in its first lane `UNREACHABLE`.
-    area: AtomicPtr<Area<'static>>,
-    slot: AtomicPtr<Slot>,
+    /// The number of its trace's first lane, or 0 while it is closed.
+    first_lane: AtomicU32,
+    /// Null if the trace's area could not be mapped.
+    view: AtomicPtr<View>,
+    place_in_trace: AtomicU32,
 }
 
 impl Lane {
     #[inline(always)]
-    pub fn trace(&self) -> Option<(&'static Area<'static>, &'static Slot)> {
+    pub fn first_lane(&self) -> u32 {
         // Acquire, with the store in `open`.
-        let area = Some(self.area.load(Acquire)).filter(|area| area.addr() > UNREACHABLE.addr())?;
-        // SAFETY: `open` has stored both, and they stay until the tracer is unloaded.
-        Some(unsafe { (&*area, &*self.slot.load(Relaxed)) })
+        self.first_lane.load(Acquire)
     }
 
     #[inline(always)]
-    #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
+    pub fn view(&self) -> Option<&'static View> {
+        // SAFETY: a view never changes, and stays until the tracer is unloaded. Acquire, with the
+        // store in `open`.
+        unsafe { self.view.load(Acquire).as_ref() }
+    }
+
+    #[inline(always)]
+    pub fn place_in_trace(&self) -> u32 {
+        self.place_in_trace.load(Relaxed)
+    }
+
+    #[inline(always)]
     pub fn rseq_offset(&self) -> Option<usize> {
-        // Acquire, with the store in `open`.
+        // Acquire, with the store in `admit_sequences`.
         Some(self.rseq_offset.load(Acquire)).filter(|&offset| offset != 0)
     }
-}
 
-const UNREACHABLE: *mut Area<'static> = ptr::without_provenance_mut(1);
+    fn open(&self, view: Option<&'static View>, first_lane: u32, place_in_trace: u32) {
+        self.place_in_trace.store(place_in_trace, Relaxed);
+        // Release, with the load in `view`.
+        self.view.store(view.map_or(ptr::null(), ptr::from_ref).cast_mut(), Release);
+        // Release, with the load in `first_lane`.
+        self.first_lane.store(first_lane, Release);
+    }
+
+    /// `ring` is that of the first CPU.
+    fn admit_sequences(&self, ring: &Ring<'_>, cpus: u32) {
+        self.cursors.store(ptr::from_ref(ring.cursors).expose_provenance(), Relaxed);
+        self.rings.store(ring.words_at(0).as_ptr().expose_provenance(), Relaxed);
+        self.ring_bytes.store(ring.bytes() as u32, Relaxed);
+        self.subbuf_mask.store(ring.subbuf_bytes() as u32 - 1, Relaxed);
+        self.ring_mask.store(ring.bytes() as u32 - 8, Relaxed);
+        // Release, all three, with a sequence's load of a count and the load in `rseq_offset`.
+        self.cpus.store(cpus, Release);
+        self.cpus_for_orphans.store(if parents_are_named() { 0 } else { cpus }, Release);
+        self.rseq_offset.store(rseq::offset(), Release);
+    }
+
+    fn close(&self) {
+        self.cpus.store(0, Relaxed);
+        self.cpus_for_orphans.store(0, Relaxed);
+        self.rseq_offset.store(0, Relaxed);
+        self.first_lane.store(0, Relaxed);
+    }
+}
 
 /// On pages of its own, whatever their size.
 #[cfg_attr(target_arch = "aarch64", repr(C, align(65536)))]
@@ -62,6 +100,8 @@ struct Lanes([Lane; LANE_IDS]);
 
 // SAFETY: zeros are valid atomics.
 static LANES: Lanes = unsafe { std::mem::zeroed() };
+/// By slot, the first lane of the trace whose lanes are open, or 0. Changed under the process's lock.
+static OPEN_TRACES: [AtomicU32; limits::TRACES] = [const { AtomicU32::new(0) }; limits::TRACES];
 static PARENTS_ARE_NAMED: AtomicBool = AtomicBool::new(false);
 
 /// Asks for the table to be zeroed at each fork. Without that, only `fork` itself is noticed.
@@ -70,20 +110,17 @@ pub fn prepare() {
     table.advise(libc::MADV_WIPEONFORK);
 }
 
-/// Does by hand what [`prepare`] asks for. Reading first spares the pages that are zero.
+/// Does by hand what [`prepare`] asks for.
 pub fn forget_lanes() {
-    process::each_area(|area| {
-        for lane in lanes_of(area) {
-            if !lane.area.load(Relaxed).is_null() {
-                lane.rseq_offset.store(0, Relaxed);
-                lane.area.store(ptr::null_mut(), Relaxed);
-            }
-        }
-    });
+    OPEN_TRACES.iter().flat_map(open_lanes).for_each(Lane::close);
 }
 
-fn lanes_of(area: &Area<'_>) -> impl Iterator<Item = &'static Lane> {
-    LANES.0.iter().skip(area.settings.first_lane as usize).take(area.settings.shapes().len())
+/// Those of one entry of [`OPEN_TRACES`].
+fn open_lanes(trace: &AtomicU32) -> impl Iterator<Item = &'static Lane> {
+    let first_lane = trace.load(Relaxed);
+    let most = if first_lane == 0 { 0 } else { limits::LANES as u32 };
+    let lanes = (0..most).map(move |place| by_number(first_lane, place));
+    lanes.filter(move |lane| lane.first_lane() == first_lane)
 }
 
 #[inline(always)]
@@ -92,64 +129,74 @@ pub fn direct(gate: Gate) -> &'static Lane {
 }
 
 #[inline(always)]
-pub fn of(area: &Area<'_>, index: usize) -> &'static Lane {
-    &LANES.0[(area.settings.first_lane as usize + index) % LANE_IDS]
+pub fn by_number(first_lane: u32, place_in_trace: u32) -> &'static Lane {
+    &LANES.0[first_lane.wrapping_add(place_in_trace) as usize % LANE_IDS]
 }
 
 pub enum Lookup {
-    Mapped(&'static Area<'static>),
+    Mapped(&'static View),
     Unreachable,
     /// The trace has been destroyed.
     Gone,
 }
 
+/// Finds the trace in `slot`, whose lanes begin at `first_lane`.
 #[inline(always)]
-pub fn lookup(slot: &'static Slot, first_lane: u32) -> Lookup {
-    let Some(lane) = LANES.0.get(first_lane as usize).filter(|_| first_lane != 0) else {
-        return Lookup::Gone;
-    };
-    // Acquire, with the store in `open`.
-    match lane.area.load(Acquire) {
-        UNREACHABLE => Lookup::Unreachable,
-        area if area.is_null() => resolve(lane, slot, first_lane),
-        // SAFETY: any other pointer is to an area that stays until the tracer is unloaded.
-        area => Lookup::Mapped(unsafe { &*area }),
+pub fn lookup(slot: &Slot, first_lane: u32) -> Lookup {
+    let lane = by_number(first_lane, 0);
+    if first_lane == 0 {
+        Lookup::Gone
+    } else if lane.first_lane() == first_lane {
+        lane.view().map_or(Lookup::Unreachable, Lookup::Mapped)
+    } else {
+        first_hit(slot, first_lane)
     }
 }
 
 #[cold]
-fn resolve(lane: &Lane, slot: &'static Slot, first_lane: u32) -> Lookup {
-    let found = process::exclusively(|process| match process.area(first_lane) {
-        Some(area) => {
-            open(area, slot);
-            Lookup::Mapped(area)
+fn first_hit(slot: &Slot, first_lane: u32) -> Lookup {
+    let opened = process::exclusively(|process| {
+        let lane = by_number(first_lane, 0);
+        // Another thread may have come first.
+        if lane.first_lane() != first_lane {
+            let sites = process.sites();
+            let view = process.view(first_lane).filter(|view| pages::prepare(&view.area, sites));
+            if slot.first_lane.load(Relaxed) != first_lane {
+                return Lookup::Gone;
+            }
+            open_trace(process.base(), slot, view, first_lane);
         }
-        None => {
-            lane.area.store(UNREACHABLE, Relaxed);
-            Lookup::Unreachable
-        }
+        lane.view().map_or(Lookup::Unreachable, Lookup::Mapped)
     });
-    found.unwrap_or(Lookup::Unreachable)
+    opened.unwrap_or(Lookup::Unreachable)
 }
 
-fn open(area: &'static Area<'static>, slot: &'static Slot) {
-    for (index, lane) in lanes_of(area).enumerate() {
-        let ring = area.ring(index, 0);
-        if ring.protocol == Protocol::Rseq && area.settings.clock() == Clock::Tsc {
-            lane.cursors.store(ptr::from_ref(ring.cursors).expose_provenance(), Relaxed);
-            lane.rings.store(ring.words_at(0).as_ptr().expose_provenance(), Relaxed);
-            lane.ring_bytes.store(ring.bytes() as usize, Relaxed);
-            lane.subbuf_mask.store(ring.subbuf_bytes() as u32 - 1, Relaxed);
-            lane.ring_mask.store(ring.bytes() as u32 - 8, Relaxed);
-            lane.cpus.store(area.settings.cpus, Relaxed);
-            lane.cpus_for_orphans
-                .store(if parents_are_named() { 0 } else { area.settings.cpus }, Relaxed);
-            // Release, with the load in `rseq_offset`.
-            lane.rseq_offset.store(super::rseq::offset(), Release);
+fn open_trace(base: &Base, slot: &Slot, view: Option<&'static View>, first_lane: u32) {
+    let places = 0..view.map_or(1, |view| view.area.settings.shapes().len() as u32);
+    // If the ids have come round to lanes that were never closed, a sequence on another CPU may be
+    // reading one now. It must not find half of each trace, so this trace gets no sequences.
+    let may_be_in_use =
+        places.clone().any(|place| by_number(first_lane, place).rseq_offset().is_some());
+
+    // First, since a destroyed trace's lanes may lead to the same memory.
+    for (open, other_slot) in OPEN_TRACES.iter().zip(&base.slots) {
+        let is_ours = ptr::eq(other_slot, slot);
+        if is_ours || open.load(Relaxed) != other_slot.first_lane.load(Relaxed) {
+            open_lanes(open).for_each(Lane::close);
+            open.store(if is_ours { first_lane } else { 0 }, Relaxed);
         }
-        lane.slot.store(ptr::from_ref(slot).cast_mut(), Relaxed);
-        // Release, with the loads in `lookup` and `Lane::trace`.
-        lane.area.store(ptr::from_ref(area).cast_mut(), Release);
+    }
+    // The first lane last, since whoever finds it open may use the others.
+    for place in places.rev() {
+        let lane = by_number(first_lane, place);
+        lane.open(view, first_lane, place);
+        if let Some(View { area, .. }) = view {
+            let ring = area.ring(place as usize, 0);
+            let reads_tsc = area.settings.clock() == Clock::Tsc;
+            if ring.protocol == Protocol::Rseq && reads_tsc && !may_be_in_use {
+                lane.admit_sequences(&ring, area.settings.cpus);
+            }
+        }
     }
 }
 
@@ -165,9 +212,9 @@ pub fn name_parents() {
     fn close_direct_way() {
         // Under the lock, so that no lane is opened in between.
         process::exclusively(|_| {
-            process::each_area(|area| {
-                lanes_of(area).for_each(|lane| lane.cpus_for_orphans.store(0, Relaxed))
-            });
+            for lane in OPEN_TRACES.iter().flat_map(open_lanes) {
+                lane.cpus_for_orphans.store(0, Relaxed);
+            }
             PARENTS_ARE_NAMED.store(true, Relaxed);
         });
         PARENTS_ARE_NAMED.store(true, Relaxed);

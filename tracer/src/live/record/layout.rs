@@ -1,9 +1,10 @@
 //! A hit as the words of a record.
 
 use ust_abi::record::{HEAD_WORDS, Header, Role};
+use ust_abi::ring::Checksum;
 use ust_abi::sync::Word;
 
-use super::Hit;
+use super::hit::Hit;
 use crate::argument::Argument;
 
 /// All of a record but its time, its thread and its context.
@@ -42,9 +43,14 @@ impl<'a> Record<'a> {
 
     /// Writes it to a portable ring.
     #[inline(always)]
-    pub fn store(&self, head: [u64; HEAD_WORDS], context: &[u64], places: &[Word]) {
-        let mut places = places.iter();
-        let mut put = |word: u64| places.next().map_or((), |place| place.set(word));
+    pub fn store(&self, head: [u64; HEAD_WORDS], context: &[u64], places: &[Word]) -> Checksum {
+        let (mut places, mut checksum) = (places.iter(), Checksum::default());
+        let mut put = |word: u64| {
+            checksum.add(word);
+            if let Some(place) = places.next() {
+                place.set(word);
+            }
+        };
         head.into_iter().for_each(&mut put);
         self.ids.into_iter().take(self.id_count).for_each(&mut put);
         context.iter().copied().for_each(&mut put);
@@ -56,6 +62,7 @@ impl<'a> Record<'a> {
                 put(rest.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)));
             }
         }
+        checksum
     }
 }
 

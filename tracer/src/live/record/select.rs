@@ -7,7 +7,8 @@ use ust_abi::filter::{self, Inputs, Variable};
 use ust_abi::gate::Route;
 use ust_abi::record::Role;
 
-use super::{Hit, rseq};
+use super::hit::Hit;
+use super::rseq;
 use crate::argument::Argument;
 use crate::live::{os, process};
 

@@ -11,8 +11,8 @@ mod thread;
 use ust_abi::spec::Context;
 
 use self::counter::Event;
-pub use self::thread::{Counters, release};
-use super::Hit;
+pub use self::thread::release;
+use super::hit::Hit;
 use crate::live::os::{self, KeepErrno};
 
 /// Stands for a count that the kernel refuses to give.

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicPtr, AtomicU32};
 
 use super::counter::Counter;
 use crate::live::os::{Mapping, Undisturbed};
-use crate::live::record::tid;
+use crate::live::record::rseq::tid;
 use crate::live::thread::Thread;
 
 /// Every block, so that an unloaded tracer leaves no counter running.
@@ -15,7 +15,7 @@ static BLOCKS: AtomicPtr<Counters> = AtomicPtr::new(ptr::null_mut());
 /// Zeros are a block with no owner and no counters, which is what a forked child finds: the
 /// kernel does not copy the counters' pages for it, and they counted its parent.
 #[derive(Debug)]
-pub struct Counters {
+struct Counters {
     /// A block goes with its thread's entry to the next thread that takes that over.
     tid: AtomicU32,
     each: [Counter; 4],
@@ -26,7 +26,7 @@ pub struct Counters {
 pub fn counters() -> Option<&'static [Counter]> {
     let tid = tid();
     let entry = &Thread::current(tid)?.counters;
-    let block = match block(entry.load(Relaxed)) {
+    let block = match block(entry.load(Relaxed).cast()) {
         Some(block) if block.tid.load(Relaxed) == tid => block,
         _ => claim(entry, tid)?,
     };
@@ -39,10 +39,10 @@ fn block(pointer: *mut Counters) -> Option<&'static Counters> {
 }
 
 #[cold]
-fn claim(entry: &AtomicPtr<Counters>, tid: u32) -> Option<&'static Counters> {
+fn claim(entry: &AtomicPtr<()>, tid: u32) -> Option<&'static Counters> {
     let _calm = Undisturbed::new();
-    let block = block(entry.load(Relaxed)).or_else(map_block)?;
-    entry.store(ptr::from_ref(block).cast_mut(), Relaxed);
+    let block = block(entry.load(Relaxed).cast()).or_else(map_block)?;
+    entry.store(ptr::from_ref(block).cast_mut().cast(), Relaxed);
     // A signal handler may have come here first.
     if block.tid.swap(tid, Relaxed) != tid {
         // SAFETY: the thread that used them has ended.

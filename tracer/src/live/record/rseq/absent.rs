@@ -1,14 +1,14 @@
-//! Stands in for `rseq` on architectures where every ring is portable.
+//! Stands in for `registration` and `sequences` on architectures where every ring is portable.
 
 use std::ops::Range;
 
 use ust_abi::record::Header;
 use ust_abi::ring::Ring;
 
-use super::lanes::Lane;
-use super::layout::Record;
 use crate::argument::Argument;
 pub use crate::live::os::{cpu, tid};
+use crate::live::record::lanes::Lane;
+use crate::live::record::layout::Record;
 
 pub fn offset() -> usize {
     0

@@ -11,23 +11,15 @@ use std::arch::asm;
 use std::arch::x86_64::__m128i;
 use std::mem::offset_of;
 use std::ops::Range;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
 
 use ust_abi::limits;
 use ust_abi::record::{HEAD_WORDS, Header, Role};
 use ust_abi::ring::{Cursors, Ring};
 
-use super::lanes::Lane;
-use super::layout::Record;
+use super::registration::{TID_AT, offset};
 use crate::argument::Argument;
-use crate::live::os;
-
-/// Where glibc keeps a thread's id, from the thread pointer. [`detect`] checks it.
-const TID_AT: usize = 0x2D0;
-
-/// From the thread pointer to the `struct rseq`, or 0 if sequences cannot be used.
-static OFFSET: AtomicUsize = AtomicUsize::new(0);
+use crate::live::record::lanes::Lane;
+use crate::live::record::layout::Record;
 
 macro_rules! lines {
     ($($instruction:expr),+ $(,)?) => { concat!($($instruction, "\n",)+) };
@@ -117,7 +109,7 @@ macro_rules! find_room {
             "mov r10d, fs:[{rseq} + 4]",
             "cmp r10d, [{lane} + {cpus}]",
             "jae 6f",
-            "mov r11, [{lane} + {ring_bytes}]",
+            "mov r11d, [{lane} + {ring_bytes}]",
             "imul r11, r10",
             "shl r10, {cursors_shift}",
             "add r10, [{lane} + {cursors}]",
@@ -160,57 +152,6 @@ macro_rules! direct_asm {
     };
 }
 
-/// Learns whether glibc has registered this thread, and keeps its id where expected.
-pub fn detect() -> bool {
-    let (offset, size): (*const isize, *const u32);
-    // SAFETY: the symbols are weak, so each address is null where libc has no such variable.
-    let registered = unsafe {
-        asm!(
-            ".weak __rseq_offset, __rseq_size",
-            "mov {}, [rip + __rseq_offset@GOTPCREL]",
-            "mov {}, [rip + __rseq_size@GOTPCREL]",
-            out(reg) offset,
-            out(reg) size,
-            options(nostack, readonly, preserves_flags),
-        );
-        offset.as_ref().filter(|_| size.as_ref().is_some_and(|&size| size > 0))
-    };
-    // SAFETY: only glibc has those symbols, and its thread descriptor is longer than `TID_AT`.
-    let usable = registered.filter(|_| unsafe { read_thread_word(TID_AT) } == os::tid());
-    OFFSET.store(usable.map_or(0, |&offset| offset as usize), Relaxed);
-    usable.is_some()
-}
-
-#[inline(always)]
-pub fn offset() -> usize {
-    OFFSET.load(Relaxed)
-}
-
-/// # Safety
-/// The thread's own memory reaches `offset` from the thread pointer.
-#[inline(always)]
-unsafe fn read_thread_word(offset: usize) -> u32 {
-    let word;
-    // SAFETY: as the caller vouches.
-    unsafe {
-        asm!("mov {:e}, fs:[{}]", lateout(reg) word, in(reg) offset, options(nostack, readonly, preserves_flags))
-    };
-    word
-}
-
-#[inline(always)]
-pub fn tid() -> u32 {
-    // SAFETY: `detect` has checked the place.
-    if offset() == 0 { os::tid() } else { unsafe { read_thread_word(TID_AT) } }
-}
-
-/// Above every CPU's id in a thread that is not registered.
-#[inline(always)]
-pub fn cpu() -> u32 {
-    // SAFETY: `cpu_id` is the second word of the `struct rseq`.
-    if offset() == 0 { os::cpu() } else { unsafe { read_thread_word(offset().wrapping_add(4)) } }
-}
-
 const fn cpus_at(is_orphan: bool) -> usize {
     if is_orphan { offset_of!(Lane, cpus_for_orphans) } else { offset_of!(Lane, cpus) }
 }
@@ -219,13 +160,6 @@ const fn cpus_at(is_orphan: bool) -> usize {
 fn pair(low: u64, high: u64) -> __m128i {
     // SAFETY: the two have one size, and any bits are valid.
     unsafe { std::mem::transmute([low, high]) }
-}
-
-/// The thread's id, without a call, if sequences may use the lane.
-#[inline(always)]
-pub fn tid_on(lane: &Lane) -> Option<u32> {
-    // SAFETY: a lane has an offset only once `detect` has checked the place.
-    lane.rseq_offset().map(|_| unsafe { read_thread_word(TID_AT) })
 }
 
 /// Writes a record of the first `N` words, if this CPU's ring has room in its sub-buffer. The clock

@@ -1,0 +1,215 @@
+//! How much memory a process has to spare, and rings that fit in it.
+
+use std::fs;
+use std::path::Path;
+
+use crate::area::{Layout, Refusal};
+use crate::limits;
+use crate::spec::{Settings, Shape};
+
+/// Rings of the default size take at most one part in this many of what is spare.
+const DEFAULT_SHARE: u64 = 8;
+/// The same for a size that the user chose.
+const CHOSEN_SHARE: u64 = 4;
+/// Memory is tight if it has no room for this many copies of a trace's rings. Each forked child
+/// has a copy.
+const COPIES: u64 = 64;
+/// Drop counts are provided for at least this many sites that have yet to be loaded.
+const SPARE_TALLIES: usize = 16 << 10;
+
+/// The bytes that a process can still take before it meets a limit. `None` where it has no limit,
+/// or where that cannot be read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Spare {
+    /// Under `RLIMIT_AS`.
+    pub addresses: Option<u64>,
+    /// Under the limits of its cgroups, and of a machine that does not overcommit.
+    pub memory: Option<u64>,
+}
+
+impl Spare {
+    /// `process` is its folder in `/proc`.
+    pub fn of(process: &Path) -> Self {
+        Self { addresses: spare_addresses(process), memory: spare_memory(process) }
+    }
+
+    /// Settles the size of a trace's area: tallies for a process that has `sites` sites, and rings
+    /// that are halved until they leave the process most of what it has to spare.
+    pub fn fit(
+        self,
+        settings: &mut Settings,
+        sites: usize,
+        pointer_bits: u8,
+    ) -> Result<Layout, Refusal> {
+        // Rounded, so that a few more sites do not make the area outgrow the last trace's extent.
+        let tallied = (sites + SPARE_TALLIES).next_multiple_of(4096);
+        settings.tallied_sites = tallied.min(limits::SITES) as u32;
+        let is_default = settings.shapes() == [Shape::default_for(settings.cpus)];
+        let share = if is_default { DEFAULT_SHARE } else { CHOSEN_SHARE };
+        loop {
+            let layout = Layout::new(settings, pointer_bits)?;
+            let (area, rings) = (layout.bytes() as u64, layout.ring_bytes() as u64);
+            let is_over = |spare: Option<u64>, bytes| spare.is_some_and(|spare| bytes > spare);
+            let is_too_large =
+                is_over(self.addresses, area * share) || is_over(self.memory, rings * share);
+            if is_too_large && halve_largest_rings(settings) {
+                continue;
+            }
+            // The smallest rings may pass their share, as long as half is left.
+            if let Some(spare) = self.addresses.filter(|&spare| 2 * area > spare) {
+                return Err(Refusal::NoAddresses { bytes: area, spare });
+            }
+            settings.memory_is_tight = is_over(self.memory, rings * COPIES).into();
+            return Ok(layout);
+        }
+    }
+}
+
+/// Says whether they could be made smaller.
+fn halve_largest_rings(settings: &mut Settings) -> bool {
+    let count = settings.shapes().len();
+    let Some(largest) = settings.lanes[..count].iter_mut().max_by_key(|shape| shape.ring_bytes())
+    else {
+        return false;
+    };
+    let halved = Shape::of_ring(largest.ring_bytes() / 2);
+    if halved.ring_bytes() == largest.ring_bytes() {
+        return false;
+    }
+    *largest = halved;
+    settings.rings_were_shrunk = 1;
+    true
+}
+
+/// The number that follows `key` at the start of a line of `text`.
+fn number_after(text: &str, key: &str) -> Option<u64> {
+    let rest = text.lines().find_map(|line| line.strip_prefix(key))?;
+    rest.split_whitespace().next()?.parse().ok()
+}
+
+/// A process's name, which is in `status`, need not be UTF-8.
+fn read(path: impl AsRef<Path>) -> Option<String> {
+    Some(String::from_utf8_lossy(&fs::read(path).ok()?).into_owned())
+}
+
+fn spare_addresses(process: &Path) -> Option<u64> {
+    let limit = number_after(&read(process.join("limits"))?, "Max address space")?;
+    let used_kib = number_after(&read(process.join("status"))?, "VmSize:")?;
+    Some(limit.saturating_sub(used_kib << 10))
+}
+
+/// The part of [`Spare`] that is about memory.
+pub fn spare_memory(process: &Path) -> Option<u64> {
+    let membership = read(process.join("cgroup")).unwrap_or_default();
+    let in_cgroups = spare_in_cgroups(Path::new("/sys/fs/cgroup"), &membership);
+    in_cgroups.into_iter().chain(spare_commitment()).min()
+}
+
+/// What the machine has left to promise, if it refuses to promise more than it has.
+fn spare_commitment() -> Option<u64> {
+    read("/proc/sys/vm/overcommit_memory").filter(|policy| policy.trim() == "2")?;
+    let info = read("/proc/meminfo")?;
+    let limit_kib = number_after(&info, "CommitLimit:")?;
+    Some(limit_kib.saturating_sub(number_after(&info, "Committed_AS:")?) << 10)
+}
+
+/// The names that one version of cgroups gives its memory controller's files.
+struct Controller {
+    folder: &'static str,
+    limit: &'static str,
+    usage: &'static str,
+    /// The lines of `memory.stat` that count cached files, which the kernel evicts to make room.
+    cache: [&'static str; 2],
+}
+
+const CGROUP_V1: Controller = Controller {
+    folder: "memory",
+    limit: "memory.limit_in_bytes",
+    usage: "memory.usage_in_bytes",
+    cache: ["total_active_file ", "total_inactive_file "],
+};
+
+const CGROUP_V2: Controller = Controller {
+    folder: "",
+    limit: "memory.max",
+    usage: "memory.current",
+    cache: ["active_file ", "inactive_file "],
+};
+
+/// The least that any cgroup above a process has to spare. `membership` is its `cgroup` file.
+fn spare_in_cgroups(mount: &Path, membership: &str) -> Option<u64> {
+    let spare_along = |line: &str| {
+        let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
+        let controller = match controllers {
+            "" => &CGROUP_V2,
+            names if names.split(',').any(|name| name == "memory") => &CGROUP_V1,
+            _ => return None,
+        };
+        let root = mount.join(controller.folder);
+        let groups = Path::new(path.trim_start_matches('/')).ancestors();
+        groups.filter_map(|group| controller.spare_in(&root.join(group))).min()
+    };
+    membership.lines().filter_map(spare_along).min()
+}
+
+impl Controller {
+    fn spare_in(&self, group: &Path) -> Option<u64> {
+        let number = |name| read(group.join(name))?.trim().parse::<u64>().ok();
+        // For no limit, version 2 writes `max` and version 1 a number just below 2^63.
+        let limit = number(self.limit).filter(|&limit| limit < 1 << 62)?;
+        let stat = read(group.join("memory.stat")).unwrap_or_default();
+        let cache: u64 = self.cache.iter().filter_map(|key| number_after(&stat, key)).sum();
+        Some(limit.saturating_sub(number(self.usage)?.saturating_sub(cache)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MIB: u64 = 1 << 20;
+
+    #[test]
+    fn the_tightest_cgroup_above_a_process_decides_and_cached_files_are_spare() {
+        let mount = std::env::temp_dir().join(format!("ust-cgroups-{}", std::process::id()));
+        for (file, text) in [
+            ("pod/memory.max", "1000\n"),
+            ("pod/memory.current", "900\n"),
+            ("pod/memory.stat", "anon 600\ninactive_file 200\nactive_file 100\n"),
+            ("pod/app/memory.max", "max\n"),
+            ("pod/app/memory.current", "10\n"),
+            ("memory/memory.limit_in_bytes", "9223372036854771712\n"),
+            ("memory/memory.usage_in_bytes", "10\n"),
+            ("memory/job/memory.limit_in_bytes", "500\n"),
+            ("memory/job/memory.usage_in_bytes", "450\n"),
+        ] {
+            fs::create_dir_all(mount.join(file).parent().unwrap()).unwrap();
+            fs::write(mount.join(file), text).unwrap();
+        }
+        let spare = ["0::/pod/app\n", "4:memory:/job\n1:cpu:/pod\n0::/\n", "4:memory:/\n0::/\n"]
+            .map(|membership| spare_in_cgroups(&mount, membership));
+        fs::remove_dir_all(mount).unwrap();
+        assert_eq!(spare, [Some(400), Some(50), None]);
+    }
+
+    /// The size of each ring of a process with three CPUs, and whether memory is tight.
+    fn fitted(spare: Spare, chosen: Option<u64>) -> Result<(u64, bool), Refusal> {
+        let mut settings = Settings::new([0; 16], 3);
+        settings.lanes[0] = chosen.map_or(settings.lanes[0], Shape::of_ring);
+        spare.fit(&mut settings, 0, 64)?;
+        Ok((settings.lanes[0].ring_bytes(), settings.memory_is_tight != 0))
+    }
+
+    #[test]
+    fn rings_take_an_eighth_of_what_is_spare_or_a_quarter_if_their_size_was_chosen() {
+        let memory = |bytes| Spare { addresses: None, memory: Some(bytes) };
+        let addresses = |bytes| Spare { addresses: Some(bytes), memory: None };
+        assert_eq!(fitted(Spare::default(), None), Ok((16 * MIB, false)));
+        assert_eq!(fitted(memory(8192 * MIB), None), Ok((16 * MIB, false)));
+        assert_eq!(fitted(memory(64 * MIB), None), Ok((2 * MIB, true)));
+        assert_eq!(fitted(memory(64 * MIB), Some(256 * MIB)), Ok((4 * MIB, true)));
+        assert_eq!(fitted(memory(0), None), Ok((8 << 10, true)));
+        assert_eq!(fitted(addresses(100 * MIB), None), Ok((2 * MIB, false)));
+        assert!(matches!(fitted(addresses(MIB), None), Err(Refusal::NoAddresses { .. })));
+    }
+}

@@ -1,0 +1,49 @@
+//! Makes sure of an area's pages before writers touch them. Touching one that the kernel refuses
+//! raises `SIGBUS`, while asking for it only fails.
+
+use std::ptr::NonNull;
+use std::sync::atomic::Ordering::Relaxed;
+
+use ust_abi::area::Area;
+use ust_abi::ring::Ring;
+
+use crate::live::os::{self, Mapping};
+
+/// Under rationing, so many of a ring's sub-buffers may be charged to the program.
+const OWN_SUBBUFS: u64 = 2;
+
+/// Gets the pages that writers need besides the rings: the cursors, and where memory is tight the
+/// counters of the first `sites` sites. Says whether that worked.
+pub fn prepare(area: &Area<'_>, sites: usize) -> bool {
+    let tallies = |ring| &area.tallies(ring)[..sites.min(area.tallies(ring).len())];
+    let is_tight = area.settings.memory_is_tight != 0;
+    populate(area.all_cursors())
+        && (!is_tight || (0..area.ring_count()).all(|ring| populate(tallies(ring))))
+}
+
+/// Says whether the head may enter the sub-buffer at `boundary`.
+#[cold]
+#[inline(never)]
+pub fn obtain(area: &Area<'_>, ring: &Ring<'_>, boundary: u64) -> bool {
+    // Most rings of most processes never fill a page, so they are spared a whole sub-buffer.
+    let is_spared = boundary == 0 && area.settings.memory_is_tight == 0;
+    if boundary >= ring.bytes() || is_spared {
+        return true;
+    }
+    let allocated = ring.cursors.consumer.allocated.load(Relaxed);
+    if area.settings.is_rationed() && boundary >= allocated.max(OWN_SUBBUFS * ring.subbuf_bytes()) {
+        return false;
+    }
+    // One call is also far cheaper than a fault for each page.
+    ring.words_at(boundary).get(..ring.subbuf_bytes() as usize / 8).is_none_or(populate)
+}
+
+/// Says false only if the kernel refuses the pages.
+fn populate<T>(memory: &[T]) -> bool {
+    let start = NonNull::from(memory).cast::<u8>();
+    let into_page = start.addr().get() % os::page_bytes();
+    let Some(start) = NonNull::new(start.as_ptr().wrapping_sub(into_page)) else { return true };
+    let ask = |len| Mapping { start, len }.advise(libc::MADV_POPULATE_READ).is_some();
+    // Where asking for no pages fails too, the advice is unknown (before Linux 5.14) or forbidden.
+    ask(into_page + size_of_val(memory)) || !ask(0)
+}
