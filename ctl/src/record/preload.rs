@@ -1,9 +1,14 @@
 //! The libraries that trace a program which was not built for it.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use object::{Object, ObjectSymbol, ReadCache};
+
+use crate::plain::note;
 
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct Preloads {
@@ -42,7 +47,38 @@ impl Preloads {
         if !paths.is_empty() {
             paths.extend(std::env::var_os("LD_PRELOAD"));
             command.env("LD_PRELOAD", paths.join(&OsString::from(":")));
+            // AddressSanitizer would end the program, for fear that these libraries replace its
+            // functions. They pass each call on. Of two settings, the later one wins.
+            let mut options = OsString::from("verify_asan_link_order=0:");
+            options.push(std::env::var_os("ASAN_OPTIONS").unwrap_or_default());
+            command.env("ASAN_OPTIONS", options);
+        }
+        let program = command.get_program();
+        if self.malloc && hides_its_allocator(program) == Some(true) {
+            note(format!(
+                "warning: {program:?} has its own malloc, from a sanitizer or an allocator that is linked into it, so --malloc may see nothing; link that as a shared library, or add -Wl,--export-dynamic-symbol='__sanitizer_*'"
+            ));
         }
         Ok(())
     }
+}
+
+/// Whether the executable has a `malloc` that comes ahead of a preloaded one, and exports no
+/// sanitizer's hooks to watch it by. `None` for what is no ELF file, such as a script.
+fn hides_its_allocator(program: &OsStr) -> Option<bool> {
+    let file = ReadCache::new(File::open(locate(program)?).ok()?);
+    let elf = object::File::parse(&file).ok()?;
+    let exports = |name| {
+        elf.dynamic_symbols().any(|symbol| symbol.is_definition() && symbol.name() == Ok(name))
+    };
+    Some(exports("malloc") && !exports("__sanitizer_install_malloc_and_free_hooks"))
+}
+
+/// The file that runs for a command's first word.
+fn locate(program: &OsStr) -> Option<PathBuf> {
+    if program.as_encoded_bytes().contains(&b'/') {
+        return Some(PathBuf::from(program)).filter(|path| path.is_file());
+    }
+    let folders = std::env::var_os("PATH")?;
+    std::env::split_paths(&folders).map(|folder| folder.join(program)).find(|path| path.is_file())
 }

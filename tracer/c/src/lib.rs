@@ -9,7 +9,7 @@ mod site;
 use std::mem::MaybeUninit;
 use std::slice;
 
-use tracer::__private::{register_module, start, unregister_module};
+use tracer::__private::{Unchecked, register_module, start, unregister_module};
 use tracer::Span;
 
 use crate::site::Site;
@@ -32,6 +32,7 @@ pub unsafe extern "C" fn ust_register_sites(section: *const u8, end: *const u8) 
     if section.is_null() || !start() {
         return;
     }
+    let _unchecked = Unchecked::begin();
     // SAFETY: as the caller vouches.
     unsafe {
         site::prepare_all(slice::from_raw_parts(section, end.addr() - section.addr()));

@@ -6,12 +6,12 @@ use ust_abi::format::{self, Conversion, Count, Length, Piece, Takes};
 /// The most fields that travel in registers.
 const DIRECT_FIELDS: usize = 4;
 
-#[derive(Debug, PartialEq, Eq, Hash)]
-pub struct Plan {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Plan<'a> {
     /// The number of fields, if they are few and each is its word extended. Otherwise `usize::MAX`.
     pub direct_count: usize,
     pub direct: [Extension; DIRECT_FIELDS],
-    pub fields: Box<[Field]>,
+    pub fields: &'a [Field],
     pub has_wide_text: bool,
 }
 
@@ -59,10 +59,11 @@ impl Extension {
     }
 }
 
-impl Plan {
-    /// As in the catalog, a format that cannot be recorded has no fields.
-    pub fn of_format(format: &str) -> Self {
-        let (mut fields, mut words) = (Vec::new(), 0);
+impl<'a> Plan<'a> {
+    /// As in the catalog, a format that cannot be recorded has no fields. They are put in `fields`.
+    pub fn of_format(format: &str, fields: &'a mut Vec<Field>) -> Self {
+        let mut words = 0;
+        fields.clear();
         for piece in format::parse(format).unwrap_or_default() {
             if let Piece::Conversion(conversion) = piece {
                 let counts = [conversion.width, conversion.precision];
@@ -73,7 +74,7 @@ impl Plan {
         }
         let (mut direct, mut is_direct) =
             ([Extension::default(); DIRECT_FIELDS], words == fields.len());
-        for field in &fields {
+        for field in fields.iter() {
             match (field.source, direct.get_mut(field.at)) {
                 (Source::Number(extension), Some(place)) => *place = extension,
                 _ => is_direct = false,
@@ -83,7 +84,7 @@ impl Plan {
             direct_count: if is_direct { words } else { usize::MAX },
             direct,
             has_wide_text: fields.iter().any(|field| matches!(field.source, Source::WideText(_))),
-            fields: fields.into(),
+            fields,
         }
     }
 }
@@ -118,7 +119,7 @@ mod tests {
 
     #[test]
     fn up_to_four_plain_numbers_go_the_direct_way() {
-        let direct = |format| Plan::of_format(format).direct_count;
+        let direct = |format| Plan::of_format(format, &mut Vec::new()).direct_count;
         assert_eq!([" ", "%d %lu", "%c %f %p #2u%d"].map(direct), [0, 2, 4]);
         assert_eq!(["%s", "%*d", "#n2u%d", "%d %d %d %d %d"].map(direct), [usize::MAX; 4]);
     }

@@ -18,7 +18,7 @@ use crate::plans;
 pub struct Site {
     state: State,
     _padding: [u8; 32 - size_of::<State>()],
-    plan: AtomicPtr<Plan>,
+    plan: AtomicPtr<Plan<'static>>,
     _rest_of_word: [u8; 8 - size_of::<usize>()],
     semaphore: AtomicU16,
 }
@@ -31,6 +31,7 @@ const _: () = assert!(size_of::<Site>() == 48 && offset_of!(Site, semaphore) == 
 /// `section` is a module's `ust_c_sites`.
 pub unsafe fn prepare_all(section: &[u8]) {
     let address = section.as_ptr().expose_provenance();
+    let mut fields = Vec::new();
     for (distance, entry) in catalog::section_entries(section) {
         let site = ptr::with_exposed_provenance::<Site>(address.wrapping_add_signed(distance));
         // SAFETY: each entry of the section leads to its site.
@@ -38,7 +39,8 @@ pub unsafe fn prepare_all(section: &[u8]) {
         if site.plan().is_some() {
             return;
         }
-        let plan = plans::share(Plan::of_format(&catalog::c_format(entry).unwrap_or_default()));
+        let format = catalog::c_format(entry).unwrap_or_default();
+        let plan = plans::share(Plan::of_format(&format, &mut fields));
         // Release, with the load in `plan`.
         site.plan.store(ptr::from_ref(plan).cast_mut(), Release);
     }
@@ -47,7 +49,7 @@ pub unsafe fn prepare_all(section: &[u8]) {
 impl Site {
     /// A site that is not registered has none. Only a debugger can turn such a site on.
     #[inline(always)]
-    fn plan(&self) -> Option<&'static Plan> {
+    fn plan(&self) -> Option<&'static Plan<'static>> {
         // SAFETY: a plan is never freed. Acquire, with the store in `prepare_all`.
         unsafe { self.plan.load(Acquire).as_ref() }
     }

@@ -1,8 +1,8 @@
 //! The traces that a new process, or a new copy of the tracer, joins by itself.
 
 use std::ffi::{CStr, CString};
-use std::fs::{self, OpenOptions};
-use std::os::fd::AsRawFd;
+use std::fs::{self, File, OpenOptions};
+use std::os::fd::{AsRawFd, IntoRawFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::FileExt;
 
@@ -47,8 +47,16 @@ fn of_siblings() -> Vec<Spec> {
 
 fn running_in(path: &std::path::Path) -> Option<Vec<Spec>> {
     let file = OpenOptions::new().read(true).write(true).open(path).ok()?;
+    let specs = running_specs(&file);
+    // In a debug build, dropping a `File` aborts if seccomp answers `fcntl` with `EBADF`.
+    os::close(file.into_raw_fd());
+    specs
+}
+
+fn running_specs(file: &File) -> Option<Vec<Spec>> {
     let mut identity = Identity::new_zeroed();
-    file.read_exact_at(identity.as_mut_bytes(), 0).ok()?;
+    // Not `read_exact_at`, which would retry for ever if seccomp answered with `EINTR`.
+    file.read_at(identity.as_mut_bytes(), 0).ok().filter(|&len| len == size_of::<Identity>())?;
     let known = (identity.magic, identity.abi_version) == (segment::MAGIC, segment::ABI_VERSION);
     if !known || identity.pid != os::pid() || file.metadata().ok()?.len() < BASE_BYTES as u64 {
         return None;

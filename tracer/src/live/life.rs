@@ -1,13 +1,14 @@
 //! The tracer's part in start-up, `fork`, `dlopen`, `dlclose` and exit.
 
 use std::cell::UnsafeCell;
-use std::ffi::{c_int, c_void};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use ust_abi::ring::Protocol;
 
+use super::checkers::{self, Unchecked};
 use super::environment::{self, Autoprobe};
+use super::loader::{self, is_in_executable};
 use super::os::{self, KeepErrno};
 use super::process::{self, Forking};
 use super::table::{self, Editor};
@@ -26,6 +27,7 @@ extern "C" fn construct() {
 }
 
 static AVOIDS_RSEQ: AtomicBool = AtomicBool::new(false);
+static USES_SHM_DIR: AtomicBool = AtomicBool::new(false);
 
 /// For a copy of the tracer whose markers may run in a `vfork` child, where the kernel restarts no
 /// sequence. It must come before the tracer's constructor.
@@ -38,10 +40,11 @@ pub fn start() -> bool {
     // The first call is from a constructor, and the loader runs those one at a time.
     static STARTED: AtomicBool = AtomicBool::new(false);
     if !STARTED.swap(true, Relaxed) && !os::switch(c"UST_DISABLE") {
-        let _errno = KeepErrno::new();
+        checkers::detect();
+        let (_errno, _unchecked) = (KeepErrno::new(), Unchecked::begin());
         // A C linker takes from a static library only what is referred to.
         std::hint::black_box((&CONSTRUCTOR, &DESTRUCTOR));
-        find_executable();
+        loader::survey();
         let traces = environment::traces(!is_in_executable(construct as *const u8));
         let uses_rseq = !AVOIDS_RSEQ.load(Relaxed) && record::detect_rseq();
         let protocol = if uses_rseq { Protocol::Rseq } else { Protocol::Portable };
@@ -49,7 +52,9 @@ pub fn start() -> bool {
         let forks =
             unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) }
                 == 0;
-        if forks && process::create(os::variable(c"UST_SHM_DIR"), protocol) {
+        let shm_dir = os::variable(c"UST_SHM_DIR");
+        USES_SHM_DIR.store(shm_dir.is_some(), Relaxed);
+        if forks && process::create(shm_dir, protocol) {
             record::prepare();
             table::start(Autoprobe::from_environment());
             process::open(traces);
@@ -80,14 +85,14 @@ pub fn unregister_module(section: *const u8) {
     }
 }
 
+/// At exit this makes no system call, unless there is a file to remove: the program may have
+/// forbidden every call that it does not make itself.
 extern "C" fn destruct() {
-    let _errno = KeepErrno::new();
-    process::tidy_at_exit();
-    // At exit other threads, and later destructors, may still hit markers.
-    if EXECUTABLE[1].load(Relaxed) != 0
-        && !is_in_executable(construct as *const u8)
-        && is_in_dlclose()
-    {
+    let (_errno, _unchecked) = (KeepErrno::new(), Unchecked::begin());
+    if USES_SHM_DIR.load(Relaxed) {
+        process::tidy_at_exit();
+    }
+    if loader::is_unloading() {
         // SAFETY: this is the last code of a library that is being unloaded.
         unsafe {
             table::release();
@@ -96,61 +101,12 @@ extern "C" fn destruct() {
             thread::release();
         }
         scratch::release();
+    } else if checkers::is_under_valgrind() {
+        // Valgrind can list every block and descriptor that is left. Other threads, and later
+        // destructors, may still hit markers, but that needs neither.
+        table::close();
+        process::exclusively(|process| process.close_descriptors());
     }
-}
-
-/// The executable's addresses. They are looked up once, at start-up: a forked child may find the
-/// loader's lock held for good.
-static EXECUTABLE: [AtomicUsize; 2] = [AtomicUsize::new(0), AtomicUsize::new(0)];
-
-fn is_in_executable(address: *const u8) -> bool {
-    (EXECUTABLE[0].load(Relaxed)..EXECUTABLE[1].load(Relaxed)).contains(&address.addr())
-}
-
-fn find_executable() {
-    /// The executable comes first, so this always stops the walk.
-    unsafe extern "C" fn first(info: *mut libc::dl_phdr_info, _: usize, _: *mut c_void) -> c_int {
-        // SAFETY: libc gives a valid description, with that many headers.
-        let (base, headers) = unsafe {
-            let info = &*info;
-            (
-                info.dlpi_addr as usize,
-                std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()),
-            )
-        };
-        // They are in the order of their addresses.
-        let mut loaded = headers.iter().filter(|header| header.p_type == libc::PT_LOAD);
-        if let Some((lowest, highest)) = loaded.clone().next().zip(loaded.next_back()) {
-            EXECUTABLE[0].store(base.wrapping_add(lowest.p_vaddr as usize), Relaxed);
-            EXECUTABLE[1]
-                .store(base.wrapping_add((highest.p_vaddr + highest.p_memsz) as usize), Relaxed);
-        }
-        1
-    }
-    // SAFETY: the callback has the signature that libc calls, and uses no data.
-    unsafe { libc::dl_iterate_phdr(Some(first), std::ptr::null_mut()) };
-}
-
-/// libc does not tell a destructor why it runs, but the stack does. If that cannot be read, the
-/// answer is no, and a little memory stays mapped.
-fn is_in_dlclose() -> bool {
-    const CONTINUE: c_int = 0;
-    const STOP: c_int = 5;
-    type Visit = extern "C" fn(frame: *mut c_void, found: &mut bool) -> c_int;
-    unsafe extern "C" {
-        fn _Unwind_Backtrace(visit: Visit, found: &mut bool) -> c_int;
-        fn _Unwind_GetRegionStart(frame: *mut c_void) -> usize;
-    }
-    extern "C" fn visit(frame: *mut c_void, found: &mut bool) -> c_int {
-        // SAFETY: the unwinder gives a valid frame.
-        let function = unsafe { _Unwind_GetRegionStart(frame) };
-        *found = function == libc::dlclose as *const () as usize;
-        if *found || function == libc::exit as *const () as usize { STOP } else { CONTINUE }
-    }
-    let mut found = false;
-    // SAFETY: the callback has the signature that the unwinder calls.
-    unsafe { _Unwind_Backtrace(visit, &mut found) };
-    found
 }
 
 /// The locks, from one `fork` handler to the next. Two threads may fork at once.
@@ -167,6 +123,7 @@ static ACROSS_FORK: AcrossFork =
     AcrossFork { holder: AtomicUsize::new(0), locks: UnsafeCell::new(None) };
 
 extern "C" fn before_fork() {
+    let _unchecked = Unchecked::begin();
     let editor = Editor::for_fork();
     if let Some(forking) = Forking::begin() {
         ACROSS_FORK.holder.store(arch::thread_pointer(), Relaxed);
@@ -182,12 +139,12 @@ fn take_locks() -> Option<(Forking, Option<Editor>)> {
 }
 
 extern "C" fn in_parent() {
-    let _errno = KeepErrno::new();
+    let (_errno, _unchecked) = (KeepErrno::new(), Unchecked::begin());
     take_locks();
 }
 
 extern "C" fn in_child() {
-    let _errno = KeepErrno::new();
+    let (_errno, _unchecked) = (KeepErrno::new(), Unchecked::begin());
     let (forking, _editor) = take_locks().unzip();
     record::forget_lanes();
     Forking::finish_in_child(forking);

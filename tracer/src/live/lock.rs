@@ -26,11 +26,16 @@ impl Lock {
         if self.0.compare_exchange(FREE, HELD, Acquire, Acquire).is_ok() {
             return Some(Guard(self));
         }
-        for _ in 0..patience.as_millis() {
+        // A nap is cut short if seccomp denies `futex`, so the clock must agree that time is up. If
+        // the clock is denied, it reads 0, and the naps alone decide.
+        let now = || Duration::from_nanos(os::clock_ns(libc::CLOCK_MONOTONIC));
+        let (began, mut napped) = (now(), Duration::ZERO);
+        while napped < patience || (!began.is_zero() && (began..began + patience).contains(&now())) {
             if self.0.swap(WANTED, Acquire) == FREE {
                 return Some(Guard(self));
             }
             os::futex_wait(&self.0, WANTED, NAP);
+            napped += NAP;
         }
         None
     }

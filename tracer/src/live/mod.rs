@@ -4,11 +4,14 @@
 //! - `record`: from a hit to the rings. It never locks or allocates.
 //! - `table`: the markers, modules and probes of the process.
 //! - `process`: the segment, from start-up through forks to unloading.
+//! - `checkers`: what keeps Valgrind and the sanitizers quiet about all that.
 //! - `os` and `arch`: the system calls and the assembly beneath them all.
 
 mod arch;
+mod checkers;
 mod environment;
 mod life;
+mod loader;
 mod lock;
 mod os;
 mod process;
@@ -27,6 +30,7 @@ pub use self::span::{OpenSpan, within};
 pub use self::table::{connect, disconnect, markers};
 
 pub mod exported {
+    pub use super::checkers::{Unchecked, watch_sanitizer_heap};
     pub use super::life::{avoid_rseq, register_module, start, unregister_module};
     pub use super::site::{Site, begin_at, mark_at};
     pub use super::span::enter;

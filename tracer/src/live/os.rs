@@ -15,6 +15,8 @@ use libc::{
     mmap64 as mmap, pwrite64 as pwrite, stat64 as stat,
 };
 
+use super::checkers::{self, Unchecked};
+
 unsafe extern "C" {
     fn pthread_setcancelstate(state: c_int, old: *mut c_int) -> c_int;
     fn secure_getenv(name: *const c_char) -> *const c_char;
@@ -48,17 +50,19 @@ pub fn errno() -> c_int {
     KeepErrno::new().1
 }
 
-/// While it lives, the thread is neither cancelled nor interrupted by a signal handler, and
-/// afterwards `errno` is as it was.
+/// While it lives, the thread is neither cancelled nor interrupted by a signal handler, nor
+/// reported by the program's checkers. Afterwards `errno` is as it was.
 pub struct Undisturbed {
     signals: Option<libc::sigset_t>,
     cancel_state: c_int,
+    _unchecked: Unchecked,
     _errno: KeepErrno,
 }
 
 impl Undisturbed {
     pub fn new() -> Self {
         let (errno, mut cancel_state) = (KeepErrno::new(), 0);
+        let unchecked = Unchecked::begin();
         // SAFETY: zeros are a valid signal set, and every pointer is to a live local.
         let signals = unsafe {
             pthread_setcancelstate(CANCEL_DISABLE, &mut cancel_state);
@@ -70,7 +74,7 @@ impl Undisturbed {
             }
             (libc::pthread_sigmask(libc::SIG_BLOCK, &blocked, &mut old) == 0).then_some(old)
         };
-        Self { signals, cancel_state, _errno: errno }
+        Self { signals, cancel_state, _unchecked: unchecked, _errno: errno }
     }
 }
 
@@ -165,6 +169,13 @@ pub fn inode_of(path: &CStr) -> Option<u64> {
     unsafe { (stat(path.as_ptr(), status.as_mut_ptr()) == 0).then(|| status.assume_init().st_ino) }
 }
 
+/// Puts the working directory at the front of `buffer`, and gives its length.
+pub fn working_directory(buffer: &mut [u8]) -> Option<usize> {
+    // SAFETY: the call writes no more than it is told to.
+    NonNull::new(unsafe { libc::getcwd(buffer.as_mut_ptr().cast(), buffer.len()) })?;
+    Some(CStr::from_bytes_until_nul(buffer).ok()?.count_bytes())
+}
+
 pub fn remove(path: &CStr) {
     // SAFETY: the path is a C string.
     unsafe { libc::unlink(path.as_ptr()) };
@@ -183,6 +194,14 @@ pub fn futex_wake(word: &AtomicU32) {
     let _errno = KeepErrno::new();
     // SAFETY: the pointer is valid.
     unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), libc::FUTEX_WAKE, c_int::MAX) };
+}
+
+/// Whether `futex` works, which it does unless seccomp forbids it.
+pub fn is_futex_allowed() -> bool {
+    let (_errno, word) = (KeepErrno::new(), 0_u32);
+    let wake = libc::FUTEX_WAKE | libc::FUTEX_PRIVATE_FLAG;
+    // SAFETY: the pointer is to a live local, on which nobody waits.
+    unsafe { libc::syscall(libc::SYS_futex, &word, wake, 1) >= 0 }
 }
 
 /// A descriptor that the tracer opened. The program may close it and reuse its number at any time,
@@ -286,7 +305,7 @@ impl Descriptor {
     }
 }
 
-fn close(number: c_int) {
+pub fn close(number: c_int) {
     // SAFETY: every caller has just made or checked the descriptor.
     unsafe { libc::close(number) };
 }
@@ -305,9 +324,9 @@ const READ_WRITE: c_int = libc::PROT_READ | libc::PROT_WRITE;
 
 impl Mapping {
     fn checked(start: *mut c_void, len: usize) -> Option<Self> {
-        NonNull::new(start.cast())
-            .filter(|_| start != libc::MAP_FAILED)
-            .map(|start| Self { start, len })
+        let start = NonNull::new(start.cast()).filter(|_| start != libc::MAP_FAILED)?;
+        checkers::ignore_races_in(start.as_ptr(), len);
+        Some(Self { start, len })
     }
 
     /// Zeroed private memory.
@@ -398,6 +417,10 @@ impl Mapping {
     /// For advice that leaves the contents as they are.
     pub fn advise(self, advice: c_int) -> Option<()> {
         let _errno = KeepErrno::new();
+        if advice == libc::MADV_WIPEONFORK {
+            // Such memory may be a static, which has not passed through `checked`.
+            checkers::ignore_races_in(self.start.as_ptr(), self.len);
+        }
         // SAFETY: such advice changes nothing that the program can see.
         (unsafe { libc::madvise(self.start.as_ptr().cast(), self.len, advice) } == 0).then_some(())
     }

@@ -2,11 +2,12 @@
 //!
 //! Readers load the table and never block. A writer, who holds the [`Editor`], publishes a new one
 //! that shares most of the old. Recording never comes here: a load costs more than a whole event,
-//! and a thread's first may allocate.
+//! and a thread's first may allocate. Nor does a C program, which has no way to read the table, so
+//! the first table is published only when a reader asks for it.
 
 use std::cell::UnsafeCell;
-use std::collections::HashMap;
-use std::hash::{BuildHasherDefault, DefaultHasher};
+use std::collections::BTreeMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
@@ -20,6 +21,7 @@ use ust_abi::segment::{Base, SITE_AUTOPROBED, SITE_RETIRED};
 use ust_abi::spec::State as TraceState;
 use ust_abi::{arm, limits};
 
+use super::checkers::Unchecked;
 use super::environment::Autoprobe;
 use super::lock::{Guard, Lock};
 use super::process::{self, POINTER_BITS};
@@ -30,6 +32,8 @@ use crate::probe::{Callback, Event, Phase};
 
 /// Adding a site copies one chunk, and not every site.
 const CHUNK: usize = 256;
+/// How long a writer waits for another.
+const PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
 struct Entry {
@@ -91,9 +95,20 @@ impl Table {
 
 struct Module {
     section: usize,
-    /// Each C file of a module registers it.
+    /// Each C file of a module registers it. At 0 it is gone, but it is freed only at the next
+    /// load: this may be the exit, where the allocator must not be made to call the kernel.
     registrations: usize,
     sites: Vec<usize>,
+}
+
+/// A site's entry, behind a hash that settles most comparisons.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Key(u64, Arc<[u8]>);
+
+impl Key {
+    fn of(entry: &Arc<[u8]>) -> Self {
+        Self(BuildHasherDefault::<DefaultHasher>::new().hash_one(entry), Arc::clone(entry))
+    }
 }
 
 /// What only writers need.
@@ -101,7 +116,8 @@ struct Module {
 struct Draft {
     latest: Arc<Table>,
     /// A library that is loaded again, like a site that the optimizer copied, gets its old ids.
-    ids: HashMap<Arc<[u8]>, usize, BuildHasherDefault<DefaultHasher>>,
+    /// A `HashMap` points into the middle of its block, which Valgrind reports as possibly lost.
+    ids: BTreeMap<Key, usize>,
     /// By site id: how many modules and run-time markers have it.
     users: Vec<u32>,
     catalog_bytes: usize,
@@ -120,12 +136,15 @@ static DRAFT: Guarded = Guarded(UnsafeCell::new(None));
 static LOCK: Lock = Lock::new();
 
 pub struct Editor {
+    // Dropped in this order.
     _lock: Guard<'static>,
+    _unchecked: Unchecked,
 }
 
 impl Editor {
     fn acquire(patience: Duration) -> Option<Self> {
-        LOCK.acquire(patience).map(|lock| Self { _lock: lock })
+        let unchecked = Unchecked::begin();
+        LOCK.acquire(patience).map(|lock| Self { _lock: lock, _unchecked: unchecked })
     }
 
     /// Its holder may be waiting for an allocator whose own `fork` handler has run already.
@@ -139,13 +158,16 @@ impl Editor {
     }
 }
 
+/// Does nothing before [`start`], or after [`close`].
 fn edit<T>(change: impl FnOnce(&mut Draft, &'static Base) -> T) -> Option<T> {
     let base = process::base_for_writing()?;
-    Some(change(Editor::acquire(Duration::from_secs(30))?.draft().get_or_insert_default(), base))
+    Some(change(Editor::acquire(PATIENCE)?.draft().as_mut()?, base))
 }
 
 pub fn start(autoprobe: Option<Autoprobe>) {
-    edit(|draft, _| draft.autoprobe = autoprobe);
+    if let Some(mut editor) = Editor::acquire(PATIENCE) {
+        *editor.draft() = Some(Draft { autoprobe, ..Draft::default() });
+    }
 }
 
 impl Draft {
@@ -163,9 +185,9 @@ impl Draft {
             let fits = next < limits::SITES
                 && self.catalog_bytes + entries.len() + bytes.len() <= limits::CATALOG_BYTES;
             let id = if fits {
-                Some(*self.ids.entry(Arc::clone(&bytes)).or_insert(next))
+                Some(*self.ids.entry(Key::of(&bytes)).or_insert(next))
             } else {
-                self.ids.get(&bytes).copied()
+                self.ids.get(&Key::of(&bytes)).copied()
             };
             if id == Some(next) {
                 entries.extend_from_slice(&bytes);
@@ -212,12 +234,15 @@ impl Draft {
 
     fn publish(&mut self, table: Table) {
         self.latest = Arc::new(table);
-        match TABLE.get() {
-            Some(published) => published.store(Arc::clone(&self.latest)),
-            // Unlike `store`, this uses no thread-local, whose destructor would keep a library
-            // from being unloaded.
-            None => _ = TABLE.set(ArcSwap::new(Arc::clone(&self.latest))),
+        if let Some(published) = TABLE.get() {
+            published.store(Arc::clone(&self.latest));
         }
+    }
+
+    /// From here on, `ArcSwap` keeps a block for each thread that uses it, which it never frees,
+    /// and a thread-local, whose destructor keeps a library from being unloaded.
+    fn open_to_readers(&self) -> &'static ArcSwap<Table> {
+        TABLE.get_or_init(|| ArcSwap::new(Arc::clone(&self.latest)))
     }
 
     /// Sets the gates of new sites.
@@ -271,6 +296,7 @@ impl Draft {
         base: &Base,
         change: impl FnOnce(&mut Vec<Connection>),
     ) -> Arc<Table> {
+        self.open_to_readers();
         let old = Arc::clone(&self.latest);
         let mut table = Table::clone(&old);
         change(&mut table.probes);
@@ -286,6 +312,7 @@ impl Draft {
 pub unsafe fn add_module(section: &[u8]) {
     let address = section.as_ptr().expose_provenance();
     edit(|draft, base| {
+        draft.modules.retain(|module| module.registrations > 0);
         if let Some(module) = draft.modules.iter_mut().find(|module| module.section == address) {
             module.registrations += 1;
             return;
@@ -317,10 +344,14 @@ fn labelled(state: &State, entry: &[u8]) -> Option<Arc<[u8]>> {
 
 pub fn remove_module(section: usize) {
     edit(|draft, base| {
-        let at = draft.modules.iter().position(|module| module.section == section)?;
+        let is_loaded = |module: &Module| module.section == section && module.registrations > 0;
+        let at = draft.modules.iter().position(is_loaded)?;
         draft.modules[at].registrations -= 1;
-        let gone = (draft.modules[at].registrations == 0).then(|| draft.modules.swap_remove(at))?;
-        gone.sites.into_iter().for_each(|id| draft.remove(base, id));
+        if draft.modules[at].registrations == 0 {
+            for nth in 0..draft.modules[at].sites.len() {
+                draft.remove(base, draft.modules[at].sites[nth]);
+            }
+        }
         Some(())
     });
 }
@@ -336,7 +367,9 @@ pub fn remove_site(id: usize) {
 }
 
 pub fn markers() -> Vec<MarkerInfo> {
-    let (Some(table), Some(base)) = (TABLE.get(), process::base_for_writing()) else {
+    let _unchecked = Unchecked::begin();
+    let table = TABLE.get().or_else(|| edit(|draft, _| draft.open_to_readers()));
+    let (Some(table), Some(base)) = (table, process::base_for_writing()) else {
         return Vec::new();
     };
     let table = table.load();
@@ -365,6 +398,7 @@ pub fn disconnect(id: u64) {
 
 #[inline(never)]
 pub fn call_probes(header: Header, [span_id, parent_id]: [u64; 2], arguments: &[Argument<'_>]) {
+    let _unchecked = Unchecked::begin();
     let Some(table) = TABLE.get().map(ArcSwap::load) else { return };
     let Some(site) = table.site(header.site()) else { return };
     let phase = match header.role() {
@@ -374,6 +408,14 @@ pub fn call_probes(header: Header, [span_id, parent_id]: [u64; 2], arguments: &[
     };
     let event = Event { site, phase, span_id, parent_id, arguments };
     table.probes_of(site).for_each(|probe| (probe.callback)(&event));
+}
+
+/// Frees the table at exit, unless it has had readers, who may still be at work. Sites go on
+/// recording, but no more are added.
+pub fn close() {
+    if let Some(mut editor) = Editor::acquire(Duration::from_secs(1)) {
+        editor.draft().take_if(|_| TABLE.get().is_none());
+    }
 }
 
 /// Frees the table of a library that is being unloaded.

@@ -9,6 +9,7 @@
 
 mod next;
 mod own;
+mod sanitizer;
 
 use std::ffi::{c_int, c_void};
 
@@ -31,7 +32,9 @@ macro_rules! allocating {
         pub unsafe extern "C" fn $name($($argument: $type),+) -> *mut c_void {
             // SAFETY: the caller keeps the same contract.
             let ptr = unsafe { next::$name($($argument),+) };
-            trace_mark!(ust, $name, $($argument,)+ ptr);
+            if !sanitizer::reports_blocks() {
+                trace_mark!(ust, $name, $($argument,)+ ptr);
+            }
             ptr
         }
     )+};
@@ -58,13 +61,17 @@ pub unsafe extern "C" fn posix_memalign(
         let result = next::posix_memalign(out, alignment, size);
         (result, if result == 0 { out.read() } else { std::ptr::null_mut() })
     };
-    trace_mark!(ust, posix_memalign, alignment, size, ptr, result);
+    if !sanitizer::reports_blocks() {
+        trace_mark!(ust, posix_memalign, alignment, size, ptr, result);
+    }
     result
 }
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn free(ptr: *mut c_void) {
-    trace_mark!(ust, free, ptr);
+    if !sanitizer::reports_blocks() {
+        trace_mark!(ust, free, ptr);
+    }
     // SAFETY: the caller keeps the same contract.
     unsafe { next::free(ptr) }
 }

@@ -109,6 +109,12 @@ impl Catalog {
         Some((usable.map_or(0, |heirloom| heirloom.descriptor.inode), self.inherited as u32))
     }
 
+    pub fn close_descriptor(&self) {
+        if let Some(heirloom) = self.heirloom {
+            heirloom.descriptor.close();
+        }
+    }
+
     /// # Safety
     /// The mappings are as this value describes them.
     pub unsafe fn release(self) {

@@ -1,16 +1,15 @@
 //! The file behind a segment: a memfd, or a file under `UST_SHM_DIR`.
 
-use std::ffi::{CStr, OsStr};
+use std::ffi::CStr;
 use std::io::Write;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use ust_abi::ring::Protocol;
 use ust_abi::segment::{self, ALIGN, BASE_BYTES, HEAP_START, Identity};
 use zerocopy::FromZeros;
 
-use super::POINTER_BITS;
+use super::{POINTER_BITS, Process};
 use crate::live::arch;
-use crate::live::os::{self, Descriptor};
+use crate::live::os::{self, Descriptor, Mapping};
 
 /// A file that people may copy is kept to a length that their tools can bear.
 const NAMED_FILE_BYTES: u64 = 64 << 30;
@@ -31,20 +30,64 @@ impl File {
 
 /// Where segments are made.
 pub struct Home {
-    /// The folder, and room after it for the name of the latest file. Empty for memfds.
-    path: Box<[u8]>,
-    folder_len: usize,
+    /// `None` for memfds.
+    folder: Option<Folder>,
     has_file: bool,
+}
+
+/// The absolute path of `UST_SHM_DIR`, and after it the name of the latest file. It is needed until
+/// the process ends, so it is kept off the heap, where a leak checker would list it.
+struct Folder {
+    path: Mapping,
+    len: usize,
+}
+
+impl Folder {
+    fn new(given: &[u8]) -> Option<Self> {
+        let mut folder = Self { path: Mapping::anonymous(libc::PATH_MAX as usize)?, len: 0 };
+        // The program may change its directory before it forks.
+        if !given.starts_with(b"/") {
+            folder.len = os::working_directory(folder.path())?;
+            folder.push(b"/")?;
+        }
+        folder.push(given)?;
+        Some(folder)
+    }
+
+    fn path(&mut self) -> &mut [u8] {
+        // SAFETY: the mapping is initialized, and this value's alone.
+        unsafe { std::slice::from_raw_parts_mut(self.path.start.as_ptr(), self.path.len) }
+    }
+
+    fn push(&mut self, bytes: &[u8]) -> Option<()> {
+        let place = self.len..self.len + bytes.len();
+        self.path().get_mut(place)?.copy_from_slice(bytes);
+        self.len += bytes.len();
+        Some(())
+    }
+
+    fn name_new_file(&mut self) -> Option<&CStr> {
+        let (now, extension) = (os::clock_ns(libc::CLOCK_REALTIME), segment::NAME.to_str().ok()?);
+        let len = self.len;
+        write!(self.path().get_mut(len..)?, "/{}-{now}.{extension}\0", os::pid()).ok()?;
+        self.latest_file()
+    }
+
+    fn latest_file(&mut self) -> Option<&CStr> {
+        CStr::from_bytes_until_nul(self.path()).ok()
+    }
+}
+
+impl Drop for Folder {
+    fn drop(&mut self) {
+        // SAFETY: the mapping is this value's alone.
+        unsafe { self.path.unmap() };
+    }
 }
 
 impl Home {
     pub fn new(folder: Option<Vec<u8>>) -> Self {
-        // The program may change its directory before it forks.
-        let folder = folder.and_then(|folder| std::path::absolute(OsStr::from_bytes(&folder)).ok());
-        let mut path = folder.map(|folder| folder.into_os_string().into_vec()).unwrap_or_default();
-        let folder_len = path.len();
-        path.resize(if folder_len == 0 { 0 } else { folder_len + 64 }, 0);
-        Self { path: path.into(), folder_len, has_file: false }
+        Self { folder: folder.and_then(|folder| Folder::new(&folder)), has_file: false }
     }
 
     /// A folder that cannot be used costs only the file: the segment is then a memfd.
@@ -73,10 +116,7 @@ impl Home {
     }
 
     fn create_named(&mut self, bytes: u64) -> Option<File> {
-        let mut name = self.path.get_mut(self.folder_len..).filter(|room| !room.is_empty())?;
-        let (now, extension) = (os::clock_ns(libc::CLOCK_REALTIME), segment::NAME.to_str().ok()?);
-        write!(name, "/{}-{now}.{extension}\0", os::pid()).ok()?;
-        let descriptor = Descriptor::create(CStr::from_bytes_until_nul(&self.path).ok()?)?;
+        let descriptor = Descriptor::create(self.folder.as_mut()?.name_new_file()?)?;
         self.has_file = true;
         if descriptor.set_len(bytes).and_then(|()| descriptor.reserve(0, BASE_BYTES)).is_none() {
             descriptor.close();
@@ -87,11 +127,18 @@ impl Home {
     }
 
     pub fn remove_file(&mut self) {
-        if let (true, Ok(path)) =
-            (std::mem::take(&mut self.has_file), CStr::from_bytes_until_nul(&self.path))
-        {
+        let has_file = std::mem::take(&mut self.has_file);
+        if let Some(path) = self.folder.as_mut().filter(|_| has_file).and_then(Folder::latest_file) {
             os::remove(path);
         }
+    }
+}
+
+impl Process {
+    /// Running traces go on, as they do when the program closes the descriptors.
+    pub fn close_descriptors(&self) {
+        self.file.descriptor.close();
+        self.catalog.close_descriptor();
     }
 }
 

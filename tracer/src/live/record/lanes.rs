@@ -168,9 +168,10 @@ pub fn name_parents() {
             process::each_area(|area| {
                 lanes_of(area).for_each(|lane| lane.cpus_for_orphans.store(0, Relaxed))
             });
-            PARENTS_ARE_NAMED.store(true, Relaxed);
+            PARENTS_ARE_NAMED.swap(true, Relaxed);
         });
-        PARENTS_ARE_NAMED.store(true, Relaxed);
+        // Not stores, which Helgrind would report: see `checkers`.
+        PARENTS_ARE_NAMED.swap(true, Relaxed);
     }
 
     if !parents_are_named() {
