@@ -1,5 +1,7 @@
-//! Sandboxes, and the calls that a tracer's threads would break.
+//! Sandboxes, checkers, and the calls that a tracer's threads would break.
 
+use std::ffi::c_void;
+use std::ptr;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
@@ -63,6 +65,29 @@ pub fn tick_keeping_errno(count: u64) {
         ticks::tick(0);
         drop(span);
         assert_eq!(unsafe { *libc::__errno_location() }, libc::EDOM);
+    }
+}
+
+/// Four threads that each tick four times within a span. They are not the standard library's,
+/// whose own synchronization Helgrind and DRD report.
+pub fn use_pthreads(is_probed: bool) {
+    extern "C" fn work(thread: *mut c_void) -> *mut c_void {
+        let marker = ust::Marker::builder("confine", &format!("made{}", thread.addr())).build();
+        for _ in 0..4 {
+            let _span = ust::trace_span!(confine, work, brief = "brief", text = %format_args!("{thread:600?}"));
+            ticks::tick(thread.addr() as u64);
+        }
+        marker.unwrap().emit(&[]);
+        ptr::null_mut()
+    }
+    let _probe = is_probed.then(|| ust::connect("confine/*", |_| {}));
+    let threads = [1, 2, 3, 4].map(|number| unsafe {
+        let (mut thread, number) = (std::mem::zeroed(), ptr::without_provenance_mut(number));
+        assert_eq!(libc::pthread_create(&mut thread, ptr::null(), work, number), 0);
+        thread
+    });
+    for thread in threads {
+        assert_eq!(unsafe { libc::pthread_join(thread, ptr::null_mut()) }, 0);
     }
 }
 

@@ -96,6 +96,7 @@ fn step(line: &str) -> String {
 
         "pin" => confine::pin(number(1)),
         "deny" => confine::deny(number(1)),
+        "pthreads" => confine::use_pthreads(words.get(1) == Some(&"probed")),
         "no-calls" => confine::tick_without_system_calls(),
         "errno" => confine::tick_keeping_errno(number(1)),
         "withdraw" => return confine::withdraw(words[1]),

@@ -238,32 +238,46 @@ fn p7_a_program_withdraws_as_it_would_without_the_tracer() {
 #[test]
 fn p8_any_call_of_the_tracer_may_fail() {
     use libc::*;
-    // The loader needs `mmap`, `close` and `fstat` too, so those fail only once the program runs.
-    let at_start = [
-        SYS_memfd_create,
-        SYS_ftruncate,
-        SYS_fcntl,
-        SYS_prlimit64,
-        SYS_madvise,
-        SYS_mremap,
-        SYS_munlock,
-        SYS_socket,
-        SYS_connect,
-        SYS_getsockopt,
-        SYS_sendmsg,
-        SYS_futex,
-        SYS_rt_sigprocmask,
-        SYS_getpid,
-        SYS_geteuid,
+    const ROUNDS: u64 = 3000;
+    // A round is a tick, and both ends of a span.
+    const EACH: u64 = 3 * ROUNDS;
+    let (nobody, parent, all) = (0..=0, EACH..=EACH, 3 * EACH..=3 * EACH);
+    // How many hits are recorded or counted, of a parent and two children, if the call fails from
+    // before start-up, and if it fails from `main` on. The loader itself needs some of the calls.
+    let cases = [
+        (&[SYS_madvise, SYS_mremap, SYS_munlock, SYS_munmap, SYS_futex][..], Some(&all), &all),
+        (&[SYS_rt_sigprocmask, SYS_getpid, SYS_geteuid], Some(&all), &all),
+        (&[SYS_close], None, &all),
+        // A new process can make no segment.
+        (&[SYS_memfd_create, SYS_ftruncate, SYS_fcntl, SYS_prlimit64], Some(&nobody), &parent),
+        (&[SYS_mmap, SYS_newfstatat, SYS_pwrite64], None, &parent),
+        // It cannot hand its segment over, and is recorded only if it lives to be found.
+        (
+            &[SYS_socket, SYS_connect, SYS_getsockopt, SYS_sendmsg],
+            Some(&(0..=3 * EACH)),
+            &(EACH..=3 * EACH),
+        ),
     ];
-    let later = [SYS_mmap, SYS_munmap, SYS_close, SYS_newfstatat, SYS_pwrite64];
+    let work = format!("errno {ROUNDS} , fork errno {ROUNDS} , clone errno {ROUNDS} , reap");
     for sandbox in Sandbox::both() {
-        let work = "errno 3000 , fork errno 3000 , clone errno 3000 , reap";
-        let started = at_start.map(|call| format!("deny {call} , exec {}", work.replace(',', "+")));
-        let running = at_start.iter().chain(&later).map(|call| format!("deny {call} , {work}"));
-        for steps in started.into_iter().chain(running) {
-            let ran = sandbox.ustctl(&format!("record --output-root all --mode block --buffer-size 64k --block-timeout 10ms -- $SUBJECT {steps}"));
-            assert_eq!(ran.status, 0, "{steps}: {ran:#?}");
+        let accounted_for = |steps: String| {
+            println!("{steps}");
+            _ = std::fs::remove_dir_all(sandbox.join("t"));
+            let options = "--mode block --buffer-size 64k --block-timeout 10ms";
+            sandbox.ustctl(&format!("record -o t {options} -- $SUBJECT {steps}")).ok();
+            let stats = sandbox.trace("t").stats();
+            stats["events"].as_u64().unwrap() + stats["dropped"].as_u64().unwrap()
+        };
+        for (calls, from_start, from_main) in cases {
+            for call in calls {
+                if let Some(expected) = from_start {
+                    let hits =
+                        accounted_for(format!("deny {call} , exec {}", work.replace(',', "+")));
+                    assert!(expected.contains(&hits), "{hits} hits, not {expected:?}");
+                }
+                let hits = accounted_for(format!("deny {call} , {work}"));
+                assert!(from_main.contains(&hits), "{hits} hits, not {from_main:?}");
+            }
         }
     }
 }

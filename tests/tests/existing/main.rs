@@ -2,6 +2,7 @@
 
 mod c;
 mod c_hazards;
+mod checkers;
 mod compile;
 mod habits;
 mod install;

@@ -58,6 +58,8 @@ macro_rules! weak_function {
 enum Request {
     RunningOnValgrind = 0x1001,
     ChangeErrorDisablement = 0x1801,
+    HappensBefore = 0x4847_0121,
+    HappensAfter = 0x4847_0122,
     HelgrindUntrackRange = 0x4847_0127,
     HelgrindCountAddressable = 0x4847_012E,
     DrdThreadId = 0x4452_0001,
@@ -191,6 +193,17 @@ pub fn ignore_races_in(start: *const u8, len: usize) {
     if CHECKER.load(Relaxed) == HELGRIND_OR_DRD {
         ask_valgrind(Request::HelgrindUntrackRange, [start.addr(), len, 0]);
         ask_valgrind(Request::DrdSuppressRange, [start.addr(), len, 0]);
+    }
+}
+
+/// Tells Helgrind and DRD that each call with this object comes after the earlier ones, as if it
+/// took a mutex. That may hide a race of the program's, so it is a last resort.
+#[inline]
+pub fn declare_order<T>(object: &T) {
+    if CHECKER.load(Relaxed) == HELGRIND_OR_DRD {
+        let address = std::ptr::from_ref(object).addr();
+        ask_valgrind(Request::HappensAfter, [address, 0, 0]);
+        ask_valgrind(Request::HappensBefore, [address, 0, 0]);
     }
 }
 

@@ -30,7 +30,8 @@ impl Lock {
         // the clock is denied, it reads 0, and the naps alone decide.
         let now = || Duration::from_nanos(os::clock_ns(libc::CLOCK_MONOTONIC));
         let (began, mut napped) = (now(), Duration::ZERO);
-        while napped < patience || (!began.is_zero() && (began..began + patience).contains(&now())) {
+        while napped < patience || (!began.is_zero() && (began..began + patience).contains(&now()))
+        {
             if self.0.swap(WANTED, Acquire) == FREE {
                 return Some(Guard(self));
             }

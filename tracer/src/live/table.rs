@@ -21,7 +21,7 @@ use ust_abi::segment::{Base, SITE_AUTOPROBED, SITE_RETIRED};
 use ust_abi::spec::State as TraceState;
 use ust_abi::{arm, limits};
 
-use super::checkers::Unchecked;
+use super::checkers::{self, Unchecked};
 use super::environment::Autoprobe;
 use super::lock::{Guard, Lock};
 use super::process::{self, POINTER_BITS};
@@ -135,6 +135,12 @@ static TABLE: OnceLock<ArcSwap<Table>> = OnceLock::new();
 static DRAFT: Guarded = Guarded(UnsafeCell::new(None));
 static LOCK: Lock = Lock::new();
 
+/// Follows each use of [`TABLE`]. `ArcSwap` passes an ended thread's block on to a new thread,
+/// whose destructor touches it later, where no [`Unchecked`] can cover it.
+fn note_use() {
+    checkers::declare_order(&TABLE);
+}
+
 pub struct Editor {
     // Dropped in this order.
     _lock: Guard<'static>,
@@ -236,6 +242,7 @@ impl Draft {
         self.latest = Arc::new(table);
         if let Some(published) = TABLE.get() {
             published.store(Arc::clone(&self.latest));
+            note_use();
         }
     }
 
@@ -373,6 +380,7 @@ pub fn markers() -> Vec<MarkerInfo> {
         return Vec::new();
     };
     let table = table.load();
+    note_use();
     let listed = |&(id, site): &(usize, &Arc<Site>)| {
         site.form != Form::Query && base.site_flags[id].load(Relaxed) & SITE_RETIRED == 0
     };
@@ -400,6 +408,7 @@ pub fn disconnect(id: u64) {
 pub fn call_probes(header: Header, [span_id, parent_id]: [u64; 2], arguments: &[Argument<'_>]) {
     let _unchecked = Unchecked::begin();
     let Some(table) = TABLE.get().map(ArcSwap::load) else { return };
+    note_use();
     let Some(site) = table.site(header.site()) else { return };
     let phase = match header.role() {
         Role::Begin => Phase::Begin,

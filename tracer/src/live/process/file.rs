@@ -128,7 +128,8 @@ impl Home {
 
     pub fn remove_file(&mut self) {
         let has_file = std::mem::take(&mut self.has_file);
-        if let Some(path) = self.folder.as_mut().filter(|_| has_file).and_then(Folder::latest_file) {
+        if let Some(path) = self.folder.as_mut().filter(|_| has_file).and_then(Folder::latest_file)
+        {
             os::remove(path);
         }
     }
