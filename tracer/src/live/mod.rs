@@ -5,12 +5,15 @@
 //! - `span`, `nesting` and `thread`: spans, and which one encloses which.
 //! - `table`: the markers, modules and probes of the process.
 //! - `process`: the segment, from start-up through forks to unloading.
+//! - `checkers`: what keeps Valgrind and the sanitizers quiet about all that.
 //! - `os` and `arch`: the system calls and the assembly beneath them all.
 
 mod arch;
+mod checkers;
 mod environment;
 mod lazy;
 mod life;
+mod loader;
 mod lock;
 mod nesting;
 mod os;
@@ -30,6 +33,7 @@ pub use self::span::{OpenSpan, within};
 pub use self::table::{connect, disconnect, markers};
 
 pub mod exported {
+    pub use super::checkers::{Unchecked, watch_sanitizer_heap};
     pub use super::life::{avoid_rseq, register_module, start, unregister_module};
     pub use super::site::{Site, begin_at, mark_at};
     pub use super::span::enter;

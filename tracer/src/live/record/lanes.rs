@@ -215,9 +215,10 @@ pub fn name_parents() {
             for lane in OPEN_TRACES.iter().flat_map(open_lanes) {
                 lane.cpus_for_orphans.store(0, Relaxed);
             }
-            PARENTS_ARE_NAMED.store(true, Relaxed);
+            PARENTS_ARE_NAMED.swap(true, Relaxed);
         });
-        PARENTS_ARE_NAMED.store(true, Relaxed);
+        // Not stores, which Helgrind would report: see `checkers`.
+        PARENTS_ARE_NAMED.swap(true, Relaxed);
     }
 
     if !parents_are_named() {
