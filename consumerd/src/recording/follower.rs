@@ -46,7 +46,7 @@ impl Follower {
 
     pub fn run(&self, output: &Output) {
         let settings = self.rings.settings();
-        if settings.rings_were_shrunk != 0 {
+        if settings.rings_were_shrunk != 0 && output.is_first_mention("shrunk rings") {
             output.say(format!(
                 "process {} has little memory or address space to spare, so each CPU's ring is {} KiB",
                 self.rings.segment.pid,
@@ -146,9 +146,12 @@ impl Follower {
         });
         // After the triggers' snapshots, so that this one is the last.
         if self.rings.current_settings().is_some() && !self.rings.are_saved() {
-            let (heads, capture) = (self.rings.heads(), Capture::of(&self.rings));
-            let save =
-                || capture.save(&self.rings, &output.classes, &output.timeline, output).map(drop);
+            let heads = self.rings.heads();
+            // The copy is made in its turn, so that only one process's is in memory at a time.
+            let save = || {
+                let capture = Capture::of(&self.rings);
+                capture.save(&self.rings, &output.classes, &output.timeline, output).map(drop)
+            };
             if output.close_with(self.rings.origin(0).source, self.rings.segment.is_in_use(), save)
             {
                 self.rings.slot().saved.store(heads, Relaxed);

@@ -57,6 +57,7 @@ pub struct Output {
     /// The first thing that went wrong.
     failure: Mutex<Option<String>>,
     messages: Mutex<Vec<String>>,
+    mentioned: Mutex<HashSet<&'static str>>,
     observer: OnceLock<Observer>,
     waiting: Arc<()>,
 }
@@ -111,6 +112,7 @@ impl Output {
             is_failing: AtomicBool::new(false),
             failure: Mutex::default(),
             messages: Mutex::default(),
+            mentioned: Mutex::default(),
             observer: OnceLock::new(),
             waiting: Arc::default(),
         }
@@ -285,6 +287,11 @@ impl Output {
             writer.note(&Entry::Warning(warning));
             Ok(())
         });
+    }
+
+    /// For a message that would otherwise be repeated for each of many processes.
+    pub fn is_first_mention(&self, topic: &'static str) -> bool {
+        lock(&self.mentioned).insert(topic)
     }
 
     pub fn say(&self, message: String) {

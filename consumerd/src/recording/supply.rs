@@ -5,31 +5,35 @@
 //! a limit, the consumer can stop short of it.
 
 use std::path::Path;
-use std::sync::atomic::AtomicU64;
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use ust_abi::memory::spare_memory;
 use ust_abi::ring::Ring;
 
 use super::output::Output;
 use super::rings::Rings;
+use crate::lock;
 
 /// A ring that is in use has at least this many sub-buffers ready.
 const LEAD_SUBBUFS: u64 = 16;
+const PAUSE: Duration = Duration::from_millis(100);
 
 /// The bytes that this process has allocated, in all rings that it still follows.
-static ALLOCATED: AtomicU64 = AtomicU64::new(0);
+static ALLOCATED: Mutex<u64> = Mutex::new(0);
 
 pub struct Supply<'a> {
     rings: &'a Rings,
     /// For each ring. The shared copy is only ever written.
     allocated: Vec<u64>,
-    has_warned: bool,
+    /// After a refusal, when to ask again.
+    resumes_at: Instant,
 }
 
 impl<'a> Supply<'a> {
     pub fn new(rings: &'a Rings) -> Self {
-        Self { rings, allocated: vec![0; rings.count()], has_warned: false }
+        Self { rings, allocated: vec![0; rings.count()], resumes_at: Instant::now() }
     }
 
     /// Whether writers may come to depend on another [`Supply::pass`].
@@ -39,6 +43,9 @@ impl<'a> Supply<'a> {
     }
 
     pub fn pass(&mut self, output: &Output) {
+        if Instant::now() < self.resumes_at {
+            return;
+        }
         for index in 0..self.allocated.len() {
             let (ring, allocated) = (self.rings.ring(index), self.allocated[index]);
             let Some(wanted) = wanted(&ring, allocated) else { continue };
@@ -52,26 +59,29 @@ impl<'a> Supply<'a> {
                     ring.cursors.consumer.allocated.store(end, Relaxed);
                     super::drain::wake_writers(&ring);
                 }
-                None => self.warn(output),
+                None => {
+                    self.resumes_at = Instant::now() + PAUSE;
+                    self.warn(output);
+                }
             }
         }
     }
 
     /// Rings take no more than half of what this process would have to spare without them.
     fn allocate(&self, ring: &Ring<'_>, start: u64, end: u64) -> bool {
-        let bytes = end - start;
-        let has_room = spare_memory(Path::new("/proc/self"))
-            .is_none_or(|spare| spare >= ALLOCATED.load(Relaxed) + 2 * bytes);
+        let (bytes, mut total) = (end - start, lock(&ALLOCATED));
+        let has_room =
+            spare_memory(Path::new("/proc/self")).is_none_or(|spare| spare >= *total + 2 * bytes);
         let offset = self.rings.offset_of(ring) + start;
         let is_done = has_room && self.rings.segment.allocate(offset, bytes).is_ok();
         if is_done {
-            ALLOCATED.fetch_add(bytes, Relaxed);
+            *total += bytes;
         }
         is_done
     }
 
-    fn warn(&mut self, output: &Output) {
-        if self.rings.settings().is_rationed() && !std::mem::replace(&mut self.has_warned, true) {
+    fn warn(&self, output: &Output) {
+        if self.rings.settings().is_rationed() && output.is_first_mention("no memory") {
             output.warn(format!(
                 "there is no memory to spare for the rings of process {}, so it may drop events; \
                  try a smaller --buffer-size, or record from outside its cgroup",
@@ -83,7 +93,7 @@ impl<'a> Supply<'a> {
 
 impl Drop for Supply<'_> {
     fn drop(&mut self) {
-        ALLOCATED.fetch_sub(self.allocated.iter().sum(), Relaxed);
+        *lock(&ALLOCATED) -= self.allocated.iter().sum::<u64>();
     }
 }
 

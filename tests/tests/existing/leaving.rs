@@ -8,14 +8,14 @@ const WAYS: [&str; 3] = ["jump", "cancel", "exit"];
 
 /// Records `leave.c` on one CPU, so that all its threads use one ring.
 fn leave(sandbox: &Sandbox, how: &str, options: &str) -> Running {
-    let cpu = status_cpu();
+    let cpu = first_cpu();
     let command = format!("record -o {how} --name t {options} -- taskset -c {cpu} ./app {how}");
     let mut recorder = sandbox.ustctl_command(&command).start();
     assert_eq!(recorder.line(), "left");
     recorder
 }
 
-fn status_cpu() -> usize {
+fn first_cpu() -> usize {
     let allowed = nix::sched::sched_getaffinity(nix::unistd::Pid::from_raw(0)).unwrap();
     (0..).find(|&cpu| allowed.is_set(cpu).unwrap()).unwrap()
 }
@@ -29,8 +29,8 @@ fn ticks_dropped(trace: &Trace) -> u64 {
 
 #[test]
 fn p14_a_ring_goes_on_after_threads_are_torn_out_of_markers() {
-    for sandbox in Sandbox::both() {
-        compile(&sandbox, "gcc -O2 -pthread -o app $C/leave.c $SHARED");
+    for (sandbox, library) in Sandbox::both().zip(["$STATIC", "$SHARED"]) {
+        compile(&sandbox, &format!("gcc -O2 -pthread -o app $C/leave.c {library}"));
         for how in WAYS {
             // The torn markers are thinned, or they would fill the disk.
             let mut recorder = leave(&sandbox, how, "--buffer-size 1M --rate 200000");

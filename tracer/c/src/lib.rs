@@ -29,6 +29,7 @@ const _: () = assert!(size_of::<ScopedSpan>() <= 64);
 /// The pointers are the bounds of its `ust_c_sites` section, or null if it has none.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ust_register_sites(section: *const u8, end: *const u8) {
+    ust_cancel::link();
     if section.is_null() || !start() {
         return;
     }

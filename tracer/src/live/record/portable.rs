@@ -56,7 +56,6 @@ impl Writer {
             reservation.commit(checksum);
             Ok(entered)
         };
-        // Not a guard: a thread that is cancelled here must find no destructor to run.
         let outer = thread.map(|thread| (thread, thread.writing.begin()));
         let outcome = write();
         if let Some((thread, outer)) = outer {
