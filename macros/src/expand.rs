@@ -13,18 +13,20 @@ use syn::spanned::Spanned;
 use ust_abi::catalog::{Form, Scalar};
 use ust_abi::format::Takes;
 
-use crate::marker::{Capture, Field, Marker};
+use crate::fields::{Capture, Field};
+use crate::marker::Marker;
 
-pub fn site(marker: &Marker, form: Form) -> TokenStream {
+/// `tracer` is the `$crate` of the tracer.
+pub fn site(tracer: &Ident, marker: &Marker, form: Form) -> TokenStream {
     let count = marker.fields.len();
     let types = (0..count).map(|at| format_ident!("F{at}"));
     // Each field's index, and the offsets of its word and its tail among the arguments.
     let places = (0..count).map(|at| [at, 16 * at, 16 * at + 8].map(Literal::usize_unsuffixed));
     let places = places.map(|numbers| quote!(#(#numbers)*));
     let locals: Vec<_> =
-        (0..count).map(|at| Ident::new(&format!("field{at}"), Span::mixed_site())).collect();
-    let values = marker.fields.iter().map(capture);
-    let site = Ident::new("site", Span::mixed_site());
+        (0..count).map(|at| Ident::new(&format!("__ust_field{at}"), Span::mixed_site())).collect();
+    let values = marker.fields.iter().map(|field| capture(tracer, field));
+    let site = Ident::new("__ust_pass", Span::mixed_site());
 
     let place = marker.name.span.unwrap();
     let (channel, event) = (&marker.name.channel, &marker.name.event);
@@ -33,12 +35,13 @@ pub fn site(marker: &Marker, form: Form) -> TokenStream {
     let strings = directive(head.iter().chain(marker.fields.iter().map(|field| &field.name)));
     let usdt_name = directive([channel, event].into_iter());
     let (line, code) = (place.line() as u32, form as u8);
+    let (level, warning) = (marker.level, &marker.warning);
 
     let fire = |deed| {
         quote! {
-            ::core::hint::cold_path();
+            #tracer::__private::cold_path();
             match (#(#values,)*) {
-                (#(#locals,)*) => #site.#deed(__ust_arguments(&#site, #(#locals),*)),
+                (#(#locals,)*) => #site.#deed(__ust_arguments(&#site, (#(#locals,)*))),
             }
         }
     };
@@ -49,24 +52,27 @@ pub fn site(marker: &Marker, form: Form) -> TokenStream {
         }
         Form::Span => {
             let fire = fire(quote!(begin));
-            quote!(if #site.is_on() { #fire } else { ::ust::Span::none() })
+            quote!(if #site.is_on() { #fire } else { #tracer::Span::none() })
         }
         Form::Query => quote!(#site.is_on()),
     };
     quote!({
-        ::ust::__site!(#code, #line, #count, #strings, #usdt_name, #(#types #locals #places)*);
+        #warning
+        #tracer::__site!(#code, #level, #line, #count, #strings, #usdt_name, #(#types #locals #places)*);
         let #site = __ust_site();
         #body
     })
 }
 
 /// An expression that checks the value's type, and blames the user's tokens if it is wrong.
-fn capture(field: &Field) -> TokenStream {
+fn capture(tracer: &Ident, field: &Field) -> TokenStream {
     let (value, span) = (&field.value, field.value.span());
+    let mut tracer = tracer.clone();
+    tracer.set_span(tracer.span().located_at(span));
     let mut borrowed = quote_spanned!(span.resolved_at(Span::call_site())=> &(#value));
     let mut call = |function: &str| {
         let function = Ident::new(function, span);
-        borrowed = quote_spanned!(span=> ::ust::__private::#function(#borrowed));
+        borrowed = quote_spanned!(span=> #tracer::__private::#function(#borrowed));
         borrowed.clone()
     };
     match field.capture {
@@ -76,21 +82,23 @@ fn capture(field: &Field) -> TokenStream {
         Capture::Converted(Takes::Char) => call("character"),
         Capture::Converted(Takes::Text) => call("text"),
         Capture::Converted(Takes::Pointer) => call("pointer"),
-        Capture::Display => {
-            let text = call("display");
-            quote!(&#text)
-        }
-        Capture::Debug => {
-            let text = call("debug");
-            quote!(&#text)
-        }
+        Capture::Display => formatted(&call("display")),
+        Capture::Debug => formatted(&call("debug")),
         Capture::Prefixed(prefix) => {
             let bits = call("bits");
             let stored = format_ident!("{}", Scalar::integer(prefix.bytes, prefix.signed).name());
+            let stored = quote!(::core::primitive::#stored);
             let order = if prefix.network { quote!(#stored::from_be) } else { quote!() };
             quote!(&#order(#bits as #stored))
         }
     }
+}
+
+/// The statement ends the value's temporaries as soon as its text is made. One that is not `Send`
+/// is then gone before a later field's `.await`.
+fn formatted(text: &TokenStream) -> TokenStream {
+    let local = Ident::new("__ust_text", Span::mixed_site());
+    quote!(&{ let #local = #text; #local })
 }
 
 /// An assembler directive for the strings, each with its NUL. Escaping all but letters and digits

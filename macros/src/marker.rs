@@ -1,13 +1,14 @@
-//! Parses and checks a marker's arguments.
+//! Parses a marker's arguments: its name, and then named fields or a printf format.
 
-use proc_macro2::Span;
+use proc_macro2::{Span, TokenStream};
 use syn::ext::IdentExt;
-use syn::parse::{Parse, ParseStream};
+use syn::parse::{Parse, ParseStream, Parser};
 use syn::punctuated::Punctuated;
-use syn::spanned::Spanned;
-use syn::{Error, Expr, Ident, LitStr, Member, Result, Token};
-use ust_abi::format::{self, Count, Prefix, Takes};
-use ust_abi::limits;
+use syn::{Error, Expr, Ident, LitInt, LitStr, Result, Token};
+use ust_abi::format;
+
+use crate::fields::{self, Field};
+use crate::warning;
 
 pub struct Name {
     pub channel: String,
@@ -18,43 +19,28 @@ pub struct Name {
 
 pub struct Marker {
     pub name: Name,
+    /// As in `ust_abi::catalog::Site`.
+    pub level: u8,
     pub format: Option<String>,
     pub fields: Vec<Field>,
+    /// A statement from [`warning::at`].
+    pub warning: Option<TokenStream>,
 }
 
-pub struct Field {
-    pub name: String,
-    pub value: Expr,
-    pub capture: Capture,
-    span: Span,
-}
-
-/// How a value becomes a field.
-#[derive(Clone, Copy)]
-pub enum Capture {
-    Typed,
-    Display,
-    Debug,
-    /// As `Typed`, if it suits a conversion.
-    Converted(Takes),
-    Prefixed(Prefix),
-}
-
+/// One word of the name, and the comma after it.
 fn word(input: ParseStream, what: &str) -> Result<Ident> {
+    fields::refuse_tracing_option(input)?;
     let message = format!("expected the name of the {what}, as in `trace_mark!(db, query)`");
-    Ident::parse_any(input).map_err(|error| Error::new(error.span(), message))
+    let word = Ident::parse_any(input).map_err(|error| Error::new(error.span(), &message))?;
+    if !input.is_empty() {
+        input.parse::<Token![,]>().map_err(|_| Error::new(word.span(), &message))?;
+    }
+    Ok(word)
 }
 
 impl Parse for Name {
     fn parse(input: ParseStream) -> Result<Self> {
-        let channel = word(input, "channel")?;
-        if !input.is_empty() {
-            input.parse::<Token![,]>()?;
-        }
-        let event = word(input, "event")?;
-        if !input.is_empty() {
-            input.parse::<Token![,]>()?;
-        }
+        let (channel, event) = (word(input, "channel")?, word(input, "event")?);
         Ok(Self {
             channel: channel.unraw().to_string(),
             event: event.unraw().to_string(),
@@ -63,102 +49,71 @@ impl Parse for Name {
     }
 }
 
+impl Marker {
+    pub fn named(name: Name) -> Self {
+        Self { name, level: 0, format: None, fields: Vec::new(), warning: None }
+    }
+
+    /// What `#[instrument]` passes to `trace_span!`: `@ "channel" "event" level fields...`.
+    pub fn from_attribute(input: ParseStream) -> Result<Self> {
+        input.parse::<Token![@]>()?;
+        let (channel, event): (LitStr, LitStr) = (input.parse()?, input.parse()?);
+        let name = Name { channel: channel.value(), event: event.value(), span: event.span() };
+        let level = input.parse::<LitInt>()?.base10_parse()?;
+        Ok(Self { level, fields: fields::named(input)?, ..Self::named(name) })
+    }
+}
+
 impl Parse for Marker {
     fn parse(input: ParseStream) -> Result<Self> {
-        let name = input.parse()?;
-        if !input.peek(LitStr) {
-            return Ok(Self { name, format: None, fields: named_fields(input)? });
+        let marker = Self::named(input.parse()?);
+        if !input.peek(LitStr) || input.peek2(Token![=]) {
+            return Ok(Self { fields: fields::named(input)?, ..marker });
         }
-        let format: LitStr = input.parse()?;
+        // A string that comes first is a printf format if it can be one, and otherwise a message.
+        let rest: TokenStream = input.fork().parse()?;
+        let text: LitStr = input.parse()?;
         if !input.is_empty() {
             input.parse::<Token![,]>()?;
         }
-        let values = Punctuated::<Expr, Token![,]>::parse_terminated(input)?;
-        let fields = checked(format_fields(&format, values.into_iter())?)?;
-        Ok(Self { name, format: Some(format.value()), fields })
-    }
-}
-
-pub fn named_fields(input: ParseStream) -> Result<Vec<Field>> {
-    checked(Punctuated::<Field, Token![,]>::parse_terminated(input)?.into_iter().collect())
-}
-
-fn checked(fields: Vec<Field>) -> Result<Vec<Field>> {
-    if let Some(extra) = fields.get(limits::FIELDS) {
-        return Err(Error::new(
-            extra.span,
-            format!("a marker has at most {} fields", limits::FIELDS),
-        ));
-    }
-    for (at, field) in fields.iter().enumerate() {
-        if fields[..at].iter().any(|earlier| earlier.name == field.name) {
-            return Err(Error::new(
-                field.span,
-                format!("there is already a field `{}`", field.name),
-            ));
+        let placeholder = first_placeholder(&text.value());
+        let values = Punctuated::<Expr, Token![,]>::parse_terminated(input);
+        match values.and_then(|values| fields::of_printf(&text, values.into_iter())) {
+            Ok(fields) => {
+                let warning = placeholder.map(|placeholder| warn_of(&placeholder, &text));
+                Ok(Self { format: Some(text.value()), fields, warning, ..marker })
+            }
+            Err(_) if placeholder.is_some() => {
+                Ok(Self { fields: fields::named.parse2(rest)?, ..marker })
+            }
+            Err(_) if format::parse(&text.value()).is_ok_and(|p| format::fields(&p).is_empty()) => {
+                let advice = "this text has no `%d` or `{}` for what follows it; write fields \
+                    before a message, as in `trace_mark!(db, query, rows = 1, \"done\")`";
+                Err(Error::new(text.span(), advice))
+            }
+            Err(error) => Err(error),
         }
     }
-    Ok(fields)
 }
 
-impl Parse for Field {
-    fn parse(input: ParseStream) -> Result<Self> {
-        let mut name = None;
-        if input.peek(Ident::peek_any) && input.peek2(Token![=]) && !input.peek2(Token![==]) {
-            name = Some(Ident::parse_any(input)?);
-            input.parse::<Token![=]>()?;
-        }
-        let capture =
-            match (input.parse::<Option<Token![%]>>()?, input.parse::<Option<Token![?]>>()?) {
-                (Some(_), _) => Capture::Display,
-                (_, Some(_)) => Capture::Debug,
-                _ => Capture::Typed,
-            };
-        let value: Expr = input.parse()?;
-        let unnamed = || Error::new_spanned(&value, "this field needs a name: write `name = ...`");
-        let name = name.or_else(|| own_name(&value)).ok_or_else(unnamed)?;
-        Ok(Self { name: name.unraw().to_string(), value, capture, span: name.span() })
-    }
+/// The first `{}`, `{0}`, `{user}` or `{user:?}` that `format!` would fill in.
+fn first_placeholder(text: &str) -> Option<String> {
+    let is_argument = |text: &str| text.chars().all(|c| c.is_alphanumeric() || c == '_');
+    text.replace("{{", "").split('{').skip(1).find_map(|after_brace| {
+        let (inside, _) = after_brace.split_once('}')?;
+        let (argument, options) = inside.split_once(':').unwrap_or((inside, ""));
+        // `{state: %d}` is printf's, between braces.
+        (is_argument(argument) && !options.contains('%')).then(|| format!("{{{inside}}}"))
+    })
 }
 
-/// `len` for `len`, `self.len` and `&len`.
-fn own_name(value: &Expr) -> Option<Ident> {
-    match value {
-        Expr::Path(path) => path.path.get_ident().cloned(),
-        Expr::Field(syn::ExprField { member: Member::Named(name), .. }) => Some(name.clone()),
-        Expr::Group(syn::ExprGroup { expr, .. })
-        | Expr::Reference(syn::ExprReference { expr, .. }) => own_name(expr),
-        _ => None,
-    }
-}
-
-fn format_fields(format: &LitStr, mut values: impl Iterator<Item = Expr>) -> Result<Vec<Field>> {
-    let (text, refuse) = (format.value(), |message: String| Error::new(format.span(), message));
-    if text.contains('\0') {
-        return Err(refuse("a format cannot hold a NUL".to_owned()));
-    }
-    let pieces = format::parse(&text).map_err(|error| refuse(error.to_string()))?;
-    let mut fields = Vec::new();
-    for (name, conversion) in format::fields(&pieces) {
-        let text = conversion.text;
-        if [conversion.width, conversion.precision].contains(&Count::Argument) {
-            return Err(refuse(format!(
-                "`{text}` is for C; write the number, or pass a slice of the string"
-            )));
-        }
-        if conversion.takes == Takes::Errno {
-            return Err(refuse(format!("`{text}` is for C; pass the error's number to `%d`")));
-        }
-        let value = values.next().ok_or_else(|| refuse(format!("`{text}` has no argument")))?;
-        let capture =
-            conversion.prefix.map_or(Capture::Converted(conversion.takes), Capture::Prefixed);
-        fields.push(Field { name, span: value.span(), value, capture });
-    }
-    match values.next() {
-        Some(extra) => Err(Error::new_spanned(
-            extra,
-            "the format has no conversion, such as `%d`, for this argument",
-        )),
-        None => Ok(fields),
-    }
+/// A macro cannot tell whether `{user}` names a variable, and a format such as `"state {idle}"`
+/// must compile. So the text stays a printf format.
+fn warn_of(placeholder: &str, text: &LitStr) -> TokenStream {
+    let message = format!(
+        "this is a printf format, so `{placeholder}` is shown as it stands. To record a value, \
+        write a field, such as `user = %user` or `message = %format_args!(\"{{user}}\")`. To keep \
+        the braces, pass them to a `%s`"
+    );
+    warning::at(text.span(), &message)
 }

@@ -94,6 +94,25 @@ pub fn with_test_points(name: &str) -> PathBuf {
     dir.join("debug").join(name)
 }
 
+/// The commit of version 0.1.0, whose programs today's tools must trace.
+const RELEASED_COMMIT: &str = "44574c6";
+
+/// A file of the released commit's source, or of its build, such as `target/debug/libust.so`.
+pub fn released(name: &str) -> PathBuf {
+    let dir = side_dir("released");
+    once("version 0.1.0, from the repository's history", || {
+        let script = r#"mkdir -p "$1" && git archive "$2" | tar -x -C "$1" && cd "$1" &&
+            "$3" build --locked --target-dir target -p ust-tracer -p ust-c"#;
+        let mut bash = without_cargo_variables(Command::new("bash"));
+        bash.args(["-o", "pipefail", "-c", script, "bash"]);
+        bash.arg(&dir).args([RELEASED_COMMIT, env!("CARGO")]);
+        bash.env("CARGO_PROFILE_DEV_OPT_LEVEL", "0").env("CARGO_PROFILE_DEV_DEBUG", "0");
+        bash.env_remove("RUSTFLAGS");
+        bash
+    });
+    dir.join(name)
+}
+
 fn cross(triple: &str, packages: &[&str], name: &str) -> PathBuf {
     let dir = side_dir("cross");
     once(triple, || {

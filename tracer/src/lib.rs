@@ -53,19 +53,30 @@ mod live;
 /// # let (n, table, addr, error) = (4, "users", std::net::Ipv4Addr::LOCALHOST, std::fmt::Error);
 /// trace_mark!(app, started);
 /// trace_mark!(db, query, rows = n, table, peer = %addr, cause = ?error);
+/// trace_mark!(db, query, db.rows = n, "read {table} in {} tries", 2);
 /// trace_mark!(db, query, "rows %d table %s", n, table);
 /// ```
 ///
 /// A field is `name = value`, or a variable alone. The value is any [`trait@Field`]; `%` records
-/// it through `Display` and `?` through `Debug`. In the printf form, each field is named by the
-/// word before its conversion.
-pub use ust_macros::trace_mark;
+/// it through `Display` and `?` through `Debug`. What `format!` takes may follow the fields, and
+/// is recorded as the field `message`. In the printf form, each field is named by the word before
+/// its conversion.
+#[macro_export]
+macro_rules! trace_mark {
+    ($($arguments:tt)*) => { $crate::__private::mark! { $crate, $($arguments)* } };
+}
 
 /// Begins a [`Span`], which ends when it is dropped. Takes what [`trace_mark!`] takes.
-pub use ust_macros::trace_span;
+#[macro_export]
+macro_rules! trace_span {
+    ($($arguments:tt)*) => { $crate::__private::span!($crate, $($arguments)*) };
+}
 
 /// Whether anything wants the marker `channel, event`: a guard for costly preparation.
-pub use ust_macros::enabled;
+#[macro_export]
+macro_rules! enabled {
+    ($($arguments:tt)*) => { $crate::__private::query!($crate, $($arguments)*) };
+}
 
 /// Makes each call of a function a [`Span`]. An `async fn`'s span follows it between threads.
 ///
@@ -75,10 +86,23 @@ pub use ust_macros::enabled;
 ///
 /// #[ust::instrument] // named after the crate and the function
 /// async fn serve() {}
+///
+/// #[ust::instrument(target = "db", name = "query", level = "debug", skip_all)]
+/// fn run_query(text: &str) {}
 /// ```
+///
+/// Only the arguments that `fields` names are recorded. The span of an `#[async_trait]` method, or
+/// of a function that returns an async block, lasts until that future ends. A `const fn` gets a
+/// warning, and no span.
+///
+/// It expands to [`trace_span!`], so a crate that re-exports it must re-export that too.
+/// `crate = path` says where that is, should the attribute not find it.
 pub use ust_macros::instrument;
 
 /// Makes an enum without fields a [`trait@Field`]. Traces show its variants by name.
+///
+/// It expands to [`trace_mark!`], so a crate that re-exports it must re-export that too.
+/// `#[ust(crate = path)]` says where that is, should the derive not find it.
 pub use ust_macros::Field;
 
 pub use crate::field::{Field, FieldType, List, Value};
@@ -89,8 +113,15 @@ pub use crate::span::{Instrumented, Span};
 /// What the macros, and ust's other crates, expand to. It may change in any release.
 #[doc(hidden)]
 pub mod __private {
+    pub use ust_macros::{mark, query, span};
+
     pub use crate::argument::Argument;
     pub use crate::capture::*;
     pub use crate::formatted::{Formatted, debug, display};
     pub use crate::live::exported::*;
+
+    /// Tells the compiler that a branch is unlikely, as `std::hint::cold_path` does from Rust 1.95.
+    #[cold]
+    #[inline(always)]
+    pub fn cold_path() {}
 }

@@ -36,16 +36,15 @@ pub mod exported {
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __site {
-    ($form:tt, $line:tt, $count:tt, $strings:tt, $usdt:tt, $($F:ident $field:ident $at:tt $word:tt $tail:tt)*) => {
+    ($form:tt, $level:tt, $line:tt, $count:tt, $strings:tt, $usdt:tt, $($F:ident $field:ident $at:tt $word:tt $tail:tt)*) => {
         #[inline(always)]
-        fn __ust_site<$($F: $crate::Field + ?Sized),*>() -> $crate::__private::Site<($(fn(&$F),)*)> {
+        fn __ust_site<$($F: $crate::Field + ?::core::marker::Sized),*>() -> $crate::__private::Site<($(fn(&$F),)*)> {
             $crate::__private::Site(::core::marker::PhantomData)
         }
 
-        #[allow(dead_code, clippy::too_many_arguments)]
-        fn __ust_arguments<$($F: $crate::Field + ?Sized),*>(
+        fn __ust_arguments<$($F: $crate::Field + ?::core::marker::Sized),*>(
             _: &$crate::__private::Site<($(fn(&$F),)*)>,
-            $(_: &$F),*
+            _: ($(&$F,)*),
         ) {
         }
     };

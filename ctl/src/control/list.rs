@@ -190,9 +190,11 @@ fn of_file(path: &Path) -> Result<Vec<Listed>> {
         .filter(|elf| matches!(elf.kind(), ObjectKind::Executable | ObjectKind::Dynamic));
     let elf =
         elf.with_context(|| format!("{path:?} is not an ELF executable or shared library"))?;
-    let sections = [catalog::SECTION, catalog::C_SECTION]
-        .into_iter()
-        .filter_map(|name| elf.section_by_name(name)?.data().ok());
+    let has_sites = |name: &str| name.starts_with(catalog::SECTION) || name == catalog::C_SECTION;
+    let sections = elf
+        .sections()
+        .filter(|section| section.name().is_ok_and(has_sites))
+        .filter_map(|section| section.data().ok());
     // The optimizer copies sites.
     let entries: BTreeSet<_> =
         sections.flat_map(catalog::section_entries).map(|(_, entry)| entry).collect();

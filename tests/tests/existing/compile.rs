@@ -1,4 +1,4 @@
-//! Compiles the programs in `tests/c`.
+//! Compiles the programs in `tests/c` and `tests/rust`.
 
 use std::process::Command;
 
@@ -23,6 +23,20 @@ pub fn compiler(sandbox: &Sandbox, line: &str) -> Command {
 pub fn compile(sandbox: &Sandbox, line: &str) {
     println!("{line}");
     assert_eq!(compiler(sandbox, line).run().ok().stderr, "");
+}
+
+/// Runs `rustc`, which must have nothing to say. In the arguments, `$RUST` is `tests/rust` and
+/// `$TRACER` is the tracer's library.
+#[track_caller]
+pub fn rustc(sandbox: &Sandbox, arguments: &str) {
+    println!("rustc {arguments}");
+    let (tracer, dependencies) = (built::path("libust.rlib"), built::path("deps"));
+    // `HOME` is the sandbox, where rustup would find no toolchain.
+    let compiler = std::path::Path::new(env!("CARGO")).with_file_name("rustc");
+    let search = format!("-L dependency=. -L dependency={}", dependencies.display());
+    let mut shell = sandbox.shell(&format!("{} {search} {arguments}", compiler.display()));
+    shell.env("RUST", built::repository().join("tests/rust")).env("TRACER", tracer);
+    assert_eq!(shell.run().ok().stderr, "");
 }
 
 /// Each event as `[name, fields]`. A span's name has `+` or `-` before it.

@@ -15,6 +15,7 @@ use crate::limits;
 use crate::wire::{self, Input};
 
 /// In a binary, each description follows an `i32`: the distance from there to the site's state.
+/// Each copy of the tracer adds `_` and a number of its own to this name, except version 0.1.0.
 pub const SECTION: &str = "ust_sites";
 /// The same for C's sites. In a binary of both languages, each has its own copy of the tracer.
 pub const C_SECTION: &str = "ust_c_sites";

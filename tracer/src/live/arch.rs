@@ -8,15 +8,17 @@ pub const HAS_TSC: bool = cfg!(any(target_arch = "x86", target_arch = "x86_64"))
 /// The TSC, where there is one.
 #[inline(always)]
 pub fn ticks() -> Option<u64> {
-    cfg_select! {
-        target_arch = "aarch64" => { None }
-        _ => {
-            let (low, high): (u32, u32);
-            // SAFETY: it only writes the two registers. It is not `nomem`, so the compiler keeps
-            // it between the load of a ring's head and the store.
-            unsafe { asm!("rdtsc", out("eax") low, out("edx") high, options(nostack, preserves_flags)) };
-            Some(u64::from(high) << 32 | u64::from(low))
-        }
+    #[cfg(target_arch = "aarch64")]
+    return None;
+    #[cfg(not(target_arch = "aarch64"))]
+    {
+        let (low, high): (u32, u32);
+        // SAFETY: it only writes the two registers. It is not `nomem`, so the compiler keeps
+        // it between the load of a ring's head and the store.
+        unsafe {
+            asm!("rdtsc", out("eax") low, out("edx") high, options(nostack, preserves_flags))
+        };
+        Some(u64::from(high) << 32 | u64::from(low))
     }
 }
 
@@ -38,15 +40,16 @@ pub fn thread_pointer() -> usize {
 
 /// Adds to a counter that only this thread and its signal handlers use, and gives its old value.
 #[inline(always)]
-pub fn add_unshared(counter: &AtomicU64, mut step: u64) -> u64 {
-    cfg_select! {
-        target_arch = "x86_64" => {
-            // SAFETY: the counter is valid, and no signal can split one instruction.
-            unsafe { asm!("xadd [{}], {}", in(reg) counter.as_ptr(), inout(reg) step, options(nostack)) };
-        }
-        _ => {
-            step = counter.fetch_add(step, std::sync::atomic::Ordering::Relaxed);
-        }
+pub fn add_unshared(counter: &AtomicU64, step: u64) -> u64 {
+    #[cfg(not(target_arch = "x86_64"))]
+    return counter.fetch_add(step, std::sync::atomic::Ordering::Relaxed);
+    #[cfg(target_arch = "x86_64")]
+    {
+        let old;
+        // SAFETY: the counter is valid, and no signal can split one instruction.
+        unsafe {
+            asm!("xadd [{}], {}", in(reg) counter.as_ptr(), inout(reg) step => old, options(nostack))
+        };
+        old
     }
-    step
 }

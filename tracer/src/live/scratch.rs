@@ -12,6 +12,11 @@ static POOL: [AtomicPtr<u8>; 64] = [const { AtomicPtr::new(ptr::null_mut()) }; 6
 
 pub struct Scratch(Mapping);
 
+// SAFETY: it owns its buffer, as a `Box<[u8]>` does, and any thread may return it to the pool.
+unsafe impl Send for Scratch {}
+// SAFETY: a shared reference only reads the buffer.
+unsafe impl Sync for Scratch {}
+
 impl Scratch {
     /// Maps a new buffer only if more are in use than ever before.
     pub fn take() -> Option<Self> {

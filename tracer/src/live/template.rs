@@ -1,13 +1,31 @@
 //! The code and the assembly of a marker site.
 //!
-//! A site's assembly adds its description to the `ust_sites` section and its state to `.data`, so
+//! A site's assembly adds its description to the section `ust_sites_N` and its state to `.data`, so
 //! sites are known before they run, survive inlining and LTO, and get one state for each set of
 //! types in a generic function. The optimizer may copy a site; the table merges equal descriptions.
+//!
+//! The macros expand in other people's crates. So they name everything by its full path, and allow
+//! no lint, which would be an error where it is forbidden.
 
 use ust_abi::catalog::{FLAG_UNLABELLED, Kind};
 
 use super::life;
 use crate::field::{Field, FieldType};
+
+/// The `N` in the names of the section and the constructor. One executable may hold several copies
+/// of this crate, each with its own segment, and each must register its own sites and no others.
+///
+/// It is a hash (FNV-1a) of the version, and of this file's path, which tells apart two git
+/// revisions of one version.
+pub const COPY_ID: u32 = {
+    let identity = concat!(env!("CARGO_PKG_VERSION"), " ", file!()).as_bytes();
+    let (mut hash, mut at) = (0x811C_9DC5_u32, 0);
+    while at < identity.len() {
+        hash = (hash ^ identity[at] as u32).wrapping_mul(0x0100_0193);
+        at += 1;
+    }
+    hash
+};
 
 pub const fn kind_code<F: Field + ?Sized>() -> u8 {
     F::TYPE.kind.code()
@@ -69,7 +87,7 @@ macro_rules! __fields {
 macro_rules! __arch {
     (asm $($rest:tt)*) => { ::core::arch::asm!($($rest)* options(att_syntax)) };
     (word) => { ".8byte" };
-    (address $label:literal) => { concat!("leaq ", $label, "(%rip), {address}") };
+    (address $label:literal) => { ::core::concat!("leaq ", $label, "(%rip), {address}") };
 }
 
 #[doc(hidden)]
@@ -78,7 +96,7 @@ macro_rules! __arch {
 macro_rules! __arch {
     (asm $($rest:tt)*) => { ::core::arch::asm!($($rest)* options(att_syntax)) };
     (word) => { ".4byte" };
-    (address $label:literal) => { concat!("call 29f\n29: popl {address}\naddl $(", $label, " - 29b), {address}") };
+    (address $label:literal) => { ::core::concat!("call 29f\n29: popl {address}\naddl $(", $label, " - 29b), {address}") };
 }
 
 #[doc(hidden)]
@@ -87,7 +105,7 @@ macro_rules! __arch {
 macro_rules! __arch {
     (asm $($rest:tt)*) => { ::core::arch::asm!($($rest)*) };
     (word) => { ".8byte" };
-    (address $label:literal) => { concat!("adrp {address}, ", $label, "\nadd {address}, {address}, :lo12:", $label) };
+    (address $label:literal) => { ::core::concat!("adrp {address}, ", $label, "\nadd {address}, {address}, :lo12:", $label) };
 }
 
 /// One USDT argument: its size, and its offset from the arguments' address.
@@ -95,27 +113,26 @@ macro_rules! __arch {
 #[macro_export]
 #[cfg(not(target_arch = "aarch64"))]
 macro_rules! __usdt_operand {
-    ([$($size:tt)*], $offset:tt) => { concat!(".ascii \"", $($size)*, "@", $offset, "({arguments})\"\n") };
+    ([$($size:tt)*], $offset:tt) => { ::core::concat!(".ascii \"", $($size)*, "@", $offset, "({arguments})\"\n") };
 }
 
 #[doc(hidden)]
 #[macro_export]
 #[cfg(target_arch = "aarch64")]
 macro_rules! __usdt_operand {
-    ([$($size:tt)*], $offset:tt) => { concat!(".ascii \"", $($size)*, "@[{arguments}, ", $offset, "]\"\n") };
+    ([$($size:tt)*], $offset:tt) => { ::core::concat!(".ascii \"", $($size)*, "@[{arguments}, ", $offset, "]\"\n") };
 }
 
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __site {
-    ($form:tt, $line:tt, $count:tt, $strings:tt, $usdt:tt, $($F:ident $field:ident $at:tt $word:tt $tail:tt)*) => {
+    ($form:tt, $level:tt, $line:tt, $count:tt, $strings:tt, $usdt:tt, $($F:ident $field:ident $at:tt $word:tt $tail:tt)*) => {
         #[unsafe(link_section = ".probes")]
         static __UST_SEMAPHORE: ::core::sync::atomic::AtomicU16 = ::core::sync::atomic::AtomicU16::new(0);
 
         #[inline(always)]
-        #[allow(named_asm_labels)]
-        fn __ust_site<$($F: $crate::Field + ?Sized),*>() -> $crate::__private::Site<$crate::__fields!($($F)*)> {
-            let state;
+        fn __ust_site<$($F: $crate::Field + ?::core::marker::Sized),*>() -> $crate::__private::Site<$crate::__fields!($($F)*)> {
+            let __ust_state;
             // SAFETY: the assembly defines a `State` that lives as long as this code.
             unsafe {
                 $crate::__arch!(asm
@@ -123,65 +140,65 @@ macro_rules! __site {
                     ".balign 8",
                     "20: .zero {describe_at}",
                     ".if {flags} & {unlabelled}",
-                    concat!($crate::__arch!(word), " {describe}"),
+                    ::core::concat!($crate::__arch!(word), " {describe}"),
                     ".else",
                     ".zero 8",
                     ".endif",
                     ".popsection",
-                    ".pushsection ust_sites, \"aR\"",
+                    ".pushsection ust_sites_{copy}, \"aR\"",
                     ".balign 4",
                     ".4byte 20b - .",
                     "21: .4byte 22f - 21b, {line}",
-                    ".byte {flags}, 0, 0, {count}",
-                    $(concat!(".byte {", $at, "}"),)*
+                    ".byte {flags}, {level}, 0, {count}",
+                    $(::core::concat!(".byte {", $at, "}"),)*
                     $strings,
                     ".balign 4",
                     "22: .popsection",
                     // One constructor and one destructor for each executable or library.
-                    ".ifndef ust_module_constructor",
-                    ".pushsection .init_array.00098, \"awG\", %init_array, ust_module_constructor, comdat",
-                    ".weak ust_module_constructor",
-                    ".hidden ust_module_constructor",
+                    ".ifndef ust_constructor_{copy}",
+                    ".pushsection .init_array.00098, \"awG\", %init_array, ust_constructor_{copy}, comdat",
+                    ".weak ust_constructor_{copy}",
+                    ".hidden ust_constructor_{copy}",
                     ".balign {word}",
-                    concat!("ust_module_constructor: ", $crate::__arch!(word), " {load}"),
+                    ::core::concat!("ust_constructor_{copy}: ", $crate::__arch!(word), " {load}"),
                     ".popsection",
-                    ".pushsection .fini_array.00098, \"awG\", %fini_array, ust_module_constructor, comdat",
+                    ".pushsection .fini_array.00098, \"awG\", %fini_array, ust_constructor_{copy}, comdat",
                     ".balign {word}",
-                    concat!($crate::__arch!(word), " {unload}"),
+                    ::core::concat!($crate::__arch!(word), " {unload}"),
                     ".popsection",
                     ".endif",
                     $crate::__arch!(address "20b"),
                     $(const $crate::__private::kind_code::<$F>(),)*
                     flags = const $form $(| $crate::__private::label_flag::<$F>())*,
                     unlabelled = const $crate::__private::UNLABELLED,
+                    copy = const $crate::__private::COPY_ID,
+                    level = const $level,
                     line = const $line,
                     count = const $count,
-                    word = const ::core::mem::size_of::<usize>(),
+                    word = const ::core::mem::size_of::<::core::primitive::usize>(),
                     describe_at = const $crate::__private::DESCRIBE_AT,
                     describe = sym $crate::__private::describe::<$crate::__fields!($($F)*)>,
                     load = sym $crate::__private::load_this_module,
                     unload = sym $crate::__private::unload_this_module,
-                    address = out(reg) state,
+                    address = out(reg) __ust_state,
                     options(pure, nomem),
                 );
-                $crate::__private::Site::new(state, &__UST_SEMAPHORE)
+                $crate::__private::Site::new(__ust_state, &__UST_SEMAPHORE)
             }
         }
 
         #[inline(always)]
-        #[allow(dead_code, clippy::too_many_arguments)]
-        fn __ust_arguments<'a, $($F: $crate::Field + ?Sized),*>(
-            site: &$crate::__private::Site<$crate::__fields!($($F)*)>,
-            $($field: &'a $F),*
+        fn __ust_arguments<'a, $($F: $crate::Field + ?::core::marker::Sized),*>(
+            __ust_pass: &$crate::__private::Site<$crate::__fields!($($F)*)>,
+            ($($field,)*): ($(&'a $F,)*),
         ) -> [$crate::__private::Argument<'a>; $count] {
             $(let $field = $crate::__private::Argument::of($field);)*
-            if site.has_usdt_client() {
-                ::core::hint::cold_path();
-                let arguments: [$crate::__private::Argument<'a>; $count] = [$($field),*];
+            if __ust_pass.has_usdt_client() {
+                $crate::__private::cold_path();
+                let __ust_words: [$crate::__private::Argument<'a>; $count] = [$($field),*];
                 // SAFETY: it is one `nop`, and a note that tells debuggers where that is.
-                #[allow(named_asm_labels)]
                 unsafe {
-                    $crate::__usdt!($usdt, arguments, $($F $at $word $tail)*);
+                    $crate::__usdt!($usdt, __ust_words, $($F $at $word $tail)*);
                 }
             }
             [$($field),*]
@@ -190,20 +207,42 @@ macro_rules! __site {
 }
 
 /// A SystemTap SDT probe, with as many of the fields as make 12 arguments.
+///
+/// The note must go if the linker drops the code, or it would hold a wrong address. The flag `o`
+/// ties it to a label in the code. That label needs a name, and the optimizer may copy this
+/// assembly, so an assembler macro numbers the names.
+///
+/// gold ignores `o`, and refuses a note about code that it has dropped. But it keeps whatever a
+/// `.gcc_except_table` section refers to, while other linkers drop that section as unused.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __usdt {
     ($name:tt, $arguments:ident, $($F:ident $size:tt $word:tt $tail:tt)*) => {
         $crate::__arch!(asm
             "20: nop /* {arguments} {word} */",
-            ".pushsection .note.stapsdt, \"?\", %note",
+            ".pushsection .gcc_except_table.ust, \"a?\", %progbits",
+            ".balign 4",
+            ".4byte 20b - .",
+            ".popsection",
+            ".ifndef .Lust_probes",
+            ".set .Lust_probes, 0",
+            ".endif",
+            ".set .Lust_probes, .Lust_probes + 1",
+            ".macro ust_push_note number",
+            ".Lust_probe_\\number:",
+            ".pushsection .note.stapsdt, \"o?\", %note, .Lust_probe_\\number",
+            ".endm",
+            ".altmacro",
+            "ust_push_note %.Lust_probes",
+            ".noaltmacro",
+            ".purgem ust_push_note",
             ".balign 4",
             ".4byte 8, 22f - 21f, 3",
             ".asciz \"stapsdt\"",
-            concat!("21: ", $crate::__arch!(word), " 20b, _.stapsdt.base, {semaphore}"),
+            ::core::concat!("21: ", $crate::__arch!(word), " 20b, _.stapsdt.base, {semaphore}"),
             $name,
             ".set .Lust_arguments, 0",
-            $(concat!(
+            $(::core::concat!(
                 ".if {", $size, "}\n.set .Lust_next, .Lust_arguments + 1\n",
                 ".else\n.set .Lust_next, .Lust_arguments + 2\n.endif\n",
                 ".if .Lust_next <= 12\n",
@@ -228,7 +267,7 @@ macro_rules! __usdt {
             ".popsection",
             ".endif",
             $(const $crate::__private::usdt_size::<$F>(),)*
-            word = const ::core::mem::size_of::<usize>(),
+            word = const ::core::mem::size_of::<::core::primitive::usize>(),
             semaphore = sym __UST_SEMAPHORE,
             arguments = in(reg) $arguments.as_ptr(),
             options(readonly, nostack, preserves_flags),
@@ -250,14 +289,24 @@ pub(super) fn here() -> usize {
     address
 }
 
-/// The `ust_sites` section of the executable or library that this is inlined into.
+/// This copy's section of sites, in the executable or library that this is inlined into.
 #[inline(always)]
 fn this_module() -> (*const u8, *const u8) {
     let (start, stop);
     // SAFETY: it only takes two addresses, which the linker defines wherever the section exists.
     unsafe {
-        __arch!(asm ".hidden __start_ust_sites", __arch!(address "__start_ust_sites"), address = out(reg) start,);
-        __arch!(asm ".hidden __stop_ust_sites", __arch!(address "__stop_ust_sites"), address = out(reg) stop,);
+        __arch!(asm
+            ".hidden __start_ust_sites_{copy}",
+            __arch!(address "__start_ust_sites_{copy}"),
+            copy = const COPY_ID,
+            address = out(reg) start,
+        );
+        __arch!(asm
+            ".hidden __stop_ust_sites_{copy}",
+            __arch!(address "__stop_ust_sites_{copy}"),
+            copy = const COPY_ID,
+            address = out(reg) stop,
+        );
     }
     (start, stop)
 }

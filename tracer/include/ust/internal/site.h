@@ -55,11 +55,21 @@
                        "22: .popsection\n"                                                         \
                        ".endif")
 
-/* A SystemTap SDT probe, whose arguments are the first 12 words. */
+/* A SystemTap SDT probe, whose arguments are the first 12 words.
+ *
+ * The note must go if the linker drops the code, or it would hold a wrong address. The flag `o` ties
+ * it to the code, and `?` puts it in an inline function's group. gold ignores `o`, and refuses a
+ * note about code that it has dropped. But it keeps whatever a `.gcc_except_table` section refers
+ * to, while other linkers drop that section as unused. */
 #define UST_USDT_(label, channel, event)                                                           \
     __asm__ __volatile__ __inline__(                                                               \
+        ".Lust_probe_%=:\n"                                                                        \
         "20: nop\n"                                                                                \
-        ".pushsection .note.stapsdt, \"?\", %%note\n"                                              \
+        ".pushsection .gcc_except_table.ust, \"a?\", %%progbits\n"                                 \
+        ".balign 4\n"                                                                              \
+        ".4byte 20b - .\n"                                                                         \
+        ".popsection\n"                                                                            \
+        ".pushsection .note.stapsdt, \"o?\", %%note, .Lust_probe_%=\n"                             \
         ".balign 4\n"                                                                              \
         ".4byte 8, 22f - 21f, 3\n"                                                                 \
         ".asciz \"stapsdt\"\n"                                                                     \
