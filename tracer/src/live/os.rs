@@ -1,4 +1,6 @@
 //! The system calls of the tracer. Any of them may fail, and none may be noticed by the program.
+//!
+//! What a call is to fill starts as zeros: MemorySanitizer does not know of every call that writes.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::mem::MaybeUninit;
@@ -156,7 +158,7 @@ pub fn descriptor_limit() -> Option<u64> {
 }
 
 fn limit_on(resource: c_int) -> Option<u64> {
-    let mut limit = MaybeUninit::uninit();
+    let mut limit = MaybeUninit::zeroed();
     // SAFETY: the call fills the local if it succeeds.
     unsafe {
         (getrlimit(resource as _, limit.as_mut_ptr()) == 0).then(|| limit.assume_init().rlim_cur)
@@ -164,7 +166,7 @@ fn limit_on(resource: c_int) -> Option<u64> {
 }
 
 pub fn inode_of(path: &CStr) -> Option<u64> {
-    let mut status = MaybeUninit::uninit();
+    let mut status = MaybeUninit::zeroed();
     // SAFETY: the call fills the local if it succeeds.
     unsafe { (stat(path.as_ptr(), status.as_mut_ptr()) == 0).then(|| status.assume_init().st_ino) }
 }
@@ -244,7 +246,7 @@ impl Descriptor {
     }
 
     fn identify(number: c_int) -> Option<(u64, u64)> {
-        let mut status = MaybeUninit::uninit();
+        let mut status = MaybeUninit::zeroed();
         // SAFETY: the call fills the local if it succeeds.
         let status = unsafe {
             (number >= 0 && fstat(number, status.as_mut_ptr()) == 0).then(|| status.assume_init())
