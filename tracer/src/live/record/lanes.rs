@@ -183,7 +183,7 @@ fn open_trace(base: &Base, slot: &Slot, view: Option<&'static View>, first_lane:
         let is_ours = ptr::eq(other_slot, slot);
         if is_ours || open.load(Relaxed) != other_slot.first_lane.load(Relaxed) {
             open_lanes(open).for_each(Lane::close);
-            open.store(if is_ours { first_lane } else { 0 }, Relaxed);
+            open.swap(if is_ours { first_lane } else { 0 }, Relaxed);
         }
     }
     // The first lane last, since whoever finds it open may use the others.
