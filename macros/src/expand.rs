@@ -8,13 +8,14 @@
 use std::fmt::Write;
 
 use proc_macro2::{Ident, Literal, Span, TokenStream};
-use quote::{format_ident, quote, quote_spanned};
+use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::spanned::Spanned;
 use ust_abi::catalog::{Form, Scalar};
 use ust_abi::format::Takes;
 
 use crate::fields::{Capture, Field};
 use crate::marker::Marker;
+use crate::tokens::has_word;
 
 /// `tracer` is the `$crate` of the tracer.
 pub fn site(tracer: &Ident, marker: &Marker, form: Form) -> TokenStream {
@@ -25,7 +26,8 @@ pub fn site(tracer: &Ident, marker: &Marker, form: Form) -> TokenStream {
     let places = places.map(|numbers| quote!(#(#numbers)*));
     let locals: Vec<_> =
         (0..count).map(|at| Ident::new(&format!("__ust_field{at}"), Span::mixed_site())).collect();
-    let values = marker.fields.iter().map(|field| capture(tracer, field));
+    let awaits = marker.fields.iter().any(|field| has_word(field.value.to_token_stream(), "await"));
+    let values = marker.fields.iter().map(|field| capture(field, awaits));
     let site = Ident::new("__ust_pass", Span::mixed_site());
 
     let place = marker.name.span.unwrap();
@@ -39,7 +41,7 @@ pub fn site(tracer: &Ident, marker: &Marker, form: Form) -> TokenStream {
 
     let fire = |deed| {
         quote! {
-            #tracer::__private::cold_path();
+            __ust_private::cold_path();
             match (#(#values,)*) {
                 (#(#locals,)*) => #site.#deed(__ust_arguments(&#site, (#(#locals,)*))),
             }
@@ -58,6 +60,8 @@ pub fn site(tracer: &Ident, marker: &Marker, form: Form) -> TokenStream {
     };
     quote!({
         #warning
+        // A path that began with `$crate` would draw errors to the whole marker.
+        use #tracer::__private as __ust_private;
         #tracer::__site!(#code, #level, #line, #count, #strings, #usdt_name, #(#types #locals #places)*);
         let #site = __ust_site();
         #body
@@ -65,14 +69,12 @@ pub fn site(tracer: &Ident, marker: &Marker, form: Form) -> TokenStream {
 }
 
 /// An expression that checks the value's type, and blames the user's tokens if it is wrong.
-fn capture(tracer: &Ident, field: &Field) -> TokenStream {
+fn capture(field: &Field, awaits: bool) -> TokenStream {
     let (value, span) = (&field.value, field.value.span());
-    let mut tracer = tracer.clone();
-    tracer.set_span(tracer.span().located_at(span));
     let mut borrowed = quote_spanned!(span.resolved_at(Span::call_site())=> &(#value));
     let mut call = |function: &str| {
         let function = Ident::new(function, span);
-        borrowed = quote_spanned!(span=> #tracer::__private::#function(#borrowed));
+        borrowed = quote_spanned!(span=> __ust_private::#function(#borrowed));
         borrowed.clone()
     };
     match field.capture {
@@ -82,8 +84,8 @@ fn capture(tracer: &Ident, field: &Field) -> TokenStream {
         Capture::Converted(Takes::Char) => call("character"),
         Capture::Converted(Takes::Text) => call("text"),
         Capture::Converted(Takes::Pointer) => call("pointer"),
-        Capture::Display => formatted(&call("display")),
-        Capture::Debug => formatted(&call("debug")),
+        Capture::Display => formatted(&call("display"), awaits),
+        Capture::Debug => formatted(&call("debug"), awaits),
         Capture::Prefixed(prefix) => {
             let bits = call("bits");
             let stored = format_ident!("{}", Scalar::integer(prefix.bytes, prefix.signed).name());
@@ -94,11 +96,11 @@ fn capture(tracer: &Ident, field: &Field) -> TokenStream {
     }
 }
 
-/// The statement ends the value's temporaries as soon as its text is made. One that is not `Send`
-/// is then gone before a later field's `.await`.
-fn formatted(text: &TokenStream) -> TokenStream {
+/// If a field awaits, a statement ends the value's temporaries as soon as its text is made, since
+/// they may not be `Send`. Other markers are spared the copy of the text that this costs.
+fn formatted(text: &TokenStream, awaits: bool) -> TokenStream {
     let local = Ident::new("__ust_text", Span::mixed_site());
-    quote!(&{ let #local = #text; #local })
+    if awaits { quote!(&{ let #local = #text; #local }) } else { quote!(&#text) }
 }
 
 /// An assembler directive for the strings, each with its NUL. Escaping all but letters and digits

@@ -13,6 +13,7 @@ mod fields;
 mod instrument;
 mod locate;
 mod marker;
+mod tokens;
 mod warning;
 
 use proc_macro::TokenStream;

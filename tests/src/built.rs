@@ -107,7 +107,8 @@ pub fn released(name: &str) -> PathBuf {
         bash.args(["-o", "pipefail", "-c", script, "bash"]);
         bash.arg(&dir).args([RELEASED_COMMIT, env!("CARGO")]);
         bash.env("CARGO_PROFILE_DEV_OPT_LEVEL", "0").env("CARGO_PROFILE_DEV_DEBUG", "0");
-        bash.env_remove("RUSTFLAGS");
+        // Its dependencies are linked beside today's build of the same ones.
+        bash.env("RUSTFLAGS", "-Cmetadata=released");
         bash
     });
     dir.join(name)

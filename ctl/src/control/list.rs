@@ -196,10 +196,10 @@ fn of_file(path: &Path) -> Result<Vec<Listed>> {
         .filter(|section| section.name().is_ok_and(has_sites))
         .filter_map(|section| section.data().ok());
     // The optimizer copies sites.
-    let entries: BTreeSet<_> =
-        sections.flat_map(catalog::section_entries).map(|(_, entry)| entry).collect();
-    let sites = entries
-        .into_iter()
+    let distinct =
+        |section| BTreeSet::from_iter(catalog::section_entries(section).map(|(_, entry)| entry));
+    let sites = sections
+        .flat_map(distinct)
         .filter_map(|entry| Site::decode(entry, if elf.is_64() { 64 } else { 32 }));
     let listed: Vec<_> = sites
         .filter(|site| site.form != Form::Query)

@@ -12,6 +12,7 @@ use quote::quote;
 use syn::{Error, Expr, ItemFn, Result, ReturnType, Stmt, TraitItemFn, parse_quote};
 
 use self::arguments::Arguments;
+use crate::tokens::has_word;
 use crate::warning;
 
 pub fn expand(arguments: TokenStream, item: TokenStream) -> Result<TokenStream> {
@@ -102,13 +103,4 @@ fn async_trait_future<'a>(function: &'a mut ItemFn, arguments: &Arguments) -> Op
     let names = parameters::names(&function.sig);
     let is_captured = |name: &Ident| has_word(quote!(#future), &name.to_string());
     names.iter().filter(|name| arguments.mentions(name)).all(is_captured).then_some(future)
-}
-
-/// Looks within brackets too.
-fn has_word(tokens: TokenStream, word: &str) -> bool {
-    tokens.into_iter().any(|token| match token {
-        proc_macro2::TokenTree::Ident(ident) => ident == word,
-        proc_macro2::TokenTree::Group(group) => has_word(group.stream(), word),
-        _ => false,
-    })
 }

@@ -12,7 +12,7 @@ use syn::{
     parse_quote,
 };
 
-use super::has_word;
+use crate::tokens::has_word;
 
 /// Wraps each future that the function returns in `span.instrument(..)`.
 pub fn instrument_futures(function: &mut ItemFn, span: &Ident) {

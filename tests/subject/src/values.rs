@@ -57,7 +57,7 @@ pub fn extremes() {
 pub fn names() {
     let (r#type, größe) = (5, 6);
     trace_mark!(name, keywords, event = 1, void = 2, struct = 3, _x = 4, r#type, größe, x = 7, a__b = [8_u8], a__b__length = 9);
-    trace_mark!(name, quotes, "say \"%s\" \\ {twice}\n", "hi");
+    trace_mark!(name, quotes, "say \"%s\" \\ {twice over}\n", "hi");
     trace_mark!(name, twice, _alone = 1);
     trace_mark!(name, twice, n = "one", more = 2);
     let hostile = "\x1b[2J\"'<script>..\u{202e}";

@@ -35,7 +35,8 @@ fn check_server(sandbox: &Sandbox, version: &str, linker: &str, collects: bool) 
     sandbox.shell("echo work | $USTCTL record -o t -- ./app").run().ok();
     assert_jobs(&sandbox.trace("t"), &[version], 1, &Vec::from_iter(0..100));
 
-    let is_kept = sandbox.shell("nm app").run().ok().stdout.contains("never_called");
+    let is_kept =
+        sandbox.shell("nm app | grep -i ' t '").run().ok().stdout.contains("never_called");
     // gold cannot drop a probe's note, so it is made to keep the code.
     assert_eq!(is_kept, !collects || linker == "gold");
     let probes = probes(sandbox);

@@ -57,7 +57,7 @@ fn exercise(program: &Path, versions: &[&str]) {
             let (options, steps) = [("", &all[..]), ("--filter 'n < 3'", &all[..3])][round % 2];
             let recorder = sandbox.attach(pid, &format!("-o attached{round} {options}"));
             wait_until("each copy of the tracer to be recorded", || {
-                recorded_segments(&sandbox, pid) == versions.len()
+                !markers(pid.to_string()).contains(" off ")
             });
             server.ask("work");
             server.ask("fork");
@@ -74,13 +74,6 @@ fn exercise(program: &Path, versions: &[&str]) {
         assert_jobs(&sandbox.trace("controlled"), versions, 1, &all);
         server.finish().ok();
     }
-}
-
-fn recorded_segments(sandbox: &Sandbox, pid: u32) -> usize {
-    let status = sandbox.ustctl(&format!("status {pid} --json")).json();
-    let segments = status["processes"].as_array().unwrap().iter();
-    let traces = segments.flat_map(|segment| segment["traces"].as_array().unwrap());
-    traces.filter(|trace| trace["has_consumer"] == true).count()
 }
 
 /// Builds `worker.rs` against the released tracer, and gives the arguments that link it.

@@ -4,7 +4,9 @@ struct Pool;
 
 impl Pool {
     #[instrument(skip(self))]
-    fn query(&self, table: &str, limit: u32) {}
+    fn query(&self, table: &str, limit: u32) {
+        println!("{table} {limit}");
+    }
 }
 
 trait Service {

@@ -61,9 +61,9 @@ fn map_block() -> Option<&'static Counters> {
     let pointer = memory.start.as_ptr().cast();
     let block = block(pointer)?;
     // Release, with the swap in `release`.
-    BLOCKS.update(Release, Relaxed, |head| {
+    _ = BLOCKS.fetch_update(Release, Relaxed, |head| {
         block.next.store(head, Relaxed);
-        pointer
+        Some(pointer)
     });
     Some(block)
 }
