@@ -62,9 +62,9 @@ impl Selection {
                 bail!("{owner} has no marker {pattern:?}{hint}");
             }
         }
-        let selected = || sites.iter().filter(|site| self.selects(site));
+        let selected = || sites.iter().copied().filter(|site| self.selects(site));
         if let Some(expr) = &self.filter {
-            filter::check(expr, selected().map(|site| Reach::Fields.schema(site)), self.pending)?;
+            filter::check_sites(expr, Reach::Fields, selected(), self.pending)?;
         }
         for trigger in triggers {
             let watched = || selected().filter(|site| fits(trigger.pattern(), site));
@@ -75,11 +75,7 @@ impl Selection {
                 );
             }
             if let Some(expr) = trigger.condition() {
-                filter::check(
-                    expr,
-                    watched().map(|site| Reach::FieldsAndTimes.schema(site)),
-                    self.pending,
-                )?;
+                filter::check_sites(expr, Reach::FieldsAndTimes, watched(), self.pending)?;
             }
         }
         Ok(())

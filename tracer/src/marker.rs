@@ -24,7 +24,9 @@ pub enum Level {
 
 /// Every marker site of this copy of the tracer, whether or not it has ever run.
 pub fn markers() -> Vec<MarkerInfo> {
-    live::markers()
+    let mut markers = live::markers();
+    catalog::prefer_typed(&mut markers, |marker| &marker.site);
+    markers
 }
 
 /// A marker site.
@@ -163,6 +165,13 @@ impl MarkerBuilder {
     /// Lists it as a span: one to use with [`Marker::begin`].
     pub fn span(mut self) -> Self {
         self.site.form = Form::Span;
+        self
+    }
+
+    /// Lists its fields without their types. It is then only a switch, for [`Marker::is_enabled`].
+    #[doc(hidden)]
+    pub fn untyped(mut self) -> Self {
+        self.site.is_untyped = true;
         self
     }
 

@@ -27,8 +27,8 @@ impl Reach {
         schema
     }
 
-    pub fn schema(self, site: &Site) -> (&str, Schema<'_>) {
-        (&site.name, self.widen(Schema::of_site(site), site.form == Form::Span))
+    fn schema(self, site: &Site) -> Schema<'_> {
+        self.widen(Schema::of_site(site), site.form == Form::Span)
     }
 }
 
@@ -37,6 +37,27 @@ impl Reach {
 pub fn check<'a>(
     expr: &Expr,
     markers: impl Iterator<Item = (&'a str, Schema<'a>)>,
+    more_to_come: bool,
+) -> Result<(), FilterError> {
+    check_markers(expr, markers, std::iter::empty(), more_to_come)
+}
+
+/// The same for the sites of a catalog. An untyped site fits if it has the filter's fields.
+pub fn check_sites<'a>(
+    expr: &Expr,
+    reach: Reach,
+    sites: impl Iterator<Item = &'a Site>,
+    more_to_come: bool,
+) -> Result<(), FilterError> {
+    let (untyped, typed): (Vec<_>, Vec<_>) = sites.partition(|site| site.is_untyped);
+    let typed = typed.into_iter().map(|site| (site.name.as_str(), reach.schema(site)));
+    check_markers(expr, typed, untyped.into_iter().map(|site| reach.schema(site)), more_to_come)
+}
+
+fn check_markers<'a>(
+    expr: &Expr,
+    markers: impl Iterator<Item = (&'a str, Schema<'a>)>,
+    untyped: impl Iterator<Item = Schema<'a>>,
     more_to_come: bool,
 ) -> Result<(), FilterError> {
     let error = |offset: u32, message| FilterError {
@@ -65,6 +86,11 @@ pub fn check<'a>(
     let mut fields = expr.terms.iter().filter_map(|(term, at)| {
         if let Term::Field(name) = term { Some((name.as_str(), *at)) } else { None }
     });
+    for schema in untyped {
+        let names = || schema.0.iter().map(|field| field.0);
+        known.extend(names());
+        fits_one |= fields.clone().all(|field| names().any(|name| name == field.0));
+    }
     match fields.find(|field| !known.contains(field.0)) {
         _ if fits_one => Ok(()),
         Some((name @ ("duration" | "interval"), offset)) if !known.contains("interval") => {

@@ -6,7 +6,7 @@ mod judge;
 mod parse;
 mod trigger;
 
-pub use self::check::{Reach, check};
+pub use self::check::{Reach, check, check_sites};
 pub use self::judge::{Judge, Verdict};
 pub use self::parse::{FilterError, parse};
 pub use self::trigger::Trigger;

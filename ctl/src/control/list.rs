@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use object::{Object, ObjectKind, ObjectSection, ReadCache};
 use serde_json::json;
-use ust_abi::catalog::{self, Form, Kind, Scalar, Site};
+use ust_abi::catalog::{self, Field, Form, Kind, Scalar, Site};
 use ust_abi::segment::SITE_AUTOPROBED;
 use ust_consumerd::procfs;
-use ust_consumerd::target::{attach, segments_of};
+use ust_consumerd::target::{Catalog, Segment, attach, segments_of};
 
 use crate::plain::{Plain, note};
 use crate::render::json;
@@ -30,8 +30,8 @@ impl Pids {
             let Some(first) = segments.first() else { continue };
             let (name, bits, command) =
                 (first.program(), first.identity.pointer_bits, procfs::command_line(pid));
-            let markers: usize =
-                segments.iter().map(|segment| segment.markers(&segment.catalog()).count()).sum();
+            let count = |segment: &Segment| listed_sites(segment, &segment.catalog()).len();
+            let markers: usize = segments.iter().map(count).sum();
             let traces: BTreeSet<_> = segments
                 .iter()
                 .flat_map(|segment| segment.traces())
@@ -104,7 +104,10 @@ impl Markers {
                 let fields: Vec<_> = site
                     .fields
                     .iter()
-                    .map(|field| format!("{}: {}", field.name, field.kind))
+                    .map(|field| match type_name(site, field) {
+                        Some(kind) => format!("{}: {kind}", field.name),
+                        None => field.name.clone(),
+                    })
                     .collect();
                 let (state, form) = (
                     if *enabled { "on" } else { "off" },
@@ -129,7 +132,7 @@ impl Listed {
         let fields: Vec<_> = site
             .fields
             .iter()
-            .map(|field| json!({"name": field.name, "type": field.kind.to_string()}))
+            .map(|field| json!({"name": field.name, "type": type_name(site, field)}))
             .collect();
         let mut entry = json!({"name": site.name, "enabled": enabled, "fields": fields, "file": site.file, "line": site.line});
         let optional = [
@@ -145,9 +148,14 @@ impl Listed {
     }
 }
 
+fn type_name(site: &Site, field: &Field) -> Option<String> {
+    (!site.is_untyped).then(|| field.kind.to_string())
+}
+
 /// The site's format, or one that says the same as its fields.
 fn classic_format(site: &Site) -> String {
     let conversion = |kind| match kind {
+        _ if site.is_untyped => "?",
         Kind::Scalar(Scalar::F32 | Scalar::F64) => "%f",
         Kind::Scalar(Scalar::Pointer) => "%p",
         Kind::Scalar(scalar) if scalar.is_signed() => "%d",
@@ -160,11 +168,17 @@ fn classic_format(site: &Site) -> String {
     site.format.clone().unwrap_or_else(|| fields.collect::<Vec<_>>().join(" "))
 }
 
+fn listed_sites<'a>(segment: &'a Segment, catalog: &'a Catalog) -> Vec<(usize, &'a Site)> {
+    let mut sites = segment.markers(catalog).collect();
+    catalog::prefer_typed(&mut sites, |(_, site)| site);
+    sites
+}
+
 fn of_process(pid: u32) -> Result<Vec<Listed>> {
     let mut listed = Vec::new();
     for segment in attach(pid)? {
         let (catalog, traces) = (segment.catalog(), segment.traces().collect::<Vec<_>>());
-        listed.extend(segment.markers(&catalog).map(|(id, site)| {
+        listed.extend(listed_sites(&segment, &catalog).into_iter().map(|(id, site)| {
             let autoprobed = segment.site_flags(id) & SITE_AUTOPROBED != 0;
             Listed {
                 site: site.clone(),

@@ -10,6 +10,8 @@
 //! zeros to a multiple of 4
 //! ```
 
+use std::collections::BTreeSet;
+
 use crate::format::{self, Conversion, Length, Takes};
 use crate::limits;
 use crate::wire::{self, Input};
@@ -22,6 +24,8 @@ pub const C_SECTION: &str = "ust_c_sites";
 pub const FLAG_C: u8 = 4;
 /// The labels of the site's enums are not listed. Only its state knows them.
 pub const FLAG_UNLABELLED: u8 = 8;
+/// See [`Site::is_untyped`].
+pub const FLAG_UNTYPED: u8 = 16;
 const FLAGS_AT: usize = 8;
 
 /// The low two bits of the flags.
@@ -182,6 +186,9 @@ pub struct Site {
     pub level: u8,
     pub format: Option<String>,
     pub fields: Vec<Field>,
+    /// Only the names of its fields are known, and their kinds mean nothing. It has a gate and
+    /// records nothing: its hits go to typed sites of the same name, which are added as needed.
+    pub is_untyped: bool,
 }
 
 pub const LEVELS: [&str; 5] = ["error", "warn", "info", "debug", "trace"];
@@ -198,7 +205,8 @@ impl Site {
     pub fn encode(&self) -> Vec<u8> {
         let mut out = vec![0; 4];
         out.extend(self.line.to_le_bytes());
-        out.extend([self.form as u8, self.level, 0, self.fields.len() as u8]);
+        let flags = self.form as u8 | if self.is_untyped { FLAG_UNTYPED } else { 0 };
+        out.extend([flags, self.level, 0, self.fields.len() as u8]);
         out.extend(self.fields.iter().map(|field| field.kind.code()));
         for text in [&self.name, &self.file, self.format.as_deref().unwrap_or_default()] {
             wire::put_terminated(&mut out, text);
@@ -250,8 +258,22 @@ impl Site {
         }
         let format = (!format.trim().is_empty()).then_some(format);
         let form = *[Form::Instant, Form::Span, Form::Query].get(usize::from(flags & 3))?;
-        Some(Self { name, file, line, form, level, format, fields })
+        let is_untyped = flags & FLAG_UNTYPED != 0;
+        Some(Self { name, file, line, form, level, format, fields, is_untyped })
     }
+}
+
+/// Leaves out of a listing each untyped site for which it has a typed one, from the same line.
+pub fn prefer_typed<T>(listing: &mut Vec<T>, site: impl Fn(&T) -> &Site) {
+    fn origin(site: &Site) -> (&str, &str, u32) {
+        (&site.name, &site.file, site.line)
+    }
+
+    let sites = || listing.iter().map(&site);
+    let typed: BTreeSet<_> = sites().filter(|site| !site.is_untyped).map(origin).collect();
+    let is_kept = |site: &Site| !site.is_untyped || !typed.contains(&origin(site));
+    let mut kept = sites().map(is_kept).collect::<Vec<_>>().into_iter();
+    listing.retain(|_| kept.next() == Some(true));
 }
 
 pub fn flags(entry: &[u8]) -> u8 {

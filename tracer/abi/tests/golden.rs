@@ -32,6 +32,7 @@ fn site() -> Site {
         file: "f".into(),
         line: 9,
         form: Form::Span,
+        is_untyped: false,
         level: 3,
         format: None,
         fields,
