@@ -58,10 +58,7 @@ fn tower_https_callsites_are_turned_on_under_load_and_each_event_has_its_request
     );
     assert!(response["file"].as_str().unwrap().ends_with("src/trace/on_response.rs"));
     assert_eq!((&response["level"], &response["enabled"]), (&json!("debug"), &json!(false)));
-    assert_eq!(
-        site("server/row")["fields"],
-        json!([{"name": "id", "type": "u64"}, {"name": "cached", "type": "bool"}])
-    );
+    assert_eq!(site("server/info_")["fields"], json!([{"name": "message", "type": "string"}]));
 
     let ctl = |words: &str| sandbox.ustctl(&words.replace("PID", &pid.to_string())).ok();
     ctl("start-trace PID -o t --buffer-size 16M");
@@ -121,4 +118,37 @@ fn a_launched_program_is_recorded_and_filtered_from_each_callsites_first_hit() {
     ids.sort_unstable();
     assert_eq!(ids, Vec::from_iter((0..20).step_by(2)));
     assert_eq!(sandbox.trace("t").values("server/info_*", "message"), ["listening"]);
+}
+
+#[test]
+fn a_callsite_that_was_never_evaluated_is_listed_without_types_and_can_be_filtered() {
+    let sandbox = Sandbox::default();
+    let (server, address) = serve(&sandbox, "");
+    let ctl = |words: &str| sandbox.ustctl(&words.replace("PID", &server.pid().to_string()));
+    let fields_of_row = || {
+        let listed = ctl("list-markers PID --json").json();
+        let rows = listed.as_array().unwrap().iter().filter(|site| site["name"] == "server/row");
+        Vec::from_iter(rows.map(|site| site["fields"].clone()))
+    };
+    load(&address, 0..10);
+    assert_eq!(
+        fields_of_row(),
+        [json!([{"name": "id", "type": null}, {"name": "cached", "type": null}])]
+    );
+    assert!(ctl("list-markers PID").ok().contains(" (id, cached) "));
+    let misspelt = ctl("enable-marker PID server/row --filter 'cachd'");
+    assert!(misspelt.status != 0 && misspelt.stderr.contains(r#"did you mean "cached""#));
+
+    ctl("start-trace PID -o t").ok();
+    ctl("enable-marker PID server/row --filter 'id < 20 && cached'").ok();
+    load(&address, 0..40);
+    ctl("stop-trace PID").ok();
+    let mut ids = sandbox.trace("t").values("server/row", "id");
+    ids.sort_by_key(Value::as_u64);
+    assert_eq!(ids, Vec::from_iter((0..20).step_by(2)));
+    assert_eq!(
+        fields_of_row(),
+        [json!([{"name": "id", "type": "u64"}, {"name": "cached", "type": "bool"}])]
+    );
+    assert_ne!(ctl(r#"enable-marker PID server/row --filter 'id == "x"'"#).status, 0);
 }

@@ -1,4 +1,4 @@
-//! Times a callsite under this layer, and under `tracing-subscriber`'s own dynamic filter.
+//! Times a callsite under the wrapper, the layer, and under `tracing-subscriber`'s own dynamic filter.
 //! Run it by itself for callsites that nobody wants, or under `ustctl record` for recorded ones.
 
 use std::hint::black_box;
@@ -47,9 +47,7 @@ fn main() {
         "dynamic filter, per layer",
         registry().with(fmt::layer().with_filter(dynamic_filter_fn(is_switched_on))),
     );
-    report("ust", registry().with(ust_tracing::layer()));
-    report(
-        "ust, beside a log at info",
-        registry().with(fmt::layer().with_filter(LevelFilter::INFO)).with(ust_tracing::layer()),
-    );
+    let log = || registry().with(fmt::layer().with_filter(LevelFilter::INFO));
+    report("wrapper, on a log at info", ust_tracing::wrap(log()));
+    report("layer, beside a log at info", log().with(ust_tracing::layer()));
 }

@@ -13,15 +13,12 @@ use axum::routing::get;
 use tokio::net::TcpListener;
 use tower_http::trace::TraceLayer;
 use tracing::{Instrument, debug, debug_span, info};
-use tracing_subscriber::filter::LevelFilter;
+use tracing_subscriber::EnvFilter;
 use tracing_subscriber::prelude::*;
 
 fn main() -> std::io::Result<()> {
     let log = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_ansi(false);
-    tracing_subscriber::registry()
-        .with(log.with_filter(LevelFilter::INFO))
-        .with(ust_tracing::layer())
-        .init();
+    ust_tracing::init(tracing_subscriber::registry().with(log).with(EnvFilter::new("info")));
     tokio::runtime::Builder::new_multi_thread()
         .worker_threads(4)
         .enable_io()

@@ -2,60 +2,20 @@
 
 use std::ptr;
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU8};
 
-use tracing_core::{Level, Metadata};
-use ust::Marker;
+use tracing_core::{Interest, Level, Metadata};
+use ust::{Marker, MarkerBuilder};
+use ust_abi::limits;
 
+use crate::chain::{Buckets, Chain};
 use crate::name;
-use crate::values::Column;
-
-const BUCKETS: usize = 1 << 11;
-
-/// A list that only grows.
-struct Chain<T>(OnceLock<Box<(T, Chain<T>)>>);
-
-impl<T> Chain<T> {
-    const fn new() -> Self {
-        Self(OnceLock::new())
-    }
-
-    #[inline]
-    fn iter(&self) -> impl Iterator<Item = &T> {
-        let mut rest = self;
-        std::iter::from_fn(move || {
-            let (item, next) = &**rest.0.get()?;
-            rest = next;
-            Some(item)
-        })
-    }
-
-    /// `make` runs with nothing held, so it may itself reach a callsite.
-    #[inline]
-    fn find_or_add(&self, fits: impl Fn(&T) -> bool, make: impl Fn() -> T) -> &T {
-        let mut rest = self;
-        loop {
-            let (item, next) = &**rest.0.get().unwrap_or_else(|| {
-                let link = Box::new((make(), Self::new()));
-                rest.0.get_or_init(|| link)
-            });
-            if fits(item) {
-                return item;
-            }
-            rest = next;
-        }
-    }
-}
+use crate::values::{Column, Kind};
 
 /// By the address of their metadata. Their identifiers will not do: those of `log`'s levels are equal.
-pub struct Callsites(Box<[Chain<Callsite>]>);
-
-impl Default for Callsites {
-    fn default() -> Self {
-        Self((0..BUCKETS).map(|_| Chain::new()).collect())
-    }
-}
+#[derive(Default)]
+pub struct Callsites(Buckets<Callsite, 11>);
 
 impl Callsites {
     #[inline]
@@ -71,16 +31,41 @@ impl Callsites {
 
     #[inline]
     fn bucket(&self, metadata: &Metadata<'_>) -> &Chain<Callsite> {
-        let spread = (ptr::from_ref(metadata).addr() as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15);
-        &self.0[(spread >> (64 - BUCKETS.ilog2())) as usize]
+        self.0.of(ptr::from_ref(metadata).addr() as u64)
     }
 }
 
+/// Its atomics are relaxed: they guard no other memory.
 pub struct Callsite {
     metadata: &'static Metadata<'static>,
-    /// No other layer ever wants it. Relaxed: it guards no other memory.
-    is_ours_alone: AtomicBool,
+    /// A [`Demand`].
+    demand: AtomicU8,
+    /// See [`Callsite::was_ever_ours_alone`].
+    was_ever_ours_alone: AtomicBool,
+    /// An untyped marker. It lists the callsite before any hit has shown the types of its fields,
+    /// and its gate stands for those of the shapes. `None` if the process had no room for it.
+    switch: OnceLock<Option<Marker>>,
     shapes: Chain<Shape>,
+}
+
+/// When the program's own subscriber, or its other layers, want a callsite.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Demand {
+    Never,
+    Sometimes,
+    Always,
+}
+
+impl From<Interest> for Demand {
+    fn from(interest: Interest) -> Self {
+        if interest.is_never() {
+            Self::Never
+        } else if interest.is_always() {
+            Self::Always
+        } else {
+            Self::Sometimes
+        }
+    }
 }
 
 /// A marker's fields have fixed types, and a callsite's do not: one may be absent, or generic. So
@@ -100,42 +85,88 @@ pub enum Form {
 
 impl Callsite {
     fn new(metadata: &'static Metadata<'static>) -> Self {
-        let callsite =
-            Self { metadata, is_ours_alone: AtomicBool::new(false), shapes: Chain::new() };
-        if name::is_guard(metadata) {
-            callsite.marker(Form::Instant, &[]);
+        Self {
+            metadata,
+            demand: AtomicU8::new(Demand::Sometimes as u8),
+            was_ever_ours_alone: AtomicBool::new(false),
+            switch: OnceLock::new(),
+            shapes: Chain::new(),
         }
-        callsite
     }
 
     #[inline]
-    pub fn is_ours_alone(&self) -> bool {
-        self.is_ours_alone.load(Relaxed)
+    pub fn metadata(&self) -> &'static Metadata<'static> {
+        self.metadata
     }
 
-    pub fn set_ours_alone(&self, is_ours_alone: bool) {
-        self.is_ours_alone.store(is_ours_alone, Relaxed);
-    }
-
-    /// It has no marker yet, since its values have not been seen.
     #[inline]
-    pub fn is_new(&self) -> bool {
-        self.shapes.0.get().is_none()
+    pub fn demand(&self) -> Demand {
+        match self.demand.load(Relaxed) {
+            demand if demand == Demand::Never as u8 => Demand::Never,
+            demand if demand == Demand::Always as u8 => Demand::Always,
+            _ => Demand::Sometimes,
+        }
     }
 
+    pub fn set_demand(&self, demand: Demand) {
+        self.demand.store(demand as u8, Relaxed);
+    }
+
+    /// Whether a hit has been enabled for a trace although the program's subscriber refused it.
+    #[inline]
+    pub fn was_ever_ours_alone(&self) -> bool {
+        self.was_ever_ours_alone.load(Relaxed)
+    }
+
+    #[inline]
+    pub fn set_was_ours_alone(&self) {
+        // Only the first hit writes, so that threads go on sharing the cache line.
+        if !self.was_ever_ours_alone() {
+            self.was_ever_ours_alone.store(true, Relaxed);
+        }
+    }
+
+    /// No hit has shown the types of its fields yet.
+    #[inline]
+    pub fn is_untyped(&self) -> bool {
+        self.shapes.iter().next().is_none()
+    }
+
+    /// Whether a trace or a probe wants it. The first call lists it.
     #[inline]
     pub fn is_on(&self) -> bool {
-        self.shapes.iter().any(|shape| shape.marker.as_ref().is_some_and(Marker::is_enabled))
+        self.switch.get().unwrap_or_else(|| self.list()).as_ref().is_some_and(Marker::is_enabled)
+    }
+
+    #[cold]
+    pub fn list(&self) -> &Option<Marker> {
+        if let Some(switch) = self.switch.get() {
+            return switch;
+        }
+        // A guard records nothing, so it has no fields to show.
+        let count = if name::is_guard(self.metadata) { 0 } else { self.metadata.fields().len() };
+        let columns =
+            (0..count.min(limits::FIELDS)).map(|field| Column { field, kind: Kind::Text });
+        let form = if self.metadata.is_span() && !name::is_guard(self.metadata) {
+            Form::Span
+        } else {
+            Form::Instant
+        };
+        // It is built with nothing held, since an allocator may reach a callsite.
+        let switch =
+            self.describe(form, columns).and_then(|builder| builder.untyped().build().ok());
+        self.switch.get_or_init(|| switch)
     }
 
     pub fn marker(&self, form: Form, columns: &[Column]) -> Option<&Marker> {
         let fits = |shape: &Shape| shape.form == form && *shape.columns == *columns;
-        let make = || Shape { form, columns: columns.into(), marker: self.build(form, columns) };
+        let build = || self.describe(form, columns.iter().copied())?.build().ok();
+        let make = || Shape { form, columns: columns.into(), marker: build() };
         self.shapes.find_or_add(fits, make).marker.as_ref()
     }
 
     #[cold]
-    fn build(&self, form: Form, columns: &[Column]) -> Option<Marker> {
+    fn describe(&self, form: Form, columns: impl Iterator<Item = Column>) -> Option<MarkerBuilder> {
         let metadata = self.metadata;
         let mut builder = Marker::builder(&name::channel(metadata), &name::event(metadata))
             .location(metadata.file().unwrap_or_default(), metadata.line().unwrap_or(0))
@@ -152,6 +183,6 @@ impl Callsite {
             builder = builder.field(&name, column.kind.field_type());
             taken.push(name);
         }
-        if form == Form::Span { builder.span() } else { builder }.build().ok()
+        Some(if form == Form::Span { builder.span() } else { builder })
     }
 }

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use ust::__private;
 
-/// A layer's address and a span's id, which is unique only within one subscriber.
+/// A recorder's address and a span's id, which is unique only within one subscriber.
 pub type Key = (usize, u64);
 
 thread_local! {
@@ -34,6 +34,8 @@ pub fn exit(key: Key) {
 pub fn under<T>(parent: Option<u64>, record: impl FnOnce() -> T) -> T {
     let outer = parent.map(__private::enter);
     let result = record();
-    outer.map(__private::enter);
+    if let Some(outer) = outer {
+        __private::enter(outer);
+    }
     result
 }

@@ -26,6 +26,11 @@ pub fn is_guard(metadata: &Metadata<'_>) -> bool {
     metadata.name().starts_with("enabled ") && metadata.name().contains(':')
 }
 
+/// What `tracing-log` asks about before it sends a record as an event.
+pub fn is_log_record(metadata: &Metadata<'_>) -> bool {
+    metadata.name() == "log record" && metadata.fields().field("log.target").is_some()
+}
+
 /// `tracing` lets a callsite repeat a field's name. A repeat gets `_2`, `_3`, as in a format.
 pub fn field(name: &str, taken: &[String]) -> String {
     let stem = if name.is_empty() { "_".to_owned() } else { name.replace('\0', "_") };

@@ -1,119 +1,116 @@
-//! The layer: from a subscriber's notifications to markers' hits.
+//! From a subscriber's notifications to markers' hits, for the wrapper and the layer alike.
 
+use tracing_core::Event;
 use tracing_core::span::{Attributes, Id, Record};
-use tracing_core::{Dispatch, Event, Interest, Metadata, Subscriber};
 use tracing_subscriber::field::RecordFields;
-use tracing_subscriber::layer::{Context, Layer};
-use tracing_subscriber::registry::LookupSpan;
 
 use crate::callsite::{Callsite, Callsites, Form};
 use crate::entered;
-use crate::others::Others;
+use crate::spans::{Slot, Spans};
 use crate::values::{Detail, Values};
 
 #[derive(Default)]
 pub struct Recorder {
-    callsites: Callsites,
-    others: Others,
+    pub callsites: Callsites,
+    pub spans: Spans,
 }
 
-/// Kept with a `tracing` span that is being recorded.
-struct Recorded {
-    id: u64,
-    _ends_when_dropped: ust::Span,
+/// The spans that the program's subscriber keeps.
+pub trait Ancestry {
+    fn parent_of(&self, span: &Id) -> Option<Id>;
 }
 
 impl Recorder {
-    fn key(&self, span: &Id) -> entered::Key {
+    #[inline]
+    pub fn key(&self, span: &Id) -> entered::Key {
         (std::ptr::from_ref(self).addr(), span.into_u64())
     }
-}
 
-impl<S> Layer<S> for Recorder
-where
-    S: Subscriber + for<'span> LookupSpan<'span>,
-{
-    fn on_register_dispatch(&self, subscriber: &Dispatch) {
-        self.others.meet(subscriber);
-    }
-
-    /// `tracing` calls this again whenever a filter changes.
-    fn register_callsite(&self, metadata: &'static Metadata<'static>) -> Interest {
-        self.callsites.of(metadata).set_ours_alone(self.others.never_want(metadata));
-        Interest::sometimes()
-    }
-
-    /// `false` refuses the hit for every layer.
     #[inline]
-    fn enabled(&self, metadata: &Metadata<'_>, _: Context<'_, S>) -> bool {
-        let callsite = self.callsites.find(metadata);
-        callsite.is_none_or(|it| !it.is_ours_alone() || it.is_new() || it.is_on())
-    }
-
-    /// An event that is ours alone goes no further. Other layers would forget that they refused
-    /// it if one of its fields, in being evaluated, reached another callsite.
-    fn event_enabled(&self, event: &Event<'_>, context: Context<'_, S>) -> bool {
-        let is_ours_alone = self.callsites.of(event.metadata()).is_ours_alone();
-        if is_ours_alone {
-            self.on_event(event, context);
-        }
-        !is_ours_alone
-    }
-
-    fn on_event(&self, event: &Event<'_>, context: Context<'_, S>) {
-        let callsite = self.callsites.of(event.metadata());
+    pub fn event(&self, callsite: &Callsite, event: &Event<'_>, ancestry: &impl Ancestry) {
         if is_wanted(callsite, Form::Instant, event) {
-            emit(callsite, event, parent(event.is_contextual(), event.parent(), &context));
+            emit(callsite, event, self.parent(event.is_contextual(), event.parent(), ancestry));
         }
     }
 
-    fn on_new_span(&self, attributes: &Attributes<'_>, id: &Id, context: Context<'_, S>) {
-        let callsite = self.callsites.of(attributes.metadata());
+    /// `slot` is asked for only if the span is recorded.
+    #[inline]
+    pub fn new_span<'a>(
+        &self,
+        callsite: &Callsite,
+        attributes: &Attributes<'_>,
+        ancestry: &impl Ancestry,
+        slot: impl FnOnce() -> &'a Slot,
+    ) {
         if !is_wanted(callsite, Form::Span, attributes) {
             return;
         }
-        let parent = parent(attributes.is_contextual(), attributes.parent(), &context);
-        let recorded = Values::with(attributes, Detail::Whole, |values| {
-            let marker = callsite.marker(Form::Span, values.columns())?;
+        let parent = self.parent(attributes.is_contextual(), attributes.parent(), ancestry);
+        Values::with(attributes, Detail::Whole, |values| {
+            let Some(marker) = callsite.marker(Form::Span, values.columns()) else { return };
             entered::under(parent, || {
-                let span = values.lend(|values| marker.begin(values));
+                #[allow(unused_mut)]
+                let mut span = values.lend(|values| marker.begin(values));
                 // It encloses nothing until it is entered.
-                let id = span.detach();
-                (id != 0).then_some(Recorded { id, _ends_when_dropped: span })
-            })
+                let token = span.detach();
+                if token != 0 {
+                    slot().open(callsite.metadata(), span, token);
+                }
+            });
         });
-        if let (Some(recorded), Some(span)) = (recorded, context.span(id)) {
-            span.extensions_mut().replace(recorded);
-        }
     }
 
     /// A span's beginning is already written, so values that come later are an instant within it.
-    fn on_record(&self, id: &Id, values: &Record<'_>, context: Context<'_, S>) {
-        if let (Some(recorded), Some(metadata)) = (recorded_id(id, &context), context.metadata(id))
-        {
-            emit(self.callsites.of(metadata), values, Some(recorded));
+    pub fn record(&self, span: &Id, values: &Record<'_>) {
+        let Some(slot) = self.spans.find(span) else { return };
+        if let (Some(token), Some(metadata)) = (slot.token(), slot.metadata()) {
+            let callsite = self.callsites.of(metadata);
+            if callsite.is_on() {
+                emit(callsite, values, Some(token));
+            }
         }
     }
 
-    fn on_enter(&self, id: &Id, context: Context<'_, S>) {
-        if let Some(recorded) = recorded_id(id, &context) {
-            entered::enter(self.key(id), recorded);
+    #[inline]
+    pub fn enter(&self, span: &Id, slot: Option<&Slot>) {
+        if let Some(token) = slot.and_then(Slot::token) {
+            entered::enter(self.key(span), token);
         }
     }
 
-    fn on_exit(&self, id: &Id, _: Context<'_, S>) {
-        entered::exit(self.key(id));
+    #[inline]
+    pub fn exit(&self, span: &Id) {
+        if self.spans.was_ever_used() {
+            entered::exit(self.key(span));
+        }
     }
 
-    fn on_close(&self, id: Id, context: Context<'_, S>) {
-        drop(context.span(&id).and_then(|span| span.extensions_mut().remove::<Recorded>()));
+    #[inline]
+    pub fn close(&self, span: &Id) {
+        if let Some(slot) = self.spans.find(span) {
+            slot.close();
+        }
+    }
+
+    /// As [`entered::under`] takes it. A given parent that is not recorded stands for its nearest
+    /// ancestor that is.
+    fn parent(
+        &self,
+        is_contextual: bool,
+        given: Option<&Id>,
+        ancestry: &impl Ancestry,
+    ) -> Option<u64> {
+        (!is_contextual).then(|| {
+            let mut ancestors = std::iter::successors(given.cloned(), |id| ancestry.parent_of(id));
+            ancestors.find_map(|id| self.spans.find(&id)?.token()).unwrap_or(0)
+        })
     }
 }
 
-/// A callsite's first hit gives it a marker, which a trace may have been waiting for.
+/// Even if nothing records it, the first hit that is evaluated gives the listing its types.
 #[inline]
 fn is_wanted(callsite: &Callsite, form: Form, fields: &impl RecordFields) -> bool {
-    if callsite.is_new() {
+    if callsite.is_untyped() {
         Values::with(fields, Detail::Types, |values| _ = callsite.marker(form, values.columns()));
     }
     callsite.is_on()
@@ -125,23 +122,4 @@ fn emit(callsite: &Callsite, fields: &impl RecordFields, parent: Option<u64>) {
             entered::under(parent, || values.lend(|values| marker.emit(values)));
         }
     });
-}
-
-fn recorded_id<S>(id: &Id, context: &Context<'_, S>) -> Option<u64>
-where
-    S: Subscriber + for<'span> LookupSpan<'span>,
-{
-    Some(context.span(id)?.extensions().get::<Recorded>()?.id)
-}
-
-/// As [`entered::under`] takes it. A given parent that is not recorded stands for its nearest
-/// ancestor that is.
-fn parent<S>(is_contextual: bool, given: Option<&Id>, context: &Context<'_, S>) -> Option<u64>
-where
-    S: Subscriber + for<'span> LookupSpan<'span>,
-{
-    (!is_contextual).then(|| {
-        let mut ancestors = given.and_then(|id| context.span_scope(id)).into_iter().flatten();
-        ancestors.find_map(|span| Some(span.extensions().get::<Recorded>()?.id)).unwrap_or(0)
-    })
 }

@@ -65,6 +65,25 @@ pub struct Values {
 thread_local! {
     /// Taken while in use, since a value's `Debug` may reach another callsite.
     static SPARE: Cell<Option<Box<Values>>> = const { Cell::new(None) };
+    static IS_READING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether this thread is reading a hit's values. A callsite that it reaches meanwhile is in a
+/// `Debug` or `Display` that runs only for a trace's sake.
+#[inline]
+pub fn is_reading() -> bool {
+    IS_READING.get()
+}
+
+/// Restores [`IS_READING`], also if a value's `Debug` panics.
+struct Reading {
+    was_reading: bool,
+}
+
+impl Drop for Reading {
+    fn drop(&mut self) {
+        IS_READING.set(self.was_reading);
+    }
 }
 
 impl Values {
@@ -75,7 +94,9 @@ impl Values {
         values.columns.clear();
         values.words.clear();
         values.bytes.clear();
+        let reading = Reading { was_reading: IS_READING.replace(true) };
         fields.record(&mut *values);
+        drop(reading);
         let result = take(&values);
         _ = SPARE.try_with(|spare| spare.set(Some(values)));
         result

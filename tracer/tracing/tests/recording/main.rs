@@ -1,17 +1,28 @@
-//! The layer within one process, seen through probes. Each test has a target of its own, since
-//! probes and `tracing`'s callsites are shared by all.
+//! What the wrapper and the layer record within one process, seen through probes. Each test has a
+//! target of its own, since probes and `tracing`'s callsites are shared by all.
+
+mod layer;
+mod wrapper;
 
 use std::cell::Cell;
+use std::collections::BTreeSet;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
-use tracing::subscriber::with_default;
-use tracing::{Level, Subscriber, debug, debug_span, field, info, info_span};
-use tracing_subscriber::filter::{LevelFilter, filter_fn};
+use tracing::span::{Attributes, Id, Record};
+use tracing::subscriber::{NoSubscriber, with_default};
+use tracing::{
+    Dispatch, Event, Level, Metadata, Subscriber, debug, debug_span, field, info, info_span,
+};
+use tracing_subscriber::filter::LevelFilter;
 use tracing_subscriber::fmt::format::FmtSpan;
+use tracing_subscriber::layer::Layered;
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::registry::LookupSpan;
-use tracing_subscriber::{Layer, registry, reload};
+use tracing_subscriber::{Layer, Registry, registry, reload};
 use ust::Phase;
+use ust_tracing::{layer, wrap};
 
 #[derive(Clone, Default)]
 struct Text(Arc<Mutex<String>>);
@@ -71,9 +82,68 @@ fn hits(pattern: &str, work: impl FnOnce()) -> Vec<String> {
     text.lines()
 }
 
-fn recorded(pattern: &str, work: impl FnOnce()) -> Vec<String> {
+/// A subscriber that is not a `Registry`. It numbers its spans from 1, wants what is `INFO` or
+/// above, and never says that a span has closed.
+#[derive(Default)]
+struct Counter {
+    spans: AtomicU64,
+    /// Every id that it has been shown.
+    shown: Arc<Mutex<BTreeSet<u64>>>,
+}
+
+impl Counter {
+    fn see(&self, id: Option<&Id>) {
+        self.shown.lock().unwrap().extend(id.map(Id::into_u64));
+    }
+}
+
+impl Subscriber for Counter {
+    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
+        *metadata.level() <= Level::INFO
+    }
+
+    fn new_span(&self, attributes: &Attributes<'_>) -> Id {
+        self.see(attributes.parent());
+        Id::from_u64(self.spans.fetch_add(1, Relaxed) + 1)
+    }
+
+    fn record(&self, span: &Id, _: &Record<'_>) {
+        self.see(Some(span));
+    }
+
+    fn record_follows_from(&self, span: &Id, follows: &Id) {
+        self.see(Some(span));
+        self.see(Some(follows));
+    }
+
+    fn event(&self, event: &Event<'_>) {
+        self.see(event.parent());
+    }
+
+    fn enter(&self, span: &Id) {
+        self.see(Some(span));
+    }
+
+    fn exit(&self, span: &Id) {
+        self.see(Some(span));
+    }
+
+    fn try_close(&self, span: Id) -> bool {
+        self.see(Some(&span));
+        false
+    }
+}
+
+/// The hits of `work`, which have to be the same however ust is added, and whoever else wants them.
+fn recorded(pattern: &str, work: impl Fn()) -> Vec<String> {
     let _turn = turn();
-    hits(pattern, || with_default(registry().with(ust_tracing::layer()), work))
+    let under = |dispatch| hits(pattern, || tracing::dispatcher::with_default(&dispatch, &work));
+    let lines = under(Dispatch::new(registry().with(layer())));
+    assert!(lines == under(Dispatch::new(wrap(registry().with(LevelFilter::TRACE)))));
+    assert!(lines == under(Dispatch::new(wrap(registry().with(LevelFilter::OFF)))));
+    assert!(lines == under(Dispatch::new(wrap(Counter::default()))));
+    assert!(lines == under(Dispatch::new(wrap(NoSubscriber::new()))));
+    lines
 }
 
 #[test]
@@ -126,7 +196,7 @@ fn a_long_text_is_cut_between_characters_and_spares_the_next_field() {
 #[test]
 fn markers_are_named_and_placed_from_their_first_hit() {
     let _turn = turn();
-    with_default(registry().with(ust_tracing::layer()), || {
+    with_default(registry().with(layer()), || {
         let line = line!() + 1;
         debug!(target: "names::db", rows = 1);
         let _span = info_span!(target: "names::a/b", "GET /*");
@@ -153,9 +223,7 @@ fn spans_enclose_only_while_entered_and_end_when_closed() {
         inner.in_scope(|| ust::trace_mark!(nest, mark));
         drop(info_span!(target: "nest", parent: None, "root"));
         info!(name: "given", target: "nest", parent: &inner, n = None::<u8>);
-        let unrecorded = info_span!(target: "elsewhere", "unrecorded");
         drop(entered);
-        info!(name: "through", target: "nest", parent: &unrecorded, n = None::<u8>);
         outer.record("status", 200);
         info!(name: "after", target: "nest", n = None::<u8>);
     });
@@ -169,7 +237,6 @@ fn spans_enclose_only_while_entered_and_end_when_closed() {
         "+root",
         "-root",
         "given in inner",
-        "through in outer",
         "outer status=Signed(200) in outer",
         "after",
         "-inner",
@@ -193,85 +260,65 @@ fn spans_may_be_left_out_of_order_and_entered_on_another_thread() {
 }
 
 #[test]
-fn a_callsite_that_nobody_wants_evaluates_its_fields_once_and_formats_none() {
-    struct Unprintable;
+fn a_parent_that_is_not_recorded_stands_for_its_own_and_children_end_first() {
+    let work = || {
+        let outer = info_span!(target: "through", "outer");
+        let unrecorded = info_span!(target: "elsewhere", parent: &outer, "unrecorded");
+        let inner = info_span!(target: "through", parent: &unrecorded, "inner");
+        drop((outer, unrecorded));
+        drop(inner);
+    };
+    let (_turn, expected) = (turn(), ["+outer", "+inner in outer", "-inner", "-outer"]);
+    let log = || registry().with(Text::default().log());
+    assert_eq!(hits("through/*", || with_default(log().with(layer()), work)), expected);
+    assert_eq!(hits("through/*", || with_default(wrap(log()), work)), expected);
+}
 
-    impl std::fmt::Debug for Unprintable {
-        fn fmt(&self, _: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-            panic!("it was formatted")
-        }
-    }
+#[test]
+fn a_span_ends_with_its_last_handle() {
+    let lines = recorded("clone/*", || {
+        let span = info_span!(target: "clone", "span");
+        let clone = span.clone();
+        drop(span);
+        clone.in_scope(|| ust::trace_mark!(clone, mark));
+    });
+    assert_eq!(lines, ["+span", "mark in span", "-span"]);
+}
 
-    let (_turn, text, evaluated) = (turn(), Text::default(), Cell::new(0));
-    let (filter, handle) = reload::Layer::new(LevelFilter::INFO);
-    let hit = || debug!(name: "n", target: "idle", n = evaluated.replace(evaluated.get() + 1));
-    let is_guard_open = || tracing::enabled!(target: "idle", Level::DEBUG);
-    with_default(
-        registry().with(text.log().with_filter(filter)).with(ust_tracing::layer()),
-        || {
-            debug!(target: "idle", value = ?Unprintable);
-            let spans = [(); 3].map(|()| debug_span!(target: "idle", "span", value = ?Unprintable));
-            assert_eq!(spans.map(|span| span.is_disabled()), [false, true, true]);
+#[test]
+fn a_callsite_that_nobody_wants_is_listed_and_never_evaluated() {
+    fn check<S: Subscriber + Send + Sync>(add_ust: impl FnOnce(Logging) -> S) {
+        let (text, evaluated) = (Text::default(), Cell::new(0));
+        let (filter, handle) = reload::Layer::new(LevelFilter::INFO);
+        let count = || evaluated.replace(evaluated.get() + 1);
+        let hit = || debug!(name: "n", target: "idle", n = count());
+        let is_guard_open = || tracing::enabled!(target: "idle", Level::DEBUG);
+        with_default(add_ust(registry().with(text.log().with_filter(filter).boxed())), || {
+            assert!(debug_span!(target: "idle", "span", n = count()).is_disabled());
             (0..5).for_each(|_| hit());
-            assert_eq!((evaluated.get(), is_guard_open()), (1, false));
+            assert_eq!((evaluated.get(), is_guard_open()), (0, false));
+            let is_listed = |name| {
+                let mut markers = ust::markers().into_iter();
+                markers.any(|marker| marker.name() == name && marker.fields().eq(["n"]))
+            };
+            assert!(is_listed("idle/n") && is_listed("idle/span"));
 
             let on = hits("idle/*", || {
                 assert!(is_guard_open());
                 hit();
             });
-            assert_eq!(on, ["n n=Signed(1)"]);
+            assert_eq!(on, ["n n=Signed(0)"]);
             hit();
-            assert_eq!((evaluated.get(), text.lines().len()), (2, 0));
+            assert_eq!((evaluated.get(), text.lines().len()), (1, 0));
 
             handle.reload(LevelFilter::DEBUG).unwrap();
             hit();
-            assert_eq!(text.lines(), ["DEBUG idle: n=2"]);
-        },
-    );
-}
-
-#[test]
-fn other_layers_see_what_they_saw_before() {
-    fn log_of(subscriber: impl Subscriber + Send + Sync, text: Text) -> Vec<String> {
-        let noisy = || {
-            info!(target: "beside", "within a field");
-            1
-        };
-        with_default(subscriber, || {
-            for round in 0..3 {
-                let _shown = info_span!(target: "beside", "shown", round).entered();
-                let _hidden = debug_span!(target: "beside", "hidden").entered();
-                debug!(target: "beside", round);
-                info!(target: "beside", round);
-                debug!(target: "beside", n = noisy());
-                tracing::warn!(target: "beside", is_debugged = tracing::span_enabled!(target: "guard", Level::DEBUG));
-            }
+            assert_eq!(text.lines(), ["DEBUG idle: n=1"]);
         });
-        // The field is evaluated only if the event is wanted, so that much must differ.
-        text.lines().into_iter().filter(|line| !line.contains("within a field")).collect()
     }
 
-    /// The layers before ours, and those after it.
-    macro_rules! compare {
-        ($lines:expr, |$text:ident| [$($inner:expr),*], [$($outer:expr),*]) => {{
-            let $text = Text::default();
-            let before = log_of(registry()$(.with($inner))*$(.with($outer))*, $text);
-            assert_eq!(before.len(), $lines, "{before:#?}");
-            for pattern in ["nothing/*", "beside/*"] {
-                let $text = Text::default();
-                let with_ours = registry()$(.with($inner))*.with(ust_tracing::layer())$(.with($outer))*;
-                let seen = hits(pattern, || assert_eq!(log_of(with_ours, $text), before));
-                assert_eq!(seen.is_empty(), pattern == "nothing/*");
-            }
-        }};
-    }
-
-    let (_turn, info) = (turn(), LevelFilter::INFO);
-    compare!(36, |text| [text.log()], []);
-    compare!(36, |text| [], [text.log()]);
-    compare!(18, |text| [text.log().with_filter(info)], []);
-    compare!(18, |text| [], [text.log().with_filter(info)]);
-    compare!(18, |text| [info, text.log()], []);
-    compare!(18, |text| [], [text.log(), info]);
-    compare!(12, |text| [text.log().with_filter(filter_fn(|metadata| metadata.is_event()))], []);
+    type Logging = Layered<Box<dyn Layer<Registry> + Send + Sync>, Registry>;
+    let _turn = turn();
+    check(wrap);
+    check(|logging| logging.with(layer()));
 }
