@@ -5,8 +5,8 @@ use ust_abi::catalog::Site;
 use ust_abi::filter::Expr;
 use ust_abi::pattern::glob;
 use ust_abi::spec::{Action, Rule};
-use ust_consumerd::filter::{self, Reach, Trigger};
-use ust_consumerd::nearest;
+use ust_filter::{self as filter, Reach, Trigger};
+use ust_filter::nearest;
 
 use crate::words;
 
@@ -85,7 +85,7 @@ impl Selection {
     pub fn check_segments<'a>(
         &self,
         triggers: &[Trigger],
-        segments: impl Iterator<Item = &'a ust_consumerd::target::Segment>,
+        segments: impl Iterator<Item = &'a ust_control::Segment>,
         owner: &str,
     ) -> Result<()> {
         let catalogs: Vec<_> = segments.map(|segment| (segment, segment.catalog())).collect();

@@ -11,6 +11,7 @@ pub mod journal;
 mod layout;
 mod packet;
 mod read;
+mod sink;
 mod text;
 mod write;
 
@@ -20,5 +21,6 @@ pub use event::{Decoder, Event, List, Value, Values};
 pub use layout::{footprint, is_being_written, is_trace, remove_trace};
 pub use packet::{Origin, Packet, Source};
 pub use read::{Damage, Reader, Totals, Trace, find_traces};
+pub use sink::Sink;
 pub use text::Text;
 pub use write::{Progress, Writer, WriterOptions};

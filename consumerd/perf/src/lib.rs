@@ -32,7 +32,6 @@ mod watch;
 pub use addresses::Addresses;
 pub use error::Error;
 pub use event::{Event, Sampling};
-pub use output::Sink;
 pub use request::{Options, Target};
 pub use sampler::Sampler;
 

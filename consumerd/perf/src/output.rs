@@ -15,16 +15,6 @@ const FIRST_SOURCE: u64 = u64::from_be_bytes(*b"perf\0\0\0\0");
 /// The kernel does not say which way a lost switch went.
 const SWITCHES: &str = "sched/switch";
 
-/// Where a sampler's events and notes go. It reports its own failures.
-pub trait Sink: Send + Sync {
-    fn classes(&self) -> &Classes;
-    fn note(&self, entry: Entry);
-    /// Says whether the packet was taken. If not, its events are counted as lost.
-    fn append(&self, packet: &mut Packet) -> bool;
-    /// Ends a source that has lost `discarded` events in all.
-    fn close(&self, origin: Origin, discarded: u64);
-}
-
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counts {
     pub samples: u64,

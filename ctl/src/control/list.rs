@@ -9,8 +9,8 @@ use object::{Object, ObjectKind, ObjectSection, ReadCache};
 use serde_json::json;
 use ust_abi::catalog::{self, Field, Form, Kind, Scalar, Site};
 use ust_abi::segment::SITE_AUTOPROBED;
-use ust_consumerd::procfs;
-use ust_consumerd::target::{Catalog, Segment, attach, segments_of};
+use ust_control::procfs;
+use ust_control::{Catalog, Segment, attach, segments_of};
 
 use crate::plain::{Plain, note};
 use crate::render::json;

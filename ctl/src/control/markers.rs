@@ -3,7 +3,7 @@
 use anyhow::Result;
 use ust_abi::filter::Expr;
 use ust_abi::spec::{Action, DEFAULT_NAME, Rule, State};
-use ust_consumerd::filter;
+use ust_filter as filter;
 
 use super::reached::Reached;
 use super::split_trace;

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use ust_abi::segment;
 use ust_abi::spec::{DEFAULT_NAME, Mode};
 use ust_consumerd::recording::{default_root, fresh_folder, next_snapshot_folder, snapshot, vouch};
-use ust_consumerd::target::{Segment, Trace, attach};
+use ust_control::{Segment, Trace, attach};
 use ust_ctf::{Writer, WriterOptions};
 
 use super::reached::Reached;

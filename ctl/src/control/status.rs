@@ -8,9 +8,9 @@ use ust_abi::ring::Protocol;
 use ust_abi::spec::{Action, State};
 use ust_consumerd::daemon::protocol::RecordingStatus;
 use ust_consumerd::daemon::{Socket, client};
-use ust_consumerd::procfs;
+use ust_control::procfs;
 use ust_consumerd::recording::Note;
-use ust_consumerd::target::{Segment, Trace, attach, segments_of};
+use ust_control::{Segment, Trace, attach, segments_of};
 
 use crate::plain::{Plain, note};
 use crate::render::json;

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use anyhow::{Result, bail, ensure};
 use ust_abi::limits;
 use ust_abi::spec::{DEFAULT_NAME, Shape};
-use ust_consumerd::nearest;
+use ust_filter::nearest;
 
 use super::reached::Reached;
 use super::split_trace;

@@ -8,7 +8,7 @@ use ust_abi::spec::{Spec, State};
 use ust_consumerd::daemon::protocol::Request;
 use ust_consumerd::daemon::{Socket, client};
 use ust_consumerd::recording::{Note, default_root, vouch};
-use ust_consumerd::target::{Segment, Trace};
+use ust_control::{Segment, Trace};
 use uuid::Uuid;
 
 use super::Subject;

@@ -103,7 +103,7 @@ pub fn misspelling(catalog: &Catalog, pattern: &str) -> Option<String> {
     if names().any(|name| glob(pattern.as_bytes(), name.as_bytes())) {
         return None;
     }
-    let advice = ust_consumerd::nearest::hint(pattern, names());
+    let advice = ust_filter::nearest::hint(pattern, names());
     Some(format!("the trace has no marker {pattern:?}{advice}"))
 }
 

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use ust_abi::filter::Expr;
-use ust_consumerd::filter::{self, Judge, Verdict};
+use ust_filter::{self as filter, Judge, Verdict};
 use ust_ctf::{Event, Reader, Role};
 
 use super::input;

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use anyhow::Context;
 use ust_abi::filter::Expr;
 use ust_analysis::{Scan, samples};
-use ust_consumerd::filter;
+use ust_filter as filter;
 
 use super::input::{self, Input};
 use super::sieve::Sieve;

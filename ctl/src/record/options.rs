@@ -7,9 +7,9 @@ use anyhow::{Context as _, Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use ust_abi::spec::{Clock, Context, Mode, Settings, Shape, Spec, State};
 use ust_abi::{host, limits};
-use ust_consumerd::filter::Trigger;
+use ust_filter::Trigger;
 use ust_consumerd::recording::Note;
-use ust_consumerd::time;
+use ust_capture::clock;
 use ust_ctf::Writer;
 use ust_ctf::journal::CtfVersion;
 use uuid::Uuid;
@@ -110,7 +110,7 @@ pub fn new_spec(name: &str) -> Spec {
 pub fn advance(spec: &mut Spec, state: State) {
     if spec.settings.state() < State::Allocated {
         (spec.settings.anchor, spec.settings.epoch_offset_ns) =
-            (time::anchor(), time::epoch_offset());
+            (clock::anchor(), clock::epoch_offset());
     }
     spec.settings.set_state(state.max(spec.settings.state()));
 }

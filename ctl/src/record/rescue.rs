@@ -7,9 +7,9 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result};
-use ust_consumerd::procfs;
+use ust_control::procfs;
 use ust_consumerd::recording::{Output, Recording, vouch};
-use ust_consumerd::target::segments_of;
+use ust_control::segments_of;
 use uuid::Uuid;
 
 pub const SUBCOMMAND: &str = "rescue";

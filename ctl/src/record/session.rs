@@ -13,10 +13,10 @@ use anyhow::{Result, bail, ensure};
 use ust_abi::inbox::{self, SPECS_VARIABLE};
 use ust_abi::spec::{Shape, Spec, State};
 use ust_abi::{area, limits};
-use ust_consumerd::filter::Trigger;
-use ust_consumerd::procfs::{self, Process};
+use ust_filter::Trigger;
+use ust_control::procfs::{self, ProcessId};
 use ust_consumerd::recording::{Arrival, Inbox, Item, Note, Output, Recording, vouch};
-use ust_consumerd::target::{Segment, attach, segments_of};
+use ust_control::{Segment, attach, segments_of};
 
 use super::launch::Launcher;
 use super::options::{advance, new_spec};
@@ -67,7 +67,7 @@ pub struct Session {
     pub recording: Arc<Recording>,
     brief: Brief,
     launcher: Launcher,
-    roots: Vec<Process>,
+    roots: Vec<ProcessId>,
     inbox: Option<Inbox>,
     rescuer: Option<Rescuer>,
     /// By inode. A segment is armed once, even if the trace is later destroyed there.
@@ -159,7 +159,7 @@ impl Session {
             .chain(inbox::hex(&self.brief.spec.encode()).collect::<Vec<_>>());
         command.env(variable, OsString::from_vec(specs.collect()));
         let pid = self.launcher.spawn(command).inspect_err(|_| self.abandon())?;
-        self.roots.extend(Process::find(pid));
+        self.roots.extend(ProcessId::find(pid));
         (self.was_launched, self.next_check) = (true, Some(Instant::now() + SETTLING));
         Ok(pid)
     }
@@ -203,7 +203,7 @@ impl Session {
         self.inbox = None;
         if self.was_launched && !self.launcher.is_running() {
             let is_alive =
-                |&pid: &u32| Process::find(pid).is_some_and(|process| process.is_alive());
+                |&pid: &u32| ProcessId::find(pid).is_some_and(|process| process.is_alive());
             if let Some(pid) = self.recording.pids().into_iter().find(is_alive) {
                 self.recording.output.say(format!("process {pid} outlives the command, and is recorded no further; `ustctl record -p {pid}` goes on"));
             }
@@ -324,10 +324,10 @@ impl Session {
     }
 }
 
-fn inspect(brief: &Brief, pids: &[u32]) -> Result<(Vec<Process>, Vec<Segment>)> {
+fn inspect(brief: &Brief, pids: &[u32]) -> Result<(Vec<ProcessId>, Vec<Segment>)> {
     let (mut roots, mut segments) = (Vec::new(), Vec::new());
     for &pid in pids {
-        match (attach(pid), Process::find(pid)) {
+        match (attach(pid), ProcessId::find(pid)) {
             (Err(_), Some(process)) if brief.tracer_is_optional => roots.push(process),
             (attached, process) => {
                 segments.extend(attached?);

@@ -25,7 +25,7 @@ struct News {
     entries: Vec<Entry>,
 }
 
-impl ust_perf::Sink for Inbox {
+impl ust_ctf::Sink for Inbox {
     fn classes(&self) -> &Classes {
         &self.classes
     }

@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use ust_consumerd::procfs;
+use ust_control::procfs;
 use ust_consumerd::recording::Item;
 use ust_ctf::journal::Entry;
 use ust_ctf::{Classes, Decoder};

@@ -11,7 +11,7 @@ use ust_abi::memory::Spare;
 use ust_abi::segment::{self, CATALOG_START, Identity, Version};
 use ust_abi::spec::{Settings, Shape, Spec, State};
 use ust_consumerd::recording::snapshot;
-use ust_consumerd::target::Segment;
+use ust_control::Segment;
 use zerocopy::{FromZeros, IntoBytes};
 
 type Input<'a> = (bool, Vec<u8>, &'a [u8], &'a [u8], Vec<(u8, u8, u8, Vec<u64>)>, u8);
@@ -44,7 +44,7 @@ libfuzzer_sys::fuzz_target!(|input: Input<'_>| {
     settings.lanes[0] = Shape::of_ring(0);
     settings.set_state(State::Running);
     // Else it is taken for a trace of an earlier boot, whose clock takes a while to measure.
-    settings.epoch_offset_ns = ust_consumerd::time::epoch_offset();
+    settings.epoch_offset_ns = ust_capture::clock::epoch_offset();
     let layout = Spare::default().fit(&mut settings, 0, 64).unwrap();
     // Version 1, whose marks have no checksum for the fuzzer to guess.
     let heap = Heap { base: segment.base(), version: Version::V1, pointer_bits: 64, file_bytes };

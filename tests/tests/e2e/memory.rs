@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use ust_abi::spec::{Action, Rule, Settings, Shape, Spec, State};
 use ust_abi::{host, limits};
-use ust_consumerd::target::attach;
+use ust_control::attach;
 use ust_tests::*;
 
 /// Its address space in KiB, and the number of its mappings.

@@ -55,8 +55,8 @@ fn p14_a_flight_recorder_goes_on_too() {
     let sandbox = Sandbox::on(RingPath::Portable);
     compile(&sandbox, "gcc -O2 -pthread -o app $C/leave.c $SHARED");
     let mut recorder = leave(&sandbox, "jump", "--mode overwrite --buffer-size 64k");
-    let (pid, mut emitted) = (ust_consumerd::procfs::family([recorder.pid()]), 0);
-    let pid = pid.into_iter().find(|&pid| !ust_consumerd::target::segments_of(pid).is_empty());
+    let (pid, mut emitted) = (ust_control::procfs::family([recorder.pid()]), 0);
+    let pid = pid.into_iter().find(|&pid| !ust_control::segments_of(pid).is_empty());
     wait_until("the newest ticks to be in the CPU's own ring", || {
         recorder.ask("");
         emitted += 1000;

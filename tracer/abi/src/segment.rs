@@ -27,7 +27,7 @@ pub const ABI_VERSION: u32 = Version::CURRENT as u32;
 /// The name of a segment's memfd, and the extension of its file under `UST_SHM_DIR`.
 pub const NAME: &std::ffi::CStr = c"ust-segment";
 /// The name of the memfd that holds a large catalog for forked children.
-pub const HEIRLOOM_NAME: &std::ffi::CStr = c"ust-catalog";
+pub const INHERITED_CATALOG_NAME: &std::ffi::CStr = c"ust-catalog";
 /// Whatever is mapped begins on a multiple of this, the largest page size.
 pub const ALIGN: u64 = 64 << 10;
 pub const BASE_BYTES: usize = size_of::<Base>().next_multiple_of(ALIGN as usize);
@@ -87,8 +87,8 @@ pub struct Identity {
     /// `CLOCK_BOOTTIME` when the segment was made. A process that began later is not the owner.
     pub created_ns: u64,
     /// The first bytes of the catalog are in the file with this inode, if there are any.
-    pub heirloom_inode: u64,
-    pub heirloom_bytes: u32,
+    pub inherited_catalog_inode: u64,
+    pub inherited_catalog_bytes: u32,
     /// In the owner's own namespace.
     pub pid: u32,
     /// After a raw `clone`, libc still takes the main thread for this one.

@@ -1,19 +1,19 @@
 //! The program's end of the catalog.
 //!
 //! A forked child needs its parent's catalog, and copying 5 MiB takes milliseconds. So before the
-//! first fork a large one is copied, once, into a sealed file: the heirloom, which children inherit.
+//! first fork a large one is copied, once, into a sealed file: the inherited catalog, which children inherit.
 
 use ust_abi::limits;
-use ust_abi::segment::{ALIGN, CATALOG_START, HEIRLOOM_NAME};
+use ust_abi::segment::{ALIGN, CATALOG_START, INHERITED_CATALOG_NAME};
 
 use super::file::File;
 use crate::live::os::{self, Descriptor, Mapping};
 
 /// Less than this is copied at each fork.
-const HEIRLOOM_FROM: usize = 256 << 10;
+const INHERIT_FROM_BYTES: usize = 256 << 10;
 
 #[derive(Clone, Copy)]
-struct Heirloom {
+struct InheritedCatalog {
     descriptor: Descriptor,
     /// Keeps the bytes within reach if the program closes the descriptor.
     mapping: Mapping,
@@ -24,15 +24,15 @@ pub struct Catalog {
     mapping: Mapping,
     bytes: usize,
     pub sites: usize,
-    heirloom: Option<Heirloom>,
-    /// How many of the first bytes the segment leaves to the heirloom.
+    inherited_catalog: Option<InheritedCatalog>,
+    /// How many of the first bytes the segment leaves to the inherited catalog.
     inherited: usize,
 }
 
 impl Catalog {
     pub fn new(file: &File) -> Option<Self> {
         let mapping = Mapping::shared(file.descriptor.number, CATALOG_START, ALIGN as usize)?;
-        Some(Self { mapping, bytes: 0, sites: 0, heirloom: None, inherited: 0 })
+        Some(Self { mapping, bytes: 0, sites: 0, inherited_catalog: None, inherited: 0 })
     }
 
     pub fn bytes(&self) -> usize {
@@ -64,54 +64,54 @@ impl Catalog {
         Some(())
     }
 
-    /// The heirloom, if this segment cannot be read without it.
-    pub fn heirloom_descriptor(&self) -> Option<Descriptor> {
-        self.heirloom.filter(|_| self.inherited > 0).map(|heirloom| heirloom.descriptor)
+    /// The inherited catalog, if this segment cannot be read without it.
+    pub fn inherited_descriptor(&self) -> Option<Descriptor> {
+        self.inherited_catalog.filter(|_| self.inherited > 0).map(|inherited_catalog| inherited_catalog.descriptor)
     }
 
-    pub fn prepare_heirloom(&mut self, file: &File) {
+    pub fn prepare_for_children(&mut self, file: &File) {
         // A named file must be whole by itself, for `recover`.
-        if self.heirloom.is_some() || self.bytes < HEIRLOOM_FROM || file.is_named {
+        if self.inherited_catalog.is_some() || self.bytes < INHERIT_FROM_BYTES || file.is_named {
             return;
         }
         let allowed = os::file_size_limit().is_some_and(|limit| limit > self.bytes as u64);
-        let Some(descriptor) = allowed.then(|| Descriptor::memfd(HEIRLOOM_NAME)).flatten() else {
+        let Some(descriptor) = allowed.then(|| Descriptor::memfd(INHERITED_CATALOG_NAME)).flatten() else {
             return;
         };
-        self.heirloom = (descriptor.write(0, self.mapping.start.as_ptr(), self.bytes))
+        self.inherited_catalog = (descriptor.write(0, self.mapping.start.as_ptr(), self.bytes))
             .and_then(|()| {
                 descriptor.seal(libc::F_SEAL_SHRINK | libc::F_SEAL_GROW | libc::F_SEAL_WRITE)
             })
             .and_then(|()| Mapping::read_only(descriptor.number, self.bytes))
-            .map(|mapping| Heirloom { descriptor, mapping });
-        if self.heirloom.is_none() {
+            .map(|mapping| InheritedCatalog { descriptor, mapping });
+        if self.inherited_catalog.is_none() {
             descriptor.close();
         }
     }
 
-    /// Moves to a child's own file. Gives the heirloom's inode and length, if it is relied on.
+    /// Moves to a child's own file. Gives the inherited catalog's inode and length, if it is relied on.
     pub fn move_to(&mut self, file: &File) -> Option<(u64, u32)> {
         let usable =
-            self.heirloom.filter(|heirloom| !file.is_named && heirloom.descriptor.is_ours());
-        let in_heirloom = self.heirloom.map_or(0, |heirloom| heirloom.mapping.len);
-        if let (Some(heirloom), None) = (self.heirloom, usable) {
-            file.descriptor.write(CATALOG_START, heirloom.mapping.start.as_ptr(), in_heirloom)?;
+            self.inherited_catalog.filter(|inherited_catalog| !file.is_named && inherited_catalog.descriptor.is_ours());
+        let inherited_bytes = self.inherited_catalog.map_or(0, |inherited_catalog| inherited_catalog.mapping.len);
+        if let (Some(inherited_catalog), None) = (self.inherited_catalog, usable) {
+            file.descriptor.write(CATALOG_START, inherited_catalog.mapping.start.as_ptr(), inherited_bytes)?;
         }
-        let rest = self.mapping.start.as_ptr().wrapping_add(in_heirloom);
+        let rest = self.mapping.start.as_ptr().wrapping_add(inherited_bytes);
         file.descriptor.write(
-            CATALOG_START + in_heirloom as u64,
+            CATALOG_START + inherited_bytes as u64,
             rest,
-            self.bytes - in_heirloom,
+            self.bytes - inherited_bytes,
         )?;
         // SAFETY: the mapping is ours, and nothing points into it.
         unsafe { self.mapping.replace(Some(file.descriptor), CATALOG_START)? };
-        self.inherited = usable.map_or(0, |_| in_heirloom);
-        Some((usable.map_or(0, |heirloom| heirloom.descriptor.inode), self.inherited as u32))
+        self.inherited = usable.map_or(0, |_| inherited_bytes);
+        Some((usable.map_or(0, |inherited_catalog| inherited_catalog.descriptor.inode), self.inherited as u32))
     }
 
     pub fn close_descriptor(&self) {
-        if let Some(heirloom) = self.heirloom {
-            heirloom.descriptor.close();
+        if let Some(inherited_catalog) = self.inherited_catalog {
+            inherited_catalog.descriptor.close();
         }
     }
 
@@ -121,9 +121,9 @@ impl Catalog {
         // SAFETY: nothing points into either.
         unsafe {
             self.mapping.unmap();
-            if let Some(heirloom) = self.heirloom {
-                heirloom.descriptor.close();
-                heirloom.mapping.unmap();
+            if let Some(inherited_catalog) = self.inherited_catalog {
+                inherited_catalog.descriptor.close();
+                inherited_catalog.mapping.unmap();
             }
         }
     }

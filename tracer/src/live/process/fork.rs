@@ -23,7 +23,7 @@ impl Forking {
         super::base_for_writing()?;
         let mut exclusive = Exclusive::acquire()?;
         let process = exclusive.process().as_mut()?;
-        process.catalog.prepare_heirloom(&process.file);
+        process.catalog.prepare_for_children(&process.file);
         // Another library's handler may hit a marker in the child before ours runs. Release, with
         // the swap in `Exclusive::acquire`.
         CHANGING.store(false, Release);
@@ -151,7 +151,7 @@ impl Process {
         }
 
         let mut identity = file::identity(self.protocol);
-        (identity.heirloom_inode, identity.heirloom_bytes) = self.catalog.move_to(&self.file)?;
+        (identity.inherited_catalog_inode, identity.inherited_catalog_bytes) = self.catalog.move_to(&self.file)?;
         let believed = os::tid();
         // After `fork` the only thread's id is the pid. After a raw `clone` libc does not know that.
         identity.stale_tid = if believed == identity.pid { 0 } else { believed };

@@ -17,14 +17,14 @@ enum Knock {
 
 /// Says whether a consumer is there. One that is too busy to take the segment is told so, and can
 /// still find it through `/proc`.
-pub fn send(inbox: &Inbox, segment: Descriptor, heirloom: Option<Descriptor>) -> bool {
+pub fn send(inbox: &Inbox, segment: Descriptor, inherited_catalog: Option<Descriptor>) -> bool {
     const NAP: Duration = Duration::from_millis(1);
     let now = || os::clock_ns(libc::CLOCK_MONOTONIC);
     let deadline = now() + u64::from(PATIENCE_MS - 2) * 1_000_000;
     for _ in 0..PATIENCE_MS {
         match knock(inbox, Door::Segments) {
             Knock::Answered(socket) => {
-                send_descriptors(socket, segment, heirloom);
+                send_descriptors(socket, segment, inherited_catalog);
                 socket.close();
                 return true;
             }
@@ -83,14 +83,14 @@ fn knock(inbox: &Inbox, door: Door) -> Knock {
 }
 
 /// If this fails, the consumer sees a connection without a segment, and reports that.
-fn send_descriptors(socket: Descriptor, segment: Descriptor, heirloom: Option<Descriptor>) {
+fn send_descriptors(socket: Descriptor, segment: Descriptor, inherited_catalog: Option<Descriptor>) {
     #[repr(C)]
     struct Rights {
         header: libc::cmsghdr,
         descriptors: [c_int; 2],
     }
 
-    let bytes = size_of::<c_int>() * (1 + usize::from(heirloom.is_some()));
+    let bytes = size_of::<c_int>() * (1 + usize::from(inherited_catalog.is_some()));
     let mut byte = 0_u8;
     let mut data = libc::iovec { iov_base: (&raw mut byte).cast(), iov_len: 1 };
     // SAFETY: zeros are valid for both structures, and every pointer is to a live local.
@@ -98,7 +98,7 @@ fn send_descriptors(socket: Descriptor, segment: Descriptor, heirloom: Option<De
         let (mut message, mut rights): (libc::msghdr, Rights) = mem::zeroed();
         rights.header.cmsg_len = (mem::offset_of!(Rights, descriptors) + bytes) as _;
         (rights.header.cmsg_level, rights.header.cmsg_type) = (libc::SOL_SOCKET, libc::SCM_RIGHTS);
-        rights.descriptors = [segment.number, heirloom.map_or(-1, |heirloom| heirloom.number)];
+        rights.descriptors = [segment.number, inherited_catalog.map_or(-1, |inherited_catalog| inherited_catalog.number)];
         (message.msg_iov, message.msg_iovlen) = (&raw mut data, 1);
         (message.msg_control, message.msg_controllen) =
             ((&raw mut rights).cast(), libc::CMSG_SPACE(bytes as _) as _);

@@ -262,9 +262,9 @@ impl Process {
     /// Hands the segment to a trace's consumer. If there is none, the trace ends here, unless it
     /// is meant to wait for one. Says whether it goes on.
     fn offer(&self, slot: usize, settings: &Settings) -> bool {
-        let heirloom = self.catalog.heirloom_descriptor();
+        let inherited_catalog = self.catalog.inherited_descriptor();
         let goes_on =
-            handoff::send(&settings.inbox, self.file.descriptor, heirloom) || settings.patient != 0;
+            handoff::send(&settings.inbox, self.file.descriptor, inherited_catalog) || settings.patient != 0;
         if !goes_on {
             // No spec is too short.
             _ = self.base().publish_spec(slot, None);

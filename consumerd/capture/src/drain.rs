@@ -10,10 +10,10 @@ use ust_ctf::journal::{Entry, Tally};
 use ust_ctf::{Decoder, Packet, Source};
 use uuid::Uuid;
 
-use super::output::Output;
-use super::rings::{Rings, Tallies, UNKNOWN_MARKER};
-use super::stall::Stall;
-use super::translate::Translator;
+use crate::output::Output;
+use crate::rings::{Rings, Tallies, UNKNOWN_MARKER};
+use crate::stall::Stall;
+use crate::translate::Translator;
 use crate::target::futex_wake;
 
 /// How far one ring has been drained. The shared tail is only ever written.

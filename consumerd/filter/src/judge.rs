@@ -7,7 +7,7 @@ use std::sync::Arc;
 use ust_abi::filter::{Expr, Inputs, Program, Schema, Shape, Term, Variable};
 use ust_ctf::{Class, Event, Role, Scalar, Type, Value};
 
-use super::check::Reach;
+use crate::check::Reach;
 
 /// So many open spans, and so many threads' last hits, are remembered. Then it starts afresh.
 const MEMORY: usize = 1 << 18;

@@ -90,7 +90,7 @@ impl Translator {
             line: Line::default(),
             context: settings.context().map(|value| value.name().to_owned()).collect(),
             layouts: Vec::new(),
-            salt: super::rings::segment_key(segment),
+            salt: crate::rings::segment_key(segment),
             threads: HashMap::new(),
             last_thread: None,
             only: None,

@@ -7,8 +7,8 @@ use ust_abi::filter::Expr;
 use ust_abi::pattern;
 use ust_ctf::{Event, Role};
 
-use super::judge::{Judge, Verdict};
-use super::parse::parse;
+use crate::judge::{Judge, Verdict};
+use crate::parse::parse;
 
 pub struct Trigger {
     pattern: String,

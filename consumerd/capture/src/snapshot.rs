@@ -12,9 +12,9 @@ use ust_abi::spec::{Anchor, Mode, Spec};
 use ust_ctf::journal::Entry;
 use ust_ctf::{Classes, Origin, Packet, Writer, WriterOptions};
 
-use super::output::{self, Output};
-use super::rings::{Rings, Tallies};
-use super::translate::Translator;
+use crate::output::{self, Output};
+use crate::rings::{Rings, Tallies};
+use crate::translate::Translator;
 use crate::target::{Segment, Trace};
 use crate::time::{self, Timeline};
 

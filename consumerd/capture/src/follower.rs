@@ -8,12 +8,12 @@ use std::time::{Duration, Instant};
 use ust_abi::spec::{Mode, State};
 use uuid::Uuid;
 
-use super::drain::{Drain, Left, Reach};
-use super::output::Output;
-use super::rings::Rings;
-use super::snapshot::Capture;
-use super::supply::Supply;
-use super::watch::Watch;
+use crate::drain::{Drain, Left, Reach};
+use crate::output::Output;
+use crate::rings::Rings;
+use crate::snapshot::Capture;
+use crate::supply::Supply;
+use crate::watch::Watch;
 use crate::target::futex_wait;
 use crate::time;
 

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use ust_abi::catalog::{Form, Site};
 use ust_abi::filter::{Expr, Problem, Program, Schema, Shape, Term};
 
-use super::parse::FilterError;
+use crate::parse::FilterError;
 use crate::nearest;
 
 /// Where a filter runs, which decides what it can name.

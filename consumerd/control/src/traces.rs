@@ -10,8 +10,8 @@ use ust_abi::spec::{Spec, State};
 use ust_abi::{arm, limits, test_point};
 use uuid::Uuid;
 
-use super::kernel;
-use super::segment::Segment;
+use crate::kernel;
+use crate::segment::Segment;
 
 /// Another controller holds the lock for a few milliseconds, or a second at most, unless it is stopped.
 const LOCK_PATIENCE: Duration = Duration::from_secs(3);

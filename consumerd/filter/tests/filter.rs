@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use ust_abi::filter::{Inputs, Program, Schema, Shape, Variable};
-use ust_consumerd::filter::parse;
+use ust_filter::parse;
 
 #[derive(Clone, Debug)]
 struct Event {

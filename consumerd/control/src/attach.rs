@@ -8,10 +8,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use ust_abi::segment::{self, HEIRLOOM_NAME, NAME};
+use ust_abi::segment::{self, INHERITED_CATALOG_NAME, NAME};
 
-use super::segment::Segment;
-use crate::procfs::{self, Process};
+use crate::segment::Segment;
+use crate::procfs::{self, ProcessId};
 use crate::time;
 
 /// A process younger than this may not have run its constructors yet.
@@ -19,7 +19,7 @@ const YOUTH_NS: u64 = 500_000_000;
 
 /// The segments of a process that a user has named, or the reason why there are none.
 pub fn attach(pid: u32) -> Result<Vec<Segment>> {
-    let process = Process::find(pid).with_context(|| format!("there is no process {pid}"))?;
+    let process = ProcessId::find(pid).with_context(|| format!("there is no process {pid}"))?;
     if let Some(owner) = procfs::process_of(pid).filter(|&owner| owner != pid) {
         bail!("{pid} is a thread; its process is {owner}");
     }
@@ -44,7 +44,7 @@ pub fn attach(pid: u32) -> Result<Vec<Segment>> {
 /// The segments that can be reached through a process's descriptors, if any.
 pub fn segments_of(pid: u32) -> Vec<Segment> {
     let links = descriptors(pid).ok().filter(|links| !links.is_empty());
-    links.and_then(|links| open_all(Process::find(pid)?, &links).ok()).unwrap_or_default()
+    links.and_then(|links| open_all(ProcessId::find(pid)?, &links).ok()).unwrap_or_default()
 }
 
 fn refusal(pid: u32, error: io::Error) -> anyhow::Error {
@@ -59,13 +59,13 @@ fn refusal(pid: u32, error: io::Error) -> anyhow::Error {
 /// A way to open one of the tracer's files.
 struct Link {
     path: PathBuf,
-    is_heirloom: bool,
+    is_inherited_catalog: bool,
 }
 
 impl Link {
     fn new(path: PathBuf, target: &[u8]) -> Option<Self> {
-        let is_heirloom = segment::is_named(target, HEIRLOOM_NAME);
-        (is_heirloom || segment::is_named(target, NAME)).then_some(Self { path, is_heirloom })
+        let is_inherited_catalog = segment::is_named(target, INHERITED_CATALOG_NAME);
+        (is_inherited_catalog || segment::is_named(target, NAME)).then_some(Self { path, is_inherited_catalog })
     }
 }
 
@@ -104,16 +104,16 @@ fn mappings(pid: u32) -> Vec<Link> {
     maps.lines().filter_map(link).collect()
 }
 
-fn open_all(process: Process, links: &[Link]) -> Result<Vec<Segment>> {
+fn open_all(process: ProcessId, links: &[Link]) -> Result<Vec<Segment>> {
     let pid = process.pid;
-    let heirloom = |inode| {
+    let inherited_catalog = |inode| {
         let mut files =
-            links.iter().filter(|link| link.is_heirloom).flat_map(|link| File::open(&link.path));
+            links.iter().filter(|link| link.is_inherited_catalog).flat_map(|link| File::open(&link.path));
         files.find(|file| file.metadata().is_ok_and(|metadata| metadata.ino() == inode))
     };
     let mut segments: Vec<Segment> = Vec::new();
-    for link in links.iter().filter(|link| !link.is_heirloom) {
-        match Segment::open(&link.path, Some(pid), heirloom) {
+    for link in links.iter().filter(|link| !link.is_inherited_catalog) {
+        match Segment::open(&link.path, Some(pid), inherited_catalog) {
             Ok(segment) => {
                 let is_new =
                     |segment: &Segment| segments.iter().all(|known| known.inode != segment.inode);
@@ -139,7 +139,7 @@ fn open_all(process: Process, links: &[Link]) -> Result<Vec<Segment>> {
 }
 
 /// A child holds its parent's descriptor until it execs or makes a segment of its own.
-fn is_owner(process: Process, segment: &Segment) -> bool {
+fn is_owner(process: ProcessId, segment: &Segment) -> bool {
     let (identity, pid) = (&segment.identity, process.pid);
     procfs::inner_tid(pid, pid) == Some(identity.pid)
         && (identity.pid_namespace == 0

@@ -92,13 +92,13 @@ pub fn shares_our_clocks(pid: u32) -> bool {
 
 /// One process, told apart from any that later gets its pid.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Process {
+pub struct ProcessId {
     pub pid: u32,
     /// `CLOCK_BOOTTIME`, rounded down to a clock tick.
     pub started_ns: u64,
 }
 
-impl Process {
+impl ProcessId {
     /// `None` if it has exited, whether or not its parent has noticed.
     pub fn find(pid: u32) -> Option<Self> {
         let stat = text(pid, "stat")?;

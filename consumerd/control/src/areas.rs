@@ -11,9 +11,9 @@ use ust_abi::memory::Spare;
 use ust_abi::segment::HEAP_START;
 use ust_abi::spec::Settings;
 
-use super::kernel;
-use super::quiescence::{Progress, Quiescence};
-use super::segment::Segment;
+use crate::kernel;
+use crate::quiescence::{Progress, Quiescence};
+use crate::segment::Segment;
 use crate::procfs;
 
 /// How long a new trace waits for the writers of earlier ones to leave.

@@ -11,11 +11,11 @@ use ust_abi::ring::{Holes, Piece};
 use ust_abi::test_point;
 use ust_ctf::Packet;
 
-use super::merge::Merger;
-use super::output::Output;
-use super::rings::Rings;
-use super::snapshot::Capture;
-use super::translate::Translator;
+use crate::merge::Merger;
+use crate::output::Output;
+use crate::rings::Rings;
+use crate::snapshot::Capture;
+use crate::translate::Translator;
 use crate::filter::Trigger;
 use crate::time;
 

@@ -12,8 +12,8 @@ use std::time::{Duration, Instant};
 use ust_abi::memory::spare_memory;
 use ust_abi::ring::Ring;
 
-use super::output::Output;
-use super::rings::Rings;
+use crate::output::Output;
+use crate::rings::Rings;
 use crate::lock;
 
 /// A ring that is in use has at least this many sub-buffers ready.
@@ -57,7 +57,7 @@ impl<'a> Supply<'a> {
                 Some(end) => {
                     self.allocated[index] = end;
                     ring.cursors.consumer.allocated.store(end, Relaxed);
-                    super::drain::wake_writers(&ring);
+                    crate::drain::wake_writers(&ring);
                 }
                 None => {
                     self.resumes_at = Instant::now() + PAUSE;

@@ -16,15 +16,15 @@ use ust_abi::segment::{
 use ust_abi::spec::Settings;
 use zerocopy::{FromZeros, IntoBytes};
 
-use super::catalog::Catalog;
-use super::kernel;
+use crate::catalog::Catalog;
+use crate::kernel;
 
 #[derive(Debug)]
 pub struct Segment {
     /// Opened for this value alone, so its locks are its own.
     pub(super) file: File,
     pub(super) file_bytes: u64,
-    heirloom: Option<File>,
+    inherited_catalog: Option<File>,
     base: MmapRaw,
     pub identity: Identity,
     pub(super) version: Version,
@@ -36,12 +36,12 @@ pub struct Segment {
 }
 
 impl Segment {
-    /// `None` if the file is no segment, or not one yet. `heirloom` opens the file that has an
+    /// `None` if the file is no segment, or not one yet. `inherited_catalog` opens the file that has an
     /// inode.
     pub fn open(
         path: &Path,
         pid: Option<u32>,
-        heirloom: impl FnOnce(u64) -> Option<File>,
+        inherited_catalog: impl FnOnce(u64) -> Option<File>,
     ) -> Result<Option<Self>> {
         let file = OpenOptions::new().read(true).write(true).open(path)?;
         let (metadata, mut identity) = (file.metadata()?, Identity::new_zeroed());
@@ -66,10 +66,10 @@ impl Segment {
             format!("its segment is ABI version {version}, and this tool reads up to version {ABI_VERSION}; upgrade ust")
         })?;
 
-        let heirloom = match identity.heirloom_bytes {
+        let inherited_catalog = match identity.inherited_catalog_bytes {
             0 => None,
             _ => Some(
-                heirloom(identity.heirloom_inode)
+                inherited_catalog(identity.inherited_catalog_inode)
                     .context("it has closed the descriptor of its catalog")?,
             ),
         };
@@ -79,13 +79,13 @@ impl Segment {
         let path = path.canonicalize().ok().filter(|_| metadata.nlink() > 0);
         let (file_bytes, inode, pid) =
             (metadata.len(), metadata.ino(), pid.unwrap_or(identity.pid));
-        Ok(Some(Self { file, file_bytes, heirloom, base, identity, version, inode, pid, path }))
+        Ok(Some(Self { file, file_bytes, inherited_catalog, base, identity, version, inode, pid, path }))
     }
 
     /// The same segment, with locks of its own.
     pub fn reopen(&self) -> Result<Self> {
-        let heirloom = |_| self.heirloom.as_ref()?.try_clone().ok();
-        Self::open(&crate::procfs::own_descriptor(&self.file), Some(self.pid), heirloom)?
+        let inherited_catalog = |_| self.inherited_catalog.as_ref()?.try_clone().ok();
+        Self::open(&crate::procfs::own_descriptor(&self.file), Some(self.pid), inherited_catalog)?
             .context("its segment is damaged")
     }
 
@@ -147,9 +147,9 @@ impl Segment {
     /// Adds what the program has published since.
     pub fn update_catalog(&self, catalog: &mut Catalog) {
         let published = self.base().catalog_bytes();
-        let inherited = published.min(self.identity.heirloom_bytes as usize);
+        let inherited = published.min(self.identity.inherited_catalog_bytes as usize);
         for (file, origin, end) in
-            [(self.heirloom.as_ref(), 0, inherited), (Some(&self.file), CATALOG_START, published)]
+            [(self.inherited_catalog.as_ref(), 0, inherited), (Some(&self.file), CATALOG_START, published)]
         {
             let known = catalog.bytes.len();
             if let (Some(file), true) = (file, known < end) {
