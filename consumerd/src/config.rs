@@ -1,19 +1,19 @@
-//! What a consumer needs to record a trace. It travels in the trace's spec, so any consumer that
+//! Where and how a trace is to be stored. It travels in the trace's spec, so any consumer that
 //! finds the segment can carry on where another was killed.
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use ust_abi::spec::Spec;
+use ust_capture::Triggers;
 use ust_ctf::journal::CtfVersion;
 
 /// Paths are `OsString`s, which need not be UTF-8.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Note {
+pub struct OutputConfig {
     /// The trace's folder. Until it is chosen, a fresh one under `root` is meant.
     pub output: Option<OsString>,
     /// With `max_size`, the limit is on all of this folder.
@@ -31,41 +31,26 @@ pub struct Note {
     pub max_snapshots: u32,
 }
 
-impl Note {
+impl OutputConfig {
     /// A trace that a program began by itself has the default.
     pub fn of(spec: &Spec) -> Self {
-        serde_json::from_slice(&spec.note).unwrap_or_default()
+        serde_json::from_slice(&spec.output_config).unwrap_or_default()
     }
 
     pub fn store(&self, spec: &mut Spec) {
-        spec.note = serde_json::to_vec(self).expect("a note is plain data");
+        spec.output_config = serde_json::to_vec(self).expect("it is plain data");
+    }
+
+    pub(crate) fn triggers(&self) -> Triggers {
+        Triggers {
+            texts: self.triggers.clone(),
+            after: self.after,
+            most_snapshots: self.max_snapshots.into(),
+            ..Triggers::default()
+        }
     }
 
     pub fn output(&self) -> Option<&Path> {
         self.output.as_deref().map(Path::new)
-    }
-}
-
-/// `~/.usttraces`.
-pub fn default_root() -> Result<PathBuf> {
-    Ok(std::env::home_dir()
-        .context("there is no home folder; name a trace's folder")?
-        .join(".usttraces"))
-}
-
-pub fn host() -> String {
-    nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
-}
-
-/// `HOST-TIMESTAMP-PID` under `root`, where nothing is yet.
-pub fn fresh_folder(root: &Path, pid: u32) -> PathBuf {
-    let host = host().replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
-    let mut now = jiff::Zoned::now();
-    loop {
-        let folder = root.join(format!("{host}-{}-{pid}", now.strftime("%Y%m%dT%H%M%S.%3f")));
-        if !folder.exists() {
-            return folder;
-        }
-        now += Duration::from_millis(1);
     }
 }

@@ -16,8 +16,7 @@ use nix::sys::socket::{
     UnixAddr, sockopt,
 };
 use ust_abi::inbox::{self, Door};
-
-use crate::target::{Segment, segments_of};
+use ust_control::{Segment, segments_of};
 
 const SEGMENTS_BACKLOG: i32 = 64;
 /// A process sends at once after it connects, unless it is stopped in between.
@@ -177,5 +176,5 @@ fn take_segment(sender: &Sender) -> Result<Option<Segment>> {
         return Ok(None);
     };
     // It is opened anew: the program's own open file holds the lock that says it is alive.
-    Segment::open(&crate::procfs::own_descriptor(&file), Some(sender.pid), |_| files.next())
+    Segment::open(&ust_control::procfs::own_descriptor(&file), Some(sender.pid), |_| files.next())
 }

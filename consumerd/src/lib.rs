@@ -1,19 +1,23 @@
-//! The outside of a traced program: finds its segments, changes its traces, and drains its rings.
+//! The recorder, which `ustctl record`, `tail`, `top` and the daemon share.
 //!
-//! - [`target`]: one process, its segments and their traces.
-//! - [`recording`]: one trace across many processes, from rings to files or to a live reader.
-//! - [`daemon`]: keeps recordings going for commands that do not stay.
-//! - [`filter`]: the expression language.
+//! ```text
+//! inbox, or a scan --> Recording::join --> a follower for each process --> Recording, a Sink
+//!                                          polled by the pool                |
+//!                                                                            v
+//!                                          report (counts, messages)       output (files, a reader)
+//! ```
 //!
 //! Internal to the ust tools: this API is not stable.
 
+pub mod config;
 pub mod daemon;
-pub mod filter;
-pub mod nearest;
-pub mod procfs;
+pub mod inbox;
+pub mod output;
+mod pool;
 pub mod recording;
-pub mod target;
-pub mod time;
+pub mod report;
+pub mod snapshot;
+pub mod vouch;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -7,7 +7,7 @@ use anyhow::Context;
 
 /// The recording under the default root that began last.
 pub fn latest_trace() -> anyhow::Result<PathBuf> {
-    let root = ust_consumerd::recording::default_root()?;
+    let root = ust_consumerd::output::default_root()?;
     let began = |entry: fs::DirEntry| {
         let metadata = entry.metadata().ok()?;
         ust_ctf::find_traces(&entry.path()).ok()?;

@@ -5,8 +5,8 @@ use ust_abi::catalog::Site;
 use ust_abi::filter::Expr;
 use ust_abi::pattern::glob;
 use ust_abi::spec::{Action, Rule};
-use ust_filter::{self as filter, Reach, Trigger};
 use ust_filter::nearest;
+use ust_filter::{self as filter, Reach, Trigger};
 
 use crate::words;
 

@@ -2,13 +2,14 @@
 
 use std::io::{self, Write};
 use std::process::ExitCode;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use ust_consumerd::recording::{Item, Merger, Recording};
+use ust_capture::Merger;
+use ust_consumerd::output::Item;
+use ust_consumerd::recording::Recording;
 
 use crate::plain::note;
 use crate::record::session::{PACKETS_IN_FLIGHT, Session, Target};
@@ -51,7 +52,7 @@ impl Tail {
         session.end();
         drop(going);
         let printed = printer.join().unwrap_or(Ok(()));
-        session.misgiving().into_iter().for_each(|misgiving| note(format!("warning: {misgiving}")));
+        session.warning().into_iter().for_each(|warning| note(format!("warning: {warning}")));
         let status = session.exit_code();
         if status == ExitCode::SUCCESS {
             printed?;
@@ -67,7 +68,7 @@ fn print(
     is_going: &Weak<()>,
 ) -> io::Result<()> {
     let output = &recording.output;
-    let (backdrop, mut renderer) = (Backdrop::of(output.header()), Renderer::for_stdout(json));
+    let (backdrop, mut renderer) = (Backdrop::of(&output.header), Renderer::for_stdout(json));
     let (mut merger, mut lines, mut dropped) = (Merger::default(), Vec::new(), 0);
     loop {
         // Both are read before the channel is emptied, so all that they speak for is in hand.
@@ -77,7 +78,7 @@ fn print(
         while taken <= PACKETS_IN_FLIGHT || Instant::now() < deadline {
             match items.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
                 Ok(Item::Packet(packet)) => merger.push(&output.classes, &packet),
-                Ok(Item::Note(_)) => {}
+                Ok(Item::Entry(_)) => {}
                 Err(RecvTimeoutError::Timeout | RecvTimeoutError::Disconnected) => break,
             }
             taken += 1;
@@ -87,8 +88,8 @@ fn print(
             io::Result::Ok(())
         })?;
         io::stdout().write_all(&std::mem::take(&mut lines))?;
-        output.take_messages().into_iter().for_each(note);
-        let before = std::mem::replace(&mut dropped, output.dropped.load(Relaxed));
+        recording.report.take_messages().into_iter().for_each(note);
+        let before = std::mem::replace(&mut dropped, recording.report.dropped());
         if dropped > before {
             note(format!("{} dropped", Count(dropped - before).of("event")));
         }

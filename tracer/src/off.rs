@@ -58,7 +58,7 @@ impl OpenSpan {
         match *self {}
     }
 
-    pub fn abandon_inner_spans(&self) {
+    pub fn unlink_inner_spans(&self) {
         match *self {}
     }
 
@@ -67,8 +67,11 @@ impl OpenSpan {
     }
 }
 
+#[derive(Debug)]
+pub struct HeldSpans(pub Option<u64>);
+
 #[inline(always)]
-pub fn within<T>(_: &mut Option<u64>, work: impl FnOnce() -> T) -> T {
+pub fn within<T>(_: &mut HeldSpans, work: impl FnOnce() -> T) -> T {
     work()
 }
 

@@ -3,7 +3,7 @@
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use crate::live::{self, OpenSpan};
+use crate::live::{self, HeldSpans, OpenSpan};
 
 /// Ends when it is dropped, on whichever thread that happens.
 ///
@@ -25,8 +25,8 @@ impl Span {
     /// thread, and ends when the future finishes or is dropped.
     #[inline]
     pub fn instrument<F: Future>(mut self, future: F) -> Instrumented<F> {
-        let innermost = self.0.as_mut().map(OpenSpan::detach);
-        Instrumented { future: Some(future), span: self, innermost }
+        let held = HeldSpans(self.0.as_mut().map(OpenSpan::detach));
+        Instrumented { future, span: self, held }
     }
 
     /// Ceases to enclose what its thread does. Gives what
@@ -39,9 +39,9 @@ impl Span {
     /// For the end of a block in C, where `longjmp` may have skipped the ends of inner blocks.
     #[doc(hidden)]
     #[inline(always)]
-    pub fn abandon_inner_spans(&self) {
+    pub fn unlink_inner_spans(&self) {
         if let Some(open) = &self.0 {
-            open.abandon_inner_spans();
+            open.unlink_inner_spans();
         }
     }
 }
@@ -60,22 +60,11 @@ pin_project_lite::pin_project! {
     #[derive(Debug)]
     #[must_use = "a future does nothing until it is polled"]
     pub struct Instrumented<F> {
-        // `None` only while it is being dropped.
         #[pin]
-        future: Option<F>,
+        future: F,
         span: Span,
-        // The innermost span that was open in the future when it last gave way.
-        innermost: Option<u64>,
-    }
-
-    impl<F> PinnedDrop for Instrumented<F> {
-        // The spans of a future that is cancelled end in their turn, as if it were being polled.
-        fn drop(this: Pin<&mut Self>) {
-            let mut this = this.project();
-            if this.innermost.is_some() {
-                live::within(this.innermost, || this.future.set(None));
-            }
-        }
+        // It must be dropped after the future.
+        held: HeldSpans,
     }
 }
 
@@ -85,10 +74,9 @@ impl<F: Future> Future for Instrumented<F> {
     #[inline]
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<F::Output> {
         let this = self.project();
-        let Some(future) = this.future.as_pin_mut() else { return Poll::Pending };
-        let poll = live::within(this.innermost, || future.poll(context));
+        let poll = live::within(this.held, || this.future.poll(context));
         if poll.is_ready() {
-            *this.innermost = None;
+            this.held.0 = None;
             *this.span = Span::none();
         }
         poll

@@ -1,189 +1,178 @@
-//! The rings and tallies of one trace in one segment, under the names that a trace gives them.
+//! The rings of one trace in one segment, under the names that a trace gives them.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::fence;
 
 use anyhow::Result;
-use ust_abi::area::Miss;
-use ust_abi::ring::Ring;
+use ust_abi::area::Area;
+use ust_abi::ring::{Piece, Ring};
 use ust_abi::segment::Slot;
-use ust_abi::spec::Settings;
-use ust_ctf::journal::{Entry, Tally};
-use ust_ctf::{Origin, Source};
+use ust_abi::spec::{Anchor, Settings, State};
+use ust_control::{MappedArea, Segment, futex_wake};
+use ust_ctf::journal::Entry;
+use ust_ctf::{Origin, Sink, Source};
 
-use crate::target::{Catalog, MappedArea, Segment};
+use crate::poll::Doorbell;
+use crate::residency::Residency;
 
-/// Takes the drops whose marker is not known.
-pub const UNKNOWN_MARKER: &str = "ust/(unknown)";
-
-/// Differs between segments, and is the same for every consumer of one.
-pub fn segment_key(segment: &Segment) -> u64 {
-    let mix =
-        |key: u64, word: u64| (key ^ word).wrapping_mul(0x9E37_79B9_7F4A_7C15).rotate_left(29);
-    let identity = &segment.identity;
-    [identity.created_ns, identity.pid_namespace, identity.pid.into()].into_iter().fold(0, mix)
-}
+/// A ring's source is the segment's key, shifted by this much, plus one more than its index.
+const SOURCE_SHIFT: u32 = 20;
 
 pub struct Rings {
     pub segment: Arc<Segment>,
-    slot: usize,
+    pub slot_index: usize,
     area: MappedArea,
-    key: u64,
+    residency: Residency,
 }
 
 impl Rings {
-    pub fn new(segment: Arc<Segment>, slot: usize, settings: &Settings) -> Result<Self> {
-        Ok(Self { area: segment.area(settings)?, key: segment_key(&segment) << 20, segment, slot })
+    pub fn new(segment: Arc<Segment>, slot_index: usize, settings: &Settings) -> Result<Self> {
+        let area = segment.area(settings)?;
+        let residency = Residency::new(area.get().all_cursors().len());
+        Ok(Self { segment, slot_index, area, residency })
     }
 
+    pub(crate) fn area(&self) -> &Area<'_> {
+        self.area.get()
+    }
+
+    /// As they were when the rings were mapped.
     pub fn settings(&self) -> &Settings {
-        &self.area.get().settings
+        &self.area().settings
     }
 
-    pub fn slot(&self) -> &Slot {
-        &self.segment.base().slots[self.slot]
+    pub(crate) fn slot(&self) -> &Slot {
+        &self.segment.base().slots[self.slot_index]
     }
 
     pub fn wake_consumer(&self) {
-        self.segment.wake_consumer(self.slot);
+        self.segment.wake_consumer(self.slot_index);
     }
 
-    /// The trace's settings now, unless it has been destroyed.
-    pub fn current_settings(&self) -> Option<Settings> {
-        self.segment
-            .base()
-            .settings(self.slot)
-            .filter(|now| now.first_lane == self.settings().first_lane)
+    /// `None` once the trace has been destroyed, after which the rings are zeros or another trace's.
+    pub fn state(&self) -> Option<State> {
+        let now = self.segment.base().settings(self.slot_index)?;
+        (now.first_lane == self.settings().first_lane).then(|| now.state())
     }
 
     /// Of all lanes. The first lane's come first.
     pub fn count(&self) -> usize {
-        self.per_lane() * self.settings().shapes().len()
+        self.area().all_cursors().len()
     }
 
-    fn per_lane(&self) -> usize {
-        self.area.get().ring_count()
+    pub(crate) fn ring(&self, index: usize) -> Ring<'_> {
+        let per_lane = self.area().ring_count();
+        self.area().ring(index / per_lane, index % per_lane)
     }
 
-    pub fn ring(&self, index: usize) -> Ring<'_> {
-        self.area.get().ring(index / self.per_lane(), index % self.per_lane())
-    }
-
-    /// Where one of these rings begins in the segment's file.
-    pub fn offset_of(&self, ring: &Ring<'_>) -> u64 {
-        self.area.get().offset_of(ring)
-    }
-
-    /// What the trace's readers must be told of events that were lost in unusual ways.
-    pub fn warnings(&self) -> Vec<String> {
-        let (pid, mut warnings) = (self.segment.pid, Vec::new());
-        if self.slot().unreached.load(Relaxed) > 0 {
-            warnings.push(format!(
-                "process {pid} could not map the trace's rings, or get memory for them, so it dropped events; try a smaller --buffer-size"
-            ));
+    /// Follows each read of a ring.
+    pub(crate) fn count_read(&self, index: usize, piece: &Piece) {
+        if self.residency.add(index, piece.end - piece.start, self.ring(index).bytes()) {
+            self.unmap_pages();
         }
-        if (0..self.count()).any(|index| self.ring(index).cursors.writer.late.load(Relaxed) > 0) {
-            warnings.push(format!(
-                "a thread of process {pid} finished an event after its place in the ring had been reused, so a few events may be lost without being counted"
-            ));
-        }
-        warnings
+    }
+
+    pub(crate) fn unmap_pages(&self) {
+        self.area.unmap_pages();
+        self.residency.clear();
     }
 
     /// Changes with each event, and is never 0.
-    pub fn heads(&self) -> u64 {
+    pub fn sum_of_heads(&self) -> u64 {
         (0..self.count()).fold(1, |sum, index| sum.saturating_add(self.ring(index).head()))
     }
 
     /// Whether a closing snapshot has all that the rings hold.
     pub fn are_saved(&self) -> bool {
-        self.slot().saved.load(Relaxed) == self.heads()
+        self.slot().saved.load(Relaxed) == self.sum_of_heads()
+    }
+
+    /// `sum_of_heads` is from before the snapshot began.
+    pub fn mark_saved(&self, sum_of_heads: u64) {
+        self.slot().saved.store(sum_of_heads, Relaxed);
+    }
+
+    /// Leaves a clock anchor in a segment that may outlive this boot, for `recover`.
+    pub(crate) fn store_anchor(&self, anchor: impl FnOnce() -> Anchor) {
+        if self.segment.path.is_some() {
+            let (anchor, [ticks, ns]) = (anchor(), &self.slot().last_anchor);
+            ticks.store(anchor.ticks, Relaxed);
+            ns.store(anchor.ns, Relaxed);
+        }
     }
 
     pub fn origin(&self, index: usize) -> Origin {
-        let cpu = Some((index % self.per_lane()) as u32).filter(|&cpu| cpu < self.settings().cpus);
-        Origin { source: Source(self.key + 1 + index as u64), pid: self.segment.pid, cpu }
+        let cpu = (index % self.area().ring_count()) as u32;
+        Origin {
+            source: Source(self.tally_source().0 + 1 + index as u64),
+            pid: self.segment.pid,
+            cpu: (cpu < self.settings().cpus).then_some(cpu),
+        }
+    }
+
+    /// The source under which the journal has the program's counts.
+    pub fn tally_source(&self) -> Source {
+        Source(self.segment.key() << SOURCE_SHIFT)
+    }
+
+    /// Tells the trace's readers of events that were lost in unusual ways.
+    pub(crate) fn report_losses(&self, sink: &dyn Sink) {
+        let pid = self.segment.pid;
+        if self.slot().unreached.load(Relaxed) > 0 {
+            sink.note(Entry::Warning(format!(
+                "process {pid} could not map the trace's rings, or get memory for them, so it dropped events; try a smaller --buffer-size"
+            )));
+        }
+        if self.area().all_cursors().iter().any(|cursors| cursors.writer.late.load(Relaxed) > 0) {
+            sink.note(Entry::Warning(format!(
+                "a thread of process {pid} finished an event after its place in the ring had been reused, so a few events may be lost without being counted"
+            )));
+        }
+    }
+
+    pub(crate) fn report_damage(&self, sink: &dyn Sink) {
+        sink.note(Entry::Warning(format!(
+            "something in process {} wrote over its rings, and events there are lost",
+            self.segment.pid
+        )));
     }
 }
 
-/// What the program has counted.
-#[derive(Debug, Default)]
-pub struct Tallies {
-    /// For each CPU, by site.
-    rows: BTreeMap<usize, Vec<(usize, Tally)>>,
-    by_marker: BTreeMap<String, Tally>,
-    unreached: u64,
-    has_read: bool,
+/// Whether a trace is running, read from its spec only when that has changed.
+#[derive(Default)]
+pub(crate) struct Running {
+    revision: Option<u32>,
+    is_running: bool,
 }
 
-impl Tallies {
-    /// Reads the counters, and gives a line for each marker whose counts have changed. Only the
-    /// trace's consumer may `acknowledge` them, which spares it the next reading.
-    pub fn update(
-        &mut self,
-        rings: &Rings,
-        catalog: &mut Catalog,
-        acknowledge: bool,
-    ) -> Vec<Entry> {
-        let (area, unreached) = (rings.area.get(), rings.slot().unreached.load(Relaxed));
-        let is_stale = |&row: &usize| {
-            (acknowledge && area.take_tally_change(row))
-                || (!self.has_read && area.has_tallies(row))
-        };
-        let stale: Vec<_> = (0..rings.per_lane()).filter(is_stale).collect();
-        self.has_read = true;
-        if stale.is_empty() && unreached == self.unreached {
-            return Vec::new();
+impl Running {
+    pub fn check(&mut self, rings: &Rings) -> bool {
+        let revision = rings.segment.base().revision(rings.slot_index);
+        if self.revision.replace(revision) != Some(revision) {
+            self.is_running = rings.state() == Some(State::Running);
         }
-        rings.segment.update_catalog(catalog);
-        for row in stale {
-            let counts = area.tallies(row).iter().take(catalog.count()).map(|counts| Tally {
-                dropped: counts[Miss::Dropped as usize].load(Relaxed),
-                filtered: counts[Miss::Filtered as usize].load(Relaxed),
-                thinned: counts[Miss::Thinned as usize].load(Relaxed),
-            });
-            self.rows.insert(
-                row,
-                counts.enumerate().filter(|count| count.1 != Tally::default()).collect(),
-            );
-        }
-        self.unreached = unreached;
-
-        let mut now = BTreeMap::from([(
-            UNKNOWN_MARKER.to_owned(),
-            Tally { dropped: unreached, ..Tally::default() },
-        )]);
-        for &(site, tally) in self.rows.values().flatten() {
-            let own = catalog.site(site).filter(|_| site < rings.settings().tallied_sites as usize);
-            *now.entry(own.map_or(UNKNOWN_MARKER, |site| &site.name).to_owned()).or_default() +=
-                tally;
-        }
-        let changed = now.iter().filter(|&(marker, &tally)| {
-            self.by_marker.get(marker).copied().unwrap_or_default() != tally
-        });
-        let lines = changed
-            .map(|(marker, &tally)| Entry::Tally {
-                source: Source(rings.key),
-                marker: marker.clone(),
-                tally,
-            })
-            .collect();
-        self.by_marker = now;
-        lines
+        self.is_running
     }
 
-    /// The drops that a ring's stream reports: for the first lane, all those of its CPU.
-    pub fn dropped(&self, rings: &Rings, index: usize) -> u64 {
-        let shared = if index + 1 == rings.per_lane() { self.unreached } else { 0 };
-        self.rows
-            .get(&index)
-            .into_iter()
-            .flatten()
-            .fold(shared, |sum, count| sum.saturating_add(count.1.dropped))
+    /// A doorbell that also counts as rung if the spec has changed since [`Running::check`].
+    pub fn doorbell(&self, rings: &Rings, is_armed: bool) -> Doorbell {
+        Doorbell::set(&rings.segment, rings.slot_index, self.revision.unwrap_or(0), is_armed)
     }
+}
 
-    pub fn total_dropped(&self) -> u64 {
-        self.by_marker.values().fold(0, |sum, tally| sum.saturating_add(tally.dropped))
+/// Gives a ring's writers all the space before `position`, and wakes those that wait for it.
+pub(crate) fn free(ring: &Ring<'_>, position: u64) {
+    ring.free(position);
+    wake_writers(ring);
+}
+
+pub(crate) fn wake_writers(ring: &Ring<'_>) {
+    // With the fence in the writer's `ring_doorbell`: it sees the room, or this sees it waiting.
+    fence(SeqCst);
+    let waiting = &ring.cursors.consumer.waiting;
+    if waiting.load(Relaxed) != 0 {
+        waiting.store(0, Relaxed);
+        futex_wake(waiting);
     }
 }

@@ -1,90 +1,48 @@
-//! Copies rings whose writers do not wait, and saves the copy as a trace.
+//! Copies rings whose writers do not wait, and gives the copy to a sink.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use anyhow::{Result, ensure};
 use ust_abi::ring::{Holes, Piece, Protocol};
-use ust_abi::spec::{Anchor, Mode, Spec};
 use ust_ctf::journal::Entry;
-use ust_ctf::{Classes, Origin, Packet, Writer, WriterOptions};
+use ust_ctf::{Packet, Sink};
 
-use crate::output::{self, Output};
-use crate::rings::{Rings, Tallies};
-use crate::translate::Translator;
-use crate::target::{Segment, Trace};
-use crate::time::{self, Timeline};
+use crate::rings::Rings;
+use crate::tallies::Tallies;
+use crate::translate::{Tables, Translator};
 
 /// A copy that was lapped before it got a single sub-buffer is tried this often.
 const ATTEMPTS: usize = 8;
 
-/// Sub-buffers of each ring, by position.
+/// A copy of all the rings of one trace in one process.
+pub struct Snapshot(Vec<RingCopy>);
+
 #[derive(Default)]
-pub struct Capture {
-    rings: BTreeMap<usize, BTreeMap<u64, Piece>>,
-    /// Of portable rings, when they were first copied.
-    overwritten: BTreeMap<usize, u64>,
+struct RingCopy {
+    /// Its sub-buffers, by their first position.
+    pieces: BTreeMap<u64, Piece>,
+    /// How many events a portable ring had overwritten when it was first copied.
+    overwritten: Option<u64>,
 }
 
-/// Where a capture can be saved.
-pub trait Store {
-    fn packet(&self, packet: &mut Packet) -> Result<()>;
-    fn entry(&self, entry: Entry);
-    fn end(&self, origin: Origin, discarded: u64) -> Result<()>;
-}
-
-impl Store for Writer {
-    fn packet(&self, packet: &mut Packet) -> Result<()> {
-        Ok(self.append(packet)?)
-    }
-
-    fn entry(&self, entry: Entry) {
-        self.note(&entry);
-    }
-
-    fn end(&self, origin: Origin, discarded: u64) -> Result<()> {
-        Ok(self.close(origin, discarded, time::now())?)
-    }
-}
-
-/// An output reports its own failures.
-impl Store for Output {
-    fn packet(&self, packet: &mut Packet) -> Result<()> {
-        self.append(packet);
-        Ok(())
-    }
-
-    fn entry(&self, entry: Entry) {
-        self.note(entry);
-    }
-
-    fn end(&self, origin: Origin, discarded: u64) -> Result<()> {
-        self.dropped.fetch_add(discarded, Relaxed);
-        self.close(origin, discarded);
-        Ok(())
-    }
-}
-
-impl Capture {
+impl Snapshot {
     pub fn of(rings: &Rings) -> Self {
-        let mut capture = Self::default();
-        capture.extend(rings);
-        capture
+        let mut snapshot = Self((0..rings.count()).map(|_| RingCopy::default()).collect());
+        snapshot.extend(rings);
+        snapshot
     }
 
     pub fn bytes(&self) -> u64 {
-        self.rings.values().flat_map(BTreeMap::values).map(|piece| piece.end - piece.start).sum()
+        let pieces = self.0.iter().flat_map(|ring| ring.pieces.values());
+        pieces.map(|piece| piece.end - piece.start).sum()
     }
 
     /// Whether it has all of this stretch of a ring.
-    pub fn holds(&self, rings: &Rings, index: usize, stretch: Range<u64>) -> bool {
+    pub(crate) fn holds(&self, rings: &Rings, index: usize, stretch: Range<u64>) -> bool {
         let (ring, mut position) = (rings.ring(index), stretch.start);
         while position < stretch.end {
-            let start = ring.subbuf_start(position);
-            match self.rings.get(&index).and_then(|pieces| pieces.get(&start)) {
+            match self.0[index].pieces.get(&ring.subbuf_start(position)) {
                 Some(piece) if piece.end > position => position = piece.end,
                 _ => return false,
             }
@@ -92,128 +50,134 @@ impl Capture {
         true
     }
 
-    /// Adds what the rings hold now. It goes from the newest sub-buffer to the oldest, so what the
-    /// writers overwrite meanwhile is only ever the far end.
-    pub fn extend(&mut self, rings: &Rings) {
-        for index in 0..rings.count() {
-            let (ring, pieces) = (rings.ring(index), self.rings.entry(index).or_default());
-            let known = pieces.last_key_value().map_or(0, |(&start, _)| start);
-            for _ in 0..ATTEMPTS {
-                let head = ring.head() & !7;
-                let count = (head.saturating_sub(ring.oldest(head).max(known)))
-                    .div_ceil(ring.subbuf_bytes());
-                let starts =
-                    (0..count).map(|back| ring.subbuf_start(head - 1) - back * ring.subbuf_bytes());
-                let copies = starts.map_while(|start| {
-                    let mut piece = Piece::default();
-                    ring.read_racing(start, head, Holes::Skip, &mut piece)
-                        .ok()
-                        .map(|()| (start, piece))
-                });
-                if copies.map(|(start, piece)| pieces.insert(start, piece)).count() > 0
-                    || count == 0
-                {
+    /// Adds what the rings have been given since.
+    pub(crate) fn extend(&mut self, rings: &Rings) {
+        for (index, copy) in self.0.iter_mut().enumerate() {
+            copy.extend(rings, index);
+        }
+    }
+
+    /// Gives the number of events that the sink took.
+    pub fn save(self, rings: &Rings, tables: &Tables, sink: &dyn Sink) -> u64 {
+        save(rings, self.0.into_iter(), tables, sink)
+    }
+}
+
+/// As [`Snapshot::save`], with only one ring's copy in memory at a time. That suits rings that have
+/// stopped, since they need not be copied at one moment.
+pub fn save_ring_by_ring(rings: &Rings, tables: &Tables, sink: &dyn Sink) -> u64 {
+    let copy = |index| {
+        let mut copy = RingCopy::default();
+        copy.extend(rings, index);
+        copy
+    };
+    save(rings, (0..rings.count()).map(copy), tables, sink)
+}
+
+impl RingCopy {
+    /// It goes from the newest sub-buffer to the oldest, so what the writers overwrite meanwhile is
+    /// only ever the far end.
+    fn extend(&mut self, rings: &Rings, index: usize) {
+        let ring = rings.ring(index);
+        let newest_known = self.pieces.last_key_value().map_or(0, |(&start, _)| start);
+        for _ in 0..ATTEMPTS {
+            let head = ring.head() & !7;
+            let wanted_bytes = head.saturating_sub(ring.oldest(head).max(newest_known));
+            let (wanted, mut copied) = (wanted_bytes.div_ceil(ring.subbuf_bytes()), 0);
+            while copied < wanted {
+                let start = ring.subbuf_start(head - 1) - copied * ring.subbuf_bytes();
+                let mut piece = Piece::default();
+                if ring.read_racing(start, head, Holes::Skip, &mut piece).is_err() {
                     break;
                 }
+                rings.count_read(index, &piece);
+                self.pieces.insert(start, piece);
+                copied += 1;
             }
-            if ring.protocol == Protocol::Portable {
-                self.overwritten.entry(index).or_insert(ring.cursors.writer.count.load(Relaxed));
+            if copied > 0 || wanted == 0 {
+                break;
             }
         }
-    }
-
-    /// Gives the number of events saved.
-    pub fn save(
-        &self,
-        rings: &Rings,
-        classes: &Arc<Classes>,
-        timeline: &Arc<Timeline>,
-        store: &impl Store,
-    ) -> Result<u64> {
-        let (mut translator, mut tallies) = (
-            Translator::new(&rings.segment, rings.settings(), classes, timeline),
-            Tallies::default(),
-        );
-        tallies
-            .update(rings, &mut translator.catalog, false)
-            .into_iter()
-            .for_each(|line| store.entry(line));
-        let (mut saved, mut is_corrupt) = (0, false);
-        for (&index, pieces) in &self.rings {
-            let (origin, mut events) = (rings.origin(index), 0);
-            let (mut packet, mut overwritten) =
-                (Packet::new(origin), self.overwritten.get(&index).copied());
-            for piece in pieces.values() {
-                // A writer may be writing the count of the oldest, but never that of the newest.
-                overwritten =
-                    piece.events_before.map(|before| before.saturating_sub(events)).or(overwritten);
-                packet.reset(origin, packet.last_ts());
-                packet.covers = piece.start..piece.end;
-                is_corrupt |= translator.translate(&piece.words, &mut packet).is_err();
-                is_corrupt |= piece.is_damaged;
-                if packet.events() > 0 {
-                    store.packet(&mut packet)?;
-                }
-                events += u64::from(packet.events());
-            }
-            if let Some(events) = overwritten.filter(|&events| events > 0) {
-                store.entry(Entry::Overwritten { source: origin.source, events });
-            }
-            store.end(origin, tallies.dropped(rings, index))?;
-            saved += events;
+        if ring.protocol == Protocol::Portable {
+            self.overwritten.get_or_insert(ring.cursors.writer.count.load(Relaxed));
         }
-        translator.news.into_iter().for_each(|entry| store.entry(entry));
-        rings.warnings().into_iter().for_each(|warning| store.entry(Entry::Warning(warning)));
-        if is_corrupt {
-            let pid = rings.segment.pid;
-            store.entry(Entry::Warning(format!(
-                "something in process {pid} wrote over its rings, and events there are lost"
-            )));
-        }
-        Ok(saved)
     }
 }
 
-/// Saves what the rings of one trace hold, in all these segments, as a new trace in `dir`. Gives
-/// the number of events. The programs may be running, stopped or dead.
-pub fn snapshot(parts: Vec<(Segment, Trace)>, dir: &Path) -> Result<u64> {
-    let Some((segment, Trace { slot, spec })) = parts.first() else { return Ok(0) };
-    let (header, timeline) =
-        (output::snapshot_header(&output::header(spec)), Arc::new(timeline(segment, *slot, spec)));
-    let mut captures = Vec::new();
-    for (segment, Trace { slot, spec }) in parts {
-        let rings = Rings::new(Arc::new(segment), slot, &spec.settings)?;
-        let capture = Capture::of(&rings);
-        ensure!(
-            rings.current_settings().is_some(),
-            "the trace was destroyed while it was being copied"
-        );
-        captures.push((rings, capture));
+fn save(
+    rings: &Rings,
+    copies: impl Iterator<Item = RingCopy>,
+    tables: &Tables,
+    sink: &dyn Sink,
+) -> u64 {
+    let (mut translator, mut tallies) = (Translator::new(rings, tables), Tallies::default());
+    for entry in tallies.update(rings, &mut translator.catalog, false) {
+        sink.note(entry);
     }
-    let writer = Writer::create(dir, header, Arc::default(), WriterOptions::default())?;
-    let mut events = 0;
-    for (rings, capture) in captures {
-        events += capture.save(&rings, writer.classes(), &timeline, &writer)?;
-        if rings.settings().mode() != Mode::Overwrite {
-            writer.note(&Entry::Warning(
-                "a consumer may have saved some of these events in the trace's own folder too"
-                    .to_owned(),
-            ));
+    let (mut saved, mut is_damaged) = (0, false);
+    for (index, RingCopy { pieces, mut overwritten }) in copies.enumerate() {
+        let origin = rings.origin(index);
+        let (mut packet, mut events) = (Packet::new(origin), 0);
+        for piece in pieces.into_values() {
+            // An rseq sub-buffer says how many events came before it. The newest one's count is used,
+            // since a writer may be replacing that of the oldest.
+            if let Some(before) = piece.events_before {
+                overwritten = Some(before.saturating_sub(events));
+            }
+            packet.reset(origin, packet.last_ts());
+            packet.covers = piece.start..piece.end;
+            is_damaged |= translator.translate(&piece.words, &mut packet).is_err();
+            is_damaged |= piece.is_damaged;
+            events += u64::from(packet.events());
+            if packet.events() > 0 && sink.append(&mut packet) {
+                saved += u64::from(packet.events());
+            }
         }
+        if let Some(events) = overwritten.filter(|&events| events > 0) {
+            sink.note(Entry::Overwritten { source: origin.source, events });
+        }
+        sink.close(origin, tallies.dropped(rings, index));
     }
-    writer.finish()?;
-    Ok(events)
+    translator.news.into_iter().for_each(|entry| sink.note(entry));
+    rings.report_losses(sink);
+    if is_damaged {
+        rings.report_damage(sink);
+    }
+    rings.unmap_pages();
+    saved
 }
 
-fn timeline(segment: &Segment, slot: usize, spec: &Spec) -> Timeline {
-    // A reboot moves the wall clock's offset by at least the time that the machine had been up.
-    const SAME_BOOT_NS: u64 = 10_000_000_000;
-    if segment.is_in_use()
-        || spec.settings.epoch_offset_ns.abs_diff(time::epoch_offset()) < SAME_BOOT_NS
-    {
-        return Timeline::since(spec.settings.anchor);
+#[cfg(test)]
+mod tests {
+    use ust_abi::spec::Mode;
+
+    use super::*;
+    use crate::testing::{Collected, Program};
+
+    #[test]
+    fn a_snapshot_has_the_newest_events_and_counts_the_rest() {
+        let program = Program::new(Mode::Overwrite, 64 << 10);
+        program.emit(0..10_000);
+        let (at_once, by_ring) = (Collected::new(&program), Collected::new(&program));
+        let saved = Snapshot::of(&program.rings).save(&program.rings, &program.tables, &at_once);
+        assert_eq!(save_ring_by_ring(&program.rings, &program.tables, &by_ring), saved);
+        for sink in [at_once, by_ring] {
+            assert!(saved > 1900);
+            assert_eq!(sink.numbers(), Vec::from_iter(10_000 - saved..10_000));
+            assert_eq!(sink.overwritten(), 10_000 - saved);
+        }
     }
-    let [ticks, ns] =
-        segment.base().slots[slot].last_anchor.each_ref().map(|word| word.load(Relaxed));
-    Timeline::of_past_boot(spec.settings.anchor, Anchor { ticks, ns })
+
+    #[test]
+    fn a_snapshot_that_is_extended_in_time_holds_more_than_the_ring() {
+        let program = Program::new(Mode::Overwrite, 64 << 10);
+        let mut snapshot = Snapshot::of(&program.rings);
+        for start in (0..5000).step_by(500) {
+            program.emit(start..start + 500);
+            snapshot.extend(&program.rings);
+        }
+        let sink = Collected::new(&program);
+        snapshot.save(&program.rings, &program.tables, &sink);
+        assert_eq!((sink.numbers(), sink.overwritten()), (Vec::from_iter(0..5000), 0));
+    }
 }

@@ -6,8 +6,7 @@
 use std::time::{Duration, Instant};
 
 use ust_abi::ring::Ring;
-
-use crate::target::{Progress, Quiescence};
+use ust_control::{Progress, Quiescence};
 
 /// A signal handler that has interrupted a write has this long to return.
 const HANDLER_PATIENCE: Duration = Duration::from_millis(100);
@@ -23,22 +22,22 @@ pub struct Stall {
 }
 
 impl Stall {
-    pub fn new(head: u64) -> Self {
-        Self { head, since: Instant::now(), quiescence: None }
+    pub fn new(head: u64, now: Instant) -> Self {
+        Self { head, since: now, quiescence: None }
     }
 
-    /// Whether every hole before [`Stall::head`] has been abandoned. `hole` is the first.
-    pub fn is_over(&mut self, pid: u32, ring: &Ring<'_>, hole: u64) -> bool {
-        if self.since.elapsed() < HANDLER_PATIENCE {
+    /// Whether every hole before [`Stall::head`] may be given up. `hole` is the first.
+    pub fn is_over(&mut self, pid: u32, ring: &Ring<'_>, hole: u64, now: Instant) -> bool {
+        if now - self.since < HANDLER_PATIENCE {
             return false;
         }
         let is_filling_up = ring.head().wrapping_sub(hole) > ring.bytes() / 2;
         match self.quiescence.get_or_insert_with(|| Quiescence::from_now(pid)).check() {
             Progress::Reached => true,
-            Progress::Pending => is_filling_up && self.since.elapsed() > LONGEST,
+            Progress::Pending => is_filling_up && now - self.since > LONGEST,
             Progress::Stopped => {
                 // Time for which the process was stopped does not count.
-                self.since = Instant::now();
+                self.since = now;
                 false
             }
         }

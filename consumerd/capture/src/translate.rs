@@ -5,30 +5,33 @@ use std::sync::Arc;
 
 use ust_abi::catalog::{Kind, Scalar, Site};
 use ust_abi::record::{HEAD_WORDS, Header, Role, Tail};
-use ust_abi::spec::{Clock, Settings};
+use ust_abi::spec::Clock;
+use ust_control::{Segment, procfs};
 use ust_ctf::journal::Entry;
 use ust_ctf::{Class, ClassId, Classes, Packet};
 use zerocopy::IntoBytes;
 
-use crate::procfs;
-use crate::target::{Catalog, Segment};
-use crate::time::{self, Line, Timeline};
+use crate::catalogs::{CatalogCopy, Catalogs};
+use crate::clock;
+use crate::layouts::{Layout, Layouts};
+use crate::rings::Rings;
+use crate::timeline::{Line, Timeline};
 
 /// The names of so many threads are remembered. After that they are looked up again.
 const THREADS: usize = 1 << 16;
 
-/// All the records with one [`Header::layout`].
-struct Layout {
-    header: Header,
-    kinds: Box<[Kind]>,
-    /// Words between the time and the fields.
-    extras: usize,
-    has_tails: bool,
-    wanted: bool,
-    /// The width of each field, if all are numbers and the records have no context.
-    widths: Option<Box<[u8]>>,
-    /// By whether there is a parent, then by whether a field was cut.
-    classes: [[Option<ClassId>; 2]; 2],
+/// What all the processes of one recording share.
+#[derive(Clone)]
+pub struct Tables {
+    pub classes: Arc<Classes>,
+    pub timeline: Arc<Timeline>,
+    pub catalogs: Arc<Catalogs>,
+}
+
+impl Tables {
+    pub fn new(classes: Arc<Classes>, timeline: Timeline) -> Self {
+        Self { classes, timeline: Arc::new(timeline), catalogs: Arc::default() }
+    }
 }
 
 /// How to encode a record that needs no further check.
@@ -52,13 +55,12 @@ impl Usual<'_> {
 
 pub struct Translator {
     segment: Arc<Segment>,
-    pub catalog: Catalog,
+    pub catalog: CatalogCopy,
     classes: Arc<Classes>,
     timeline: Option<Arc<Timeline>>,
     line: Line,
     context: Vec<String>,
-    /// By site.
-    layouts: Vec<Vec<Layout>>,
+    layouts: Layouts,
     /// Makes span ids unique among the segments of a process.
     salt: u64,
     /// From a thread's id in the program to the one that we see.
@@ -66,7 +68,7 @@ pub struct Translator {
     last_thread: Option<(u32, u32)>,
     /// Leave out the markers that fit none of these.
     pub only: Option<Vec<String>>,
-    /// What was learnt, for the journal.
+    /// Names of the process and its threads that the journal has yet to be given.
     pub news: Vec<Entry>,
 }
 
@@ -75,22 +77,18 @@ pub struct Translator {
 pub struct Corrupt;
 
 impl Translator {
-    pub fn new(
-        segment: &Arc<Segment>,
-        settings: &Settings,
-        classes: &Arc<Classes>,
-        timeline: &Arc<Timeline>,
-    ) -> Self {
+    pub fn new(rings: &Rings, tables: &Tables) -> Self {
+        let (segment, settings) = (&rings.segment, rings.settings());
         let has_ticks = settings.clock() == Clock::Tsc && segment.identity.reads_tsc != 0;
         Self {
             segment: Arc::clone(segment),
-            catalog: Catalog::default(),
-            classes: Arc::clone(classes),
-            timeline: has_ticks.then(|| Arc::clone(timeline)),
+            catalog: CatalogCopy::new(segment, &tables.catalogs),
+            classes: Arc::clone(&tables.classes),
+            timeline: has_ticks.then(|| Arc::clone(&tables.timeline)),
             line: Line::default(),
             context: settings.context().map(|value| value.name().to_owned()).collect(),
-            layouts: Vec::new(),
-            salt: crate::rings::segment_key(segment),
+            layouts: Layouts::default(),
+            salt: segment.key(),
             threads: HashMap::new(),
             last_thread: None,
             only: None,
@@ -102,7 +100,7 @@ impl Translator {
     pub fn translate(&mut self, mut words: &[u64], packet: &mut Packet) -> Result<(), Corrupt> {
         // After a reboot, or in another time namespace, the program's clock may be ahead of ours.
         const YEARS_AHEAD_NS: u64 = 1 << 60;
-        let (latest, timeline) = (time::now() + YEARS_AHEAD_NS, self.timeline.clone());
+        let (latest, timeline) = (clock::now() + YEARS_AHEAD_NS, self.timeline.clone());
         let mut line = self.line;
         let mut time_of = |record: &[u64]| {
             let ticks = *record.get(1)?;
@@ -136,8 +134,7 @@ impl Translator {
     #[inline(always)]
     fn usual(&self, header: Header, body: &[u64]) -> Option<Usual<'_>> {
         let (_, tid) = self.last_thread.filter(|thread| thread.0 == header.tid())?;
-        let layout =
-            self.layouts.get(header.site())?.iter().find(|it| it.header == header.layout())?;
+        let layout = self.layouts.get(header)?;
         let (ids, fields) = body.split_at_checked(layout.extras)?;
         let widths = layout.widths.as_deref().filter(|widths| widths.len() == fields.len())?;
         let is_root = header.has(Header::PARENT) && ids.last() == Some(&0);
@@ -157,12 +154,10 @@ impl Translator {
             Some((inner, outer)) if inner == header.tid() => outer,
             _ => self.thread(header.tid()),
         };
-        let known = self
-            .layouts
-            .get(header.site())
-            .and_then(|all| all.iter().position(|l| l.header == header.layout()));
-        let place = known.or_else(|| self.learn(header))?;
-        let layout = &mut self.layouts[header.site()][place];
+        if self.layouts.get(header).is_none() {
+            self.learn(header)?;
+        }
+        let layout = self.layouts.get_mut(header)?;
         if !layout.wanted {
             return Some(());
         }
@@ -196,7 +191,10 @@ impl Translator {
         packet.event(class, ts, tid);
         if layout.extras > 0 || cut != 0 {
             span.into_iter().chain(parent).for_each(|id| packet.word(id ^ self.salt));
-            (cut != 0).then_some(cut).iter().chain(extras).for_each(|&word| packet.word(word));
+            if cut != 0 {
+                packet.word(cut);
+            }
+            extras.iter().for_each(|&context| packet.word(context));
         }
         for kind in &layout.kinds {
             let word = *fields.split_off_first()?;
@@ -219,10 +217,7 @@ impl Translator {
     }
 
     #[cold]
-    fn learn(&mut self, header: Header) -> Option<usize> {
-        if header.site() >= self.catalog.count() {
-            self.segment.update_catalog(&mut self.catalog);
-        }
+    fn learn(&mut self, header: Header) -> Option<()> {
         let site = self.catalog.site(header.site())?;
         let fields = site.fields.iter().filter(|_| header.role() != Role::End);
         let kinds: Box<[Kind]> = fields.map(|field| field.kind).collect();
@@ -241,9 +236,7 @@ impl Translator {
         };
         let widths = kinds.iter().map(width).collect::<Option<_>>().filter(|_| context == 0);
 
-        self.layouts.resize_with(self.layouts.len().max(header.site() + 1), Vec::new);
-        let layouts = &mut self.layouts[header.site()];
-        layouts.push(Layout {
+        self.layouts.insert(Layout {
             header: header.layout(),
             kinds,
             extras,
@@ -252,12 +245,13 @@ impl Translator {
             widths,
             classes: Default::default(),
         });
-        Some(layouts.len() - 1)
+        Some(())
     }
 
     fn thread(&mut self, inner: u32) -> u32 {
         let outer = self.threads.get(&inner).copied().unwrap_or_else(|| self.meet_thread(inner));
-        self.last_thread.insert((inner, outer)).1
+        self.last_thread = Some((inner, outer));
+        outer
     }
 
     /// A thread of another PID namespace that has exited already keeps the id that it had there.
@@ -325,7 +319,7 @@ fn class_of(site: &Site, role: Role) -> Class {
     }
 }
 
-/// The ring's types and the file's are alike today, and free to part.
+/// The ring's types and the file's are two lists, so that either format can change alone.
 fn stored(scalar: Scalar) -> ust_ctf::Scalar {
     macro_rules! same_names {
         ($($name:ident)+) => { match scalar { $(Scalar::$name => ust_ctf::Scalar::$name,)+ } };

@@ -7,14 +7,14 @@ use anyhow::{Context, Result, anyhow};
 use ust_abi::area::Layout;
 use ust_abi::heap::{Extent, Heap};
 use ust_abi::limits;
-use ust_abi::memory::Spare;
+use ust_abi::memory::Headroom;
 use ust_abi::segment::HEAP_START;
 use ust_abi::spec::Settings;
 
 use crate::kernel;
+use crate::procfs;
 use crate::quiescence::{Progress, Quiescence};
 use crate::segment::Segment;
-use crate::procfs;
 
 /// How long a new trace waits for the writers of earlier ones to leave.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -30,16 +30,16 @@ impl Segment {
     }
 
     /// Sizes and places the area of the trace that is about to take `slot`.
-    pub(super) fn allot(&self, slot: usize, settings: &mut Settings) -> Result<()> {
+    pub(crate) fn allot(&self, slot: usize, settings: &mut Settings) -> Result<()> {
         let (base, sites) = (self.base(), self.catalog().count());
         // A controller that was killed may have left gates that lead to the slot's last trace.
         (0..sites).for_each(|site| base.close_gate(site, slot));
 
         let refused = |refusal| anyhow!("{refusal}");
         let layout =
-            self.spare().fit(settings, sites, self.identity.pointer_bits).map_err(refused)?;
+            self.headroom().fit(settings, sites, self.identity.pointer_bits).map_err(refused)?;
         let reused = self.extent_to_reuse(layout);
-        let reused = reused.filter(|extent| self.punch(extent.offset, extent.bytes).is_ok());
+        let reused = reused.filter(|extent| self.deallocate(extent.offset, extent.bytes).is_ok());
         self.heap().place(settings, layout, reused).map_err(refused)?;
         if self.path.is_some() {
             // On a full disk this fails where the program's store would raise `SIGBUS`.
@@ -50,11 +50,11 @@ impl Segment {
         Ok(())
     }
 
-    fn spare(&self) -> Spare {
-        let spare = Spare::of(&procfs::path(self.pid, ""));
+    fn headroom(&self) -> Headroom {
+        let headroom = Headroom::of(&procfs::path(self.pid, ""));
         // The program's own figure counts these as used, and this trace is likely to get one.
         let reusable = self.heap().free_extents().map(|extent| extent.bytes).max().unwrap_or(0);
-        Spare { addresses: spare.addresses.map(|bytes| bytes + reusable), ..spare }
+        Headroom { addresses: headroom.addresses.map(|bytes| bytes + reusable), ..headroom }
     }
 
     /// A writer of the extent's last trace may have been preempted, and would spoil events of the
@@ -94,13 +94,13 @@ impl Segment {
     }
 
     /// Gives a destroyed trace's pages back to the kernel.
-    pub(super) fn free(&self, settings: &Settings) {
+    pub(crate) fn free(&self, settings: &Settings) {
         let Ok(layout) = Layout::new(settings, self.identity.pointer_bits) else { return };
         if settings.area < HEAP_START {
             return;
         }
         // If this fails, the memory goes with the process.
-        _ = self.punch(settings.area, layout.bytes() as u64);
+        _ = self.deallocate(settings.area, layout.bytes() as u64);
         if self.path.is_some() {
             // The end of an open span still looks at the cursors, which on a full disk would raise
             // `SIGBUS`.
@@ -114,7 +114,7 @@ impl Segment {
     }
 
     /// Frees pages, which then read as zeros.
-    fn punch(&self, offset: u64, bytes: u64) -> io::Result<()> {
+    pub fn deallocate(&self, offset: u64, bytes: u64) -> io::Result<()> {
         let mode = libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE;
         kernel::allocate(&self.file, mode, offset, bytes)
     }

@@ -10,9 +10,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use ust_abi::segment::{self, INHERITED_CATALOG_NAME, NAME};
 
-use crate::segment::Segment;
 use crate::procfs::{self, ProcessId};
-use crate::time;
+use crate::segment::Segment;
 
 /// A process younger than this may not have run its constructors yet.
 const YOUTH_NS: u64 = 500_000_000;
@@ -29,8 +28,7 @@ pub fn attach(pid: u32) -> Result<Vec<Segment>> {
         if segments.is_empty() {
             segments = open_all(process, &mappings(pid))?;
         }
-        let is_young =
-            time::since_boot().saturating_sub(process.started_ns) < YOUTH_NS && process.is_alive();
+        let is_young = process.age_ns() < YOUTH_NS && process.is_alive();
         if is_young && segments.iter().all(|segment| segment.base().catalog_bytes() == 0) {
             std::thread::sleep(Duration::from_millis(5));
         } else if segments.is_empty() {
@@ -65,7 +63,8 @@ struct Link {
 impl Link {
     fn new(path: PathBuf, target: &[u8]) -> Option<Self> {
         let is_inherited_catalog = segment::is_named(target, INHERITED_CATALOG_NAME);
-        (is_inherited_catalog || segment::is_named(target, NAME)).then_some(Self { path, is_inherited_catalog })
+        (is_inherited_catalog || segment::is_named(target, NAME))
+            .then_some(Self { path, is_inherited_catalog })
     }
 }
 
@@ -107,8 +106,10 @@ fn mappings(pid: u32) -> Vec<Link> {
 fn open_all(process: ProcessId, links: &[Link]) -> Result<Vec<Segment>> {
     let pid = process.pid;
     let inherited_catalog = |inode| {
-        let mut files =
-            links.iter().filter(|link| link.is_inherited_catalog).flat_map(|link| File::open(&link.path));
+        let mut files = links
+            .iter()
+            .filter(|link| link.is_inherited_catalog)
+            .flat_map(|link| File::open(&link.path));
         files.find(|file| file.metadata().is_ok_and(|metadata| metadata.ino() == inode))
     };
     let mut segments: Vec<Segment> = Vec::new();

@@ -9,16 +9,16 @@ use ust_abi::limits;
 /// A site is decoded when it is first needed.
 type Decoded = OnceLock<Option<Box<Site>>>;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Catalog {
-    pub(super) bytes: Vec<u8>,
+    pub(crate) bytes: Vec<u8>,
     entries: Vec<(Range<usize>, Decoded)>,
-    pub(super) pointer_bits: u8,
+    pub(crate) pointer_bits: u8,
 }
 
 impl Catalog {
     /// Finds the entries among the bytes that were added.
-    pub(super) fn index(&mut self) {
+    pub(crate) fn index(&mut self) {
         let mut start = self.entries.last().map_or(0, |entry| entry.0.end);
         while self.entries.len() < limits::SITES
             && let Some(entry) = catalog::take_entry(&mut &self.bytes[start..])

@@ -9,13 +9,40 @@ use std::sync::Once;
 use std::sync::atomic::AtomicU32;
 use std::time::Duration;
 
+use nix::errno::Errno;
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
+use nix::time::{ClockId, clock_gettime};
 
 /// Sleeps while `word` is `expected`, for `timeout` at most.
 pub fn futex_wait(word: &AtomicU32, expected: u32, timeout: Duration) {
     let timeout = [timeout.as_secs() as c_long, timeout.subsec_nanos() as c_long];
     // SAFETY: both pointers are valid for the call.
     unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), libc::FUTEX_WAIT, expected, &timeout) };
+}
+
+/// The most words that [`futex_wait_any`] takes.
+pub const MOST_FUTEXES: usize = 128;
+
+/// Sleeps while each word has the value beside it, for `timeout` at most. Gives the index of the one
+/// that was woken, if one was. It needs Linux 5.16.
+pub fn futex_wait_any(words: &[(&AtomicU32, u32)], timeout: Duration) -> io::Result<Option<usize>> {
+    const SYS_FUTEX_WAITV: c_long = 449;
+    const WORD_OF_32_BITS: u64 = 2;
+    // Each is a `struct futex_waitv`.
+    let waiter = |&(word, value): &(&AtomicU32, u32)| {
+        [value.into(), word.as_ptr().expose_provenance() as u64, WORD_OF_32_BITS]
+    };
+    let waiters: Vec<[u64; 3]> = words.iter().map(waiter).collect();
+    let deadline = Duration::from(clock_gettime(ClockId::CLOCK_MONOTONIC)?) + timeout;
+    let deadline = [deadline.as_secs(), deadline.subsec_nanos().into()];
+    let (list, count, clock) = (waiters.as_ptr(), waiters.len(), libc::CLOCK_MONOTONIC);
+    // SAFETY: the list, the words that it names and the deadline are valid for the call.
+    let woken = unsafe { libc::syscall(SYS_FUTEX_WAITV, list, count, 0, &deadline, clock) };
+    match Errno::result(woken) {
+        Ok(index) => Ok(Some(index as usize)),
+        Err(Errno::EAGAIN | Errno::ETIMEDOUT | Errno::EINTR) => Ok(None),
+        Err(errno) => Err(errno.into()),
+    }
 }
 
 pub fn futex_wake(word: &AtomicU32) {

@@ -1,16 +1,19 @@
-//! A traced process, as a controller sees it.
+//! A traced process, as a controller sees it: find its segments, and change their traces.
+//!
+//! Internal to the ust tools: this API is not stable.
 
 mod areas;
 mod attach;
 mod catalog;
-mod control;
 mod kernel;
+pub mod procfs;
 mod quiescence;
 mod segment;
+mod traces;
 
 pub use self::attach::{attach, segments_of};
 pub use self::catalog::Catalog;
-pub use self::control::Trace;
-pub use self::kernel::{futex_wait, futex_wake};
+pub use self::kernel::{MOST_FUTEXES, futex_wait, futex_wait_any, futex_wake};
 pub use self::quiescence::{Progress, Quiescence};
 pub use self::segment::{MappedArea, Segment};
+pub use self::traces::Trace;

@@ -3,7 +3,9 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
+use std::time::Duration;
 
+use nix::time::{ClockId, clock_gettime};
 use nix::unistd::{SysconfVar, sysconf};
 
 pub fn path(pid: u32, name: &str) -> PathBuf {
@@ -51,6 +53,19 @@ pub fn thread_state(pid: u32, tid: u32) -> ThreadState {
         Some('T' | 't') => ThreadState::Stopped,
         Some(_) => ThreadState::Awake,
     }
+}
+
+/// Whether the process's cgroup (version 2) is frozen, as by `docker pause`. Its threads then look
+/// asleep, wherever they were.
+pub fn is_frozen(pid: u32) -> bool {
+    let membership = text(pid, "cgroup").unwrap_or_default();
+    let Some(group) = membership.lines().find_map(|line| line.strip_prefix("0::")) else {
+        return false;
+    };
+    ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"].iter().any(|mount| {
+        fs::read_to_string(format!("{mount}{group}/cgroup.events"))
+            .is_ok_and(|events| events.contains("frozen 1"))
+    })
 }
 
 /// The time for which a thread has run.
@@ -108,6 +123,12 @@ impl ProcessId {
         let per_second = sysconf(SysconfVar::CLK_TCK).ok()?? as u64;
         let started_ns = fields.get(19)?.parse::<u64>().ok()? * (1_000_000_000 / per_second);
         (!is_dead).then_some(Self { pid, started_ns })
+    }
+
+    pub fn age_ns(self) -> u64 {
+        let since_boot =
+            clock_gettime(ClockId::CLOCK_BOOTTIME).map_or(Duration::ZERO, Duration::from);
+        (since_boot.as_nanos() as u64).saturating_sub(self.started_ns)
     }
 
     pub fn is_alive(self) -> bool {

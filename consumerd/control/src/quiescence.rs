@@ -2,7 +2,7 @@
 //!
 //! A write takes nanoseconds and never sleeps, so only a thread that is preempted or stopped stays
 //! in one. Once each thread has been seen asleep, or has run for a while, every earlier write has
-//! been finished or abandoned. The exception is a signal handler that interrupts a write and then
+//! been finished or left for good. The exception is a signal handler that interrupts a write and then
 //! sleeps or works for long. So this may guard a trace's events, but never the program's memory.
 
 use crate::procfs::{self, ThreadState};
@@ -27,13 +27,18 @@ pub enum Progress {
 impl Quiescence {
     /// Of the writes that are under way now.
     pub fn from_now(pid: u32) -> Self {
-        let awake = procfs::threads(pid)
-            .filter(|&tid| procfs::thread_state(pid, tid) != ThreadState::AsleepOrGone);
+        let is_frozen = procfs::is_frozen(pid);
+        let awake = procfs::threads(pid).filter(|&tid| {
+            is_frozen || procfs::thread_state(pid, tid) != ThreadState::AsleepOrGone
+        });
         let with_time = |tid| (tid, procfs::thread_cpu_ns(pid, tid).unwrap_or(0));
         Self { pid, awaited: awake.map(with_time).collect() }
     }
 
     pub fn check(&mut self) -> Progress {
+        if !self.awaited.is_empty() && procfs::is_frozen(self.pid) {
+            return Progress::Stopped;
+        }
         let (pid, mut is_stopped) = (self.pid, false);
         self.awaited.retain(|&(tid, before)| {
             let state = procfs::thread_state(pid, tid);

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use memmap2::{MmapOptions, MmapRaw};
+use memmap2::{MmapOptions, MmapRaw, UncheckedAdvice};
 use ust_abi::area::{Area, Layout};
 use ust_abi::catalog::{Form, Site};
 use ust_abi::ring::Protocol;
@@ -22,12 +22,12 @@ use crate::kernel;
 #[derive(Debug)]
 pub struct Segment {
     /// Opened for this value alone, so its locks are its own.
-    pub(super) file: File,
-    pub(super) file_bytes: u64,
+    pub(crate) file: File,
+    pub(crate) file_bytes: u64,
     inherited_catalog: Option<File>,
     base: MmapRaw,
     pub identity: Identity,
-    pub(super) version: Version,
+    pub(crate) version: Version,
     pub inode: u64,
     /// The owner, as this process sees it.
     pub pid: u32,
@@ -79,7 +79,17 @@ impl Segment {
         let path = path.canonicalize().ok().filter(|_| metadata.nlink() > 0);
         let (file_bytes, inode, pid) =
             (metadata.len(), metadata.ino(), pid.unwrap_or(identity.pid));
-        Ok(Some(Self { file, file_bytes, inherited_catalog, base, identity, version, inode, pid, path }))
+        Ok(Some(Self {
+            file,
+            file_bytes,
+            inherited_catalog,
+            base,
+            identity,
+            version,
+            inode,
+            pid,
+            path,
+        }))
     }
 
     /// The same segment, with locks of its own.
@@ -99,6 +109,14 @@ impl Segment {
     pub fn base(&self) -> &Base {
         // SAFETY: the mapping is that long, and lives as long as `self`.
         unsafe { Base::at(self.base.as_mut_ptr()) }
+    }
+
+    /// Differs between segments, and is the same for every consumer of one.
+    pub fn key(&self) -> u64 {
+        let mix =
+            |key: u64, word: u64| (key ^ word).wrapping_mul(0x9E37_79B9_7F4A_7C15).rotate_left(29);
+        let identity = &self.identity;
+        [identity.created_ns, identity.pid_namespace, identity.pid.into()].into_iter().fold(0, mix)
     }
 
     /// The name of the program's executable.
@@ -127,15 +145,17 @@ impl Segment {
         self.is_locked(segment::consumer_lock(slot))
     }
 
-    /// Makes this the slot's only consumer, until it is dropped or its process dies.
+    /// Makes this the slot's only consumer, until it lets go, is dropped or its process dies.
     pub fn claim(&self, slot: usize) -> bool {
-        kernel::byte_lock(
-            &self.file,
-            libc::F_OFD_SETLK,
-            libc::F_WRLCK,
-            segment::consumer_lock(slot),
-        )
-        .is_ok()
+        self.set_consumer_lock(slot, libc::F_WRLCK)
+    }
+
+    pub fn let_go(&self, slot: usize) {
+        self.set_consumer_lock(slot, libc::F_UNLCK);
+    }
+
+    fn set_consumer_lock(&self, slot: usize, kind: libc::c_int) -> bool {
+        kernel::byte_lock(&self.file, libc::F_OFD_SETLK, kind, segment::consumer_lock(slot)).is_ok()
     }
 
     pub fn catalog(&self) -> Catalog {
@@ -148,9 +168,10 @@ impl Segment {
     pub fn update_catalog(&self, catalog: &mut Catalog) {
         let published = self.base().catalog_bytes();
         let inherited = published.min(self.identity.inherited_catalog_bytes as usize);
-        for (file, origin, end) in
-            [(self.inherited_catalog.as_ref(), 0, inherited), (Some(&self.file), CATALOG_START, published)]
-        {
+        for (file, origin, end) in [
+            (self.inherited_catalog.as_ref(), 0, inherited),
+            (Some(&self.file), CATALOG_START, published),
+        ] {
             let known = catalog.bytes.len();
             if let (Some(file), true) = (file, known < end) {
                 catalog.bytes.resize(end, 0);
@@ -202,19 +223,25 @@ impl Segment {
         let area = unsafe {
             Area::at(mapping.as_mut_ptr(), layout, *settings, self.protocol(), self.version)
         };
-        Ok(MappedArea { area, _mapping: mapping })
+        Ok(MappedArea { area, mapping })
     }
 }
 
 #[derive(Debug)]
 pub struct MappedArea {
     area: Area<'static>,
-    _mapping: MmapRaw,
+    mapping: MmapRaw,
 }
 
 impl MappedArea {
     #[inline]
     pub fn get(&self) -> &Area<'_> {
         &self.area
+    }
+
+    /// Takes the pages out of this process's resident set. They stay in the segment.
+    pub fn unmap_pages(&self) {
+        // SAFETY: the mapping is shared, so its contents do not change. A failure costs only memory.
+        _ = unsafe { self.mapping.unchecked_advise(UncheckedAdvice::DontNeed) };
     }
 }

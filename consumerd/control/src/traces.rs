@@ -52,8 +52,8 @@ impl Segment {
         self.traces().find(|trace| trace.uuid() == uuid)
     }
 
-    /// Changes, makes or destroys the trace `name`, in one step or not at all. A trace whose state
-    /// needs rings is given them.
+    /// Changes, makes or destroys the trace `name`, in one step or not at all, and sets its gates
+    /// afresh. A trace whose state needs rings is given them.
     pub fn edit(
         &self,
         name: &str,
@@ -86,7 +86,9 @@ impl Segment {
                 limits::SPEC_BYTES >> 10
             )
         };
-        self.base().publish_spec(slot, spec.as_ref()).map_err(too_long)?;
+        if spec.as_ref() != old.as_ref().map(|trace| &trace.spec) {
+            self.base().publish_spec(slot, spec.as_ref()).map_err(too_long)?;
+        }
         test_point::reach("spec-published");
         let armed = self.base().handshake.after_new_rules(|| self.set_gates(slot, spec.as_ref()));
 

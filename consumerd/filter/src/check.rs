@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use ust_abi::catalog::{Form, Site};
 use ust_abi::filter::{Expr, Problem, Program, Schema, Shape, Term};
 
-use crate::parse::FilterError;
 use crate::nearest;
+use crate::parse::FilterError;
 
 /// Where a filter runs, which decides what it can name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,7 +19,7 @@ pub enum Reach {
 
 impl Reach {
     /// A field of the same name comes first, and so wins.
-    pub(super) fn widen<'a>(self, mut schema: Schema<'a>, is_span: bool) -> Schema<'a> {
+    pub(crate) fn widen<'a>(self, mut schema: Schema<'a>, is_span: bool) -> Schema<'a> {
         if self == Self::FieldsAndTimes {
             schema.0.push(("interval", Shape::Unsigned));
             schema.0.extend(is_span.then_some(("duration", Shape::Unsigned)));

@@ -1,8 +1,13 @@
 //! The filter language, as the tools see it: its syntax, its errors, and its use on stored events.
 //! The `ust-abi` crate compiles and runs it, for the program and for the tools alike.
+//!
+//! Internal to the ust tools: this API is not stable.
+
+#![forbid(unsafe_code)]
 
 mod check;
 mod judge;
+pub mod nearest;
 mod parse;
 mod trigger;
 

@@ -9,7 +9,7 @@ use ust_ctf::journal::{Entry, Location};
 
 use crate::error::Error;
 use crate::image::Image;
-use crate::output::Sink;
+use ust_ctf::Sink;
 
 pub struct Namer {
     /// Holds each place in the code once at most.

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use ust_ctf::journal::{Entry, Tally};
-use ust_ctf::{Class, ClassId, Classes, Field, Origin, Packet, Scalar, Source, Type};
+use ust_ctf::{Class, ClassId, Field, Origin, Packet, Scalar, Sink, Source, Type};
 
 use crate::event::Sampling;
 use crate::kernel::record::Stamp;

@@ -7,9 +7,9 @@ use ust_ctf::journal::{self, Entry};
 
 use crate::image::{Image, Step, Store, hex};
 use crate::kernel::record::Region;
-use crate::output::Sink;
 use crate::unwind::Code;
 use crate::{kernel, procfs};
+use ust_ctf::Sink;
 
 /// A mapping that is gone is remembered for the markers that are still on their way to the trace.
 const RETIRED_NS: u64 = 30_000_000_000;

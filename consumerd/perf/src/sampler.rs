@@ -14,9 +14,9 @@ use crate::attach::{Search, attach};
 use crate::error::Error;
 use crate::image::Image;
 use crate::lock;
-use crate::output::Sink;
 use crate::request::{Options, Target};
 use crate::timeline::{Shared, Timeline};
+use ust_ctf::Sink;
 
 const FLUSH_MS: u16 = 200;
 const TRIM_INTERVAL: Duration = Duration::from_secs(1);

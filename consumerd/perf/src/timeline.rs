@@ -10,12 +10,13 @@ use crate::error::Error;
 use crate::kernel::record::{Record, Sample, Stamp};
 use crate::kernel::{self, Subject};
 use crate::namer::Namer;
-use crate::output::{Counts, Output, Sink};
+use crate::output::{Counts, Output};
 use crate::places::Places;
 use crate::process::Processes;
 use crate::request::Options;
 use crate::unwind::unwind;
 use crate::watch::Watch;
+use ust_ctf::Sink;
 
 /// Empty once the sampler has finished.
 pub type Shared = Arc<std::sync::Mutex<Option<Timeline>>>;

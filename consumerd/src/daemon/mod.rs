@@ -26,7 +26,7 @@ use nix::unistd::{self, ForkResult};
 use self::protocol::Reply;
 use self::service::{Service, log};
 pub use self::socket::Socket;
-use crate::recording::Inbox;
+use crate::inbox::Inbox;
 
 const IDLE: Duration = Duration::from_secs(2);
 const CLIENT_PATIENCE: Duration = Duration::from_secs(5);
@@ -129,7 +129,11 @@ fn serve(
         if let Some(Ok((stream, _))) = (polled[0].any() == Some(true)).then(|| listener.accept()) {
             let (service, client) = (Arc::clone(service), Arc::clone(&clients));
             // A thread for each, so a slow client holds up no other. If none starts, it is hung up on.
-            _ = std::thread::Builder::new().spawn(move || (converse(&service, stream), client));
+            _ = std::thread::Builder::new().spawn(move || {
+                // A client that has hung up cannot be told anything.
+                _ = converse(&service, stream);
+                drop(client);
+            });
         }
         if service.tidy() || service.was_asked() {
             busy = Instant::now();

@@ -12,13 +12,15 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
 use ust_abi::spec::State;
+use ust_control::{Segment, Trace, attach, procfs, segments_of};
 use uuid::Uuid;
 
 use super::protocol::{RecordingStatus, Reply, Request, Status};
 use super::socket::Socket;
-use crate::recording::{Arrival, Note, Output, Recording, default_root, fresh_folder, vouch};
-use crate::target::{Segment, Trace, attach, segments_of};
-use crate::{lock, procfs};
+use crate::inbox::Arrival;
+use crate::output::{Output, default_root, fresh_folder};
+use crate::recording::{Join, Recording};
+use crate::{lock, vouch};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -61,7 +63,7 @@ impl Service {
                     .filter(|trace| is_ours(trace) && !segment.has_consumer(trace.slot))
                 {
                     if let Err(error) =
-                        segment.reopen().and_then(|own| self.take_on(own, &trace, None))
+                        segment.reopen().and_then(|own| self.take_on(own, &trace, Join::AsItIs))
                     {
                         self.report_missed(segment.pid, &format!("{error:#}"), Some(trace.uuid()));
                     }
@@ -75,29 +77,16 @@ impl Service {
         log(&format!("process {pid} is not recorded: {why}"));
         for recording in lock(&self.recordings).values() {
             if trace.is_none_or(|trace| trace == recording.uuid) {
-                recording.output.warn(format!(
+                recording.warn(format!(
                     "process {pid}, which may belong in this trace, is not recorded: {why}"
                 ));
             }
         }
     }
 
-    /// Follows the trace in one segment, after moving it to `state`.
-    fn take_on(
-        &self,
-        segment: Segment,
-        trace: &Trace,
-        state: Option<State>,
-    ) -> Result<Arc<Recording>> {
+    fn take_on(&self, segment: Segment, trace: &Trace, how: Join) -> Result<Arc<Recording>> {
         let recording = self.recording(&segment, trace)?;
-        // This also sets the gates afresh, which a fork or a killed controller may have left stale.
-        segment.edit_by_uuid(trace.uuid(), |spec| {
-            if let Some(spec) = spec {
-                Note { begun: true, ..recording.output.note.clone() }.store(spec);
-                spec.settings.set_state(state.unwrap_or(spec.settings.state()));
-            }
-        })?;
-        recording.adopt(segment)?;
+        recording.join(segment, how)?;
         Ok(recording)
     }
 
@@ -106,23 +95,23 @@ impl Service {
         if let Some(recording) = recordings.get(&trace.uuid()) {
             return Ok(Arc::clone(recording));
         }
-        let (mut spec, mut note, pid) =
-            (trace.spec.clone(), vouch::trusted_note(segment, &trace.spec)?, segment.pid);
-        if note.output.is_none() {
-            let root = note
+        let (mut spec, mut config, pid) =
+            (trace.spec.clone(), vouch::trusted_config(segment, &trace.spec)?, segment.pid);
+        if config.output.is_none() {
+            let root = config
                 .root
                 .clone()
                 .map(PathBuf::from)
                 .or_else(|| self.root.clone())
-                .or_else(|| note.home_root.clone().map(PathBuf::from))
+                .or_else(|| config.home_root.clone().map(PathBuf::from))
                 .map_or_else(default_root, Ok)?;
-            note.output = Some(fresh_folder(&root, pid).into());
-            note.socket = self.socket.unless_default().map(Into::into);
-            vouch::vouch(trace.uuid(), &note);
-            note.store(&mut spec);
+            config.output = Some(fresh_folder(&root, pid).into());
+            config.socket = self.socket.unless_default().map(Into::into);
+            vouch::vouch(trace.uuid(), &config);
+            config.store(&mut spec);
         }
-        let recording = Recording::new(Output::to_disk(&spec)?)?;
-        log(&format!("recording process {pid} in {:?}", note.output().unwrap_or(Path::new(""))));
+        let recording = Recording::new(&spec, Output::to_disk(&spec)?)?;
+        log(&format!("recording process {pid} in {:?}", config.output().unwrap_or(Path::new(""))));
         Ok(Arc::clone(recordings.entry(trace.uuid()).or_insert(recording)))
     }
 
@@ -131,13 +120,13 @@ impl Service {
         let done = match request {
             Request::Status => return Reply::Status(self.status()),
             Request::Start { trace, pids } => {
-                self.take_on_all(trace, &pids, Some(State::Running)).map(|(recording, _)| recording)
+                self.take_on_all(trace, &pids, Join::Start).map(|(recording, _)| recording)
             }
             Request::Flush { trace, pids } => self.flush(trace, &pids),
         };
         match done {
             Ok(recording) => {
-                Reply::Done { output: recording.output.note.output.clone().unwrap_or_default() }
+                Reply::Done { output: recording.config.output.clone().unwrap_or_default() }
             }
             Err(error) => Reply::Failed(format!("{error:#}")),
         }
@@ -148,7 +137,7 @@ impl Service {
         &self,
         uuid: Uuid,
         pids: &[u32],
-        state: Option<State>,
+        how: Join,
     ) -> Result<(Arc<Recording>, Vec<u32>)> {
         let (mut recording, mut stopped) = (lock(&self.recordings).get(&uuid).cloned(), Vec::new());
         let deadline = Instant::now() + PATIENCE;
@@ -157,7 +146,7 @@ impl Service {
             if trace.spec.settings.state() != State::Running {
                 stopped.push(segment.pid);
                 // Its last follower may still be on its way out.
-                while state.is_some()
+                while how == Join::Start
                     && recording.is_some()
                     && segment.has_consumer(trace.slot)
                     && Instant::now() < deadline
@@ -165,23 +154,23 @@ impl Service {
                     std::thread::sleep(Duration::from_millis(1));
                 }
             }
-            if state.is_some() || !segment.has_consumer(trace.slot) {
-                recording = Some(self.take_on(segment, &trace, state)?);
+            if how == Join::Start || !segment.has_consumer(trace.slot) {
+                recording = Some(self.take_on(segment, &trace, how)?);
             }
         }
         Ok((recording.context("the daemon cannot find the trace")?, stopped))
     }
 
     fn flush(&self, uuid: Uuid, pids: &[u32]) -> Result<Arc<Recording>> {
-        let (recording, stopped) = self.take_on_all(uuid, pids, None)?;
+        let (recording, stopped) = self.take_on_all(uuid, pids, Join::AsItIs)?;
         recording.wait_for(|pid| stopped.contains(&pid));
         if recording.pids().is_empty() {
-            recording.output.finish();
+            recording.finish_output();
         } else if !recording.flush(PATIENCE) {
             bail!("the trace's folder is taking too long to write to");
         }
         recording
-            .output
+            .report
             .failure()
             .map_or(Ok(recording), |failure| Err(anyhow!("the trace is incomplete: {failure}")))
     }
@@ -193,12 +182,12 @@ impl Service {
 
     fn status(&self) -> Status {
         let status = |recording: &Arc<Recording>| RecordingStatus {
-            name: recording.output.header().name.clone(),
-            output: recording.output.note.output.clone().unwrap_or_default(),
+            name: recording.spec.name.clone(),
+            output: recording.config.output.clone().unwrap_or_default(),
             pids: recording.pids(),
-            events: recording.output.events.load(Relaxed),
-            dropped: recording.output.dropped.load(Relaxed),
-            failure: recording.output.failure(),
+            events: recording.report.events(),
+            dropped: recording.report.dropped(),
+            failure: recording.report.failure(),
         };
         Status {
             pid: std::process::id(),
@@ -212,7 +201,7 @@ impl Service {
         recordings.retain(|_, recording| {
             let is_unused = Arc::strong_count(recording) == 1;
             if is_unused {
-                recording.output.finish();
+                recording.finish_output();
             }
             log_messages(recording);
             !is_unused
@@ -224,13 +213,12 @@ impl Service {
     pub fn shut_down(&self) {
         let recordings: Vec<_> =
             lock(&self.recordings).drain().map(|(_, recording)| recording).collect();
-        std::thread::scope(|scope| {
-            recordings.iter().for_each(|recording| _ = scope.spawn(|| recording.leave()))
-        });
+        recordings.iter().for_each(|recording| recording.begin_leaving());
+        recordings.iter().for_each(|recording| recording.finish());
         recordings.iter().for_each(|recording| log_messages(recording));
     }
 }
 
 fn log_messages(recording: &Recording) {
-    recording.output.take_messages().iter().for_each(|message| log(message));
+    recording.report.take_messages().iter().for_each(|message| log(message));
 }

@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result};
 use ust_abi::spec::Spec;
-use ust_control::{Segment, Trace, attach, segments_of};
 use ust_control::procfs;
+use ust_control::{Segment, Trace, attach, segments_of};
 use ust_filter::nearest;
 
 use crate::record::options::new_spec;

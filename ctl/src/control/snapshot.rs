@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use ust_abi::segment;
 use ust_abi::spec::{DEFAULT_NAME, Mode};
-use ust_consumerd::recording::{default_root, fresh_folder, next_snapshot_folder, snapshot, vouch};
+use ust_consumerd::output::{default_root, fresh_folder, next_snapshot_folder};
+use ust_consumerd::{snapshot, vouch};
 use ust_control::{Segment, Trace, attach};
 use ust_ctf::{Writer, WriterOptions};
 
@@ -51,7 +52,7 @@ impl Snapshot {
         );
         let dir = match self.output {
             Some(dir) => dir,
-            None => match vouch::trusted_note(&reached.segments[0], &trace.spec)?.output() {
+            None => match vouch::trusted_config(&reached.segments[0], &trace.spec)?.output() {
                 Some(folder) => next_snapshot_folder(folder)?,
                 None => fresh_folder(&default_root()?, self.pid),
             },
@@ -61,7 +62,7 @@ impl Snapshot {
             .segments
             .into_iter()
             .filter_map(|segment| segment.trace(trace.uuid()).map(|own| (segment, own)));
-        note(format!("saved {}", Count(snapshot(parts.collect(), &dir)?).of("event")));
+        note(format!("saved {}", Count(snapshot::save(parts.collect(), &dir)?).of("event")));
         print_folder(&dir)
     }
 }
@@ -90,9 +91,9 @@ impl Recover {
         for parts in recordings {
             let (segment, Trace { spec, .. }) = &parts[0];
             // The killed consumer may have written events that it had yet to show to readers.
-            let own = vouch::trusted_note(segment, spec)
+            let own = vouch::trusted_config(segment, spec)
                 .ok()
-                .and_then(|note| note.output)
+                .and_then(|config| config.output)
                 .map(PathBuf::from);
             if let Some(own) =
                 own.filter(|own| ust_ctf::is_trace(own) && !ust_ctf::is_being_written(own))
@@ -101,8 +102,10 @@ impl Recover {
                 note(format!("the events that the consumer had taken are in {}", own.display()));
             }
             let what = format!("trace {:?} of {} ({})", spec.name, segment.program(), segment.pid);
-            let events =
-                snapshot(parts, &if is_alone { dir.clone() } else { next_snapshot_folder(&dir)? })?;
+            let events = snapshot::save(
+                parts,
+                &if is_alone { dir.clone() } else { next_snapshot_folder(&dir)? },
+            )?;
             note(format!("recovered {} from {what}", Count(events).of("event")));
         }
         print_folder(&dir)

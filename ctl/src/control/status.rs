@@ -6,10 +6,10 @@ use anyhow::Result;
 use serde::Serialize;
 use ust_abi::ring::Protocol;
 use ust_abi::spec::{Action, State};
+use ust_consumerd::config::OutputConfig;
 use ust_consumerd::daemon::protocol::RecordingStatus;
 use ust_consumerd::daemon::{Socket, client};
 use ust_control::procfs;
-use ust_consumerd::recording::Note;
 use ust_control::{Segment, Trace, attach, segments_of};
 
 use crate::plain::{Plain, note};
@@ -97,7 +97,7 @@ fn process(segments: &[Segment], recordings: &[RecordingStatus]) -> Process {
             if traces.iter().any(|known| known.name == spec.name) {
                 continue;
             }
-            let output = Note::of(&spec).output;
+            let output = OutputConfig::of(&spec).output;
             let recording =
                 recordings.iter().find(|recording| Some(&recording.output) == output.as_ref());
             let rule = |rule: ust_abi::spec::Rule| RuleReport {

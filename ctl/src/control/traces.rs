@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use ust_abi::spec::{Spec, State};
+use ust_consumerd::config::OutputConfig;
 use ust_consumerd::daemon::protocol::Request;
 use ust_consumerd::daemon::{Socket, client};
-use ust_consumerd::recording::{Note, default_root, vouch};
+use ust_consumerd::output::default_root;
+use ust_consumerd::vouch;
 use ust_control::{Segment, Trace};
 use uuid::Uuid;
 
@@ -51,15 +53,15 @@ impl Setup {
             )?;
         }
         reached.edit(|segment, spec| {
-            let mut note = vouch::trusted_note(segment, spec)?;
-            self.options.apply(&mut spec.settings, &mut note)?;
-            if let Some(socket) = socket.filter(|_| !note.begun) {
-                (spec.settings.inbox, spec.settings.patient) = (socket.inbox(), 1);
-                (note.socket, note.home_root) =
+            let mut config = vouch::trusted_config(segment, spec)?;
+            self.options.apply(&mut spec.settings, &mut config)?;
+            if let Some(socket) = socket.filter(|_| !config.begun) {
+                spec.settings.give_to_daemon(socket.inbox());
+                (config.socket, config.home_root) =
                     (socket.unless_default().map(Into::into), default_root().ok().map(Into::into));
             }
-            note.store(spec);
-            vouch::vouch(Uuid::from_bytes(spec.settings.uuid), &note);
+            config.store(spec);
+            vouch::vouch(Uuid::from_bytes(spec.settings.uuid), &config);
             advance(spec, state);
             Ok(())
         })
@@ -70,15 +72,10 @@ fn state(reached: &Reached) -> State {
     reached.trace.as_ref().map_or(State::Declared, |trace| trace.spec.settings.state())
 }
 
-/// A trace of `record` or `tail` has its own consumer, and no daemon.
-fn is_the_daemons(spec: &Spec) -> bool {
-    spec.settings.patient != 0
-}
-
 /// The daemon that the trace was given to.
 fn daemon_of(spec: &Spec, chosen: &Socket) -> Socket {
-    let note = Note::of(spec);
-    if note.begun { Socket::exactly(note.socket) } else { chosen.clone() }
+    let config = OutputConfig::of(spec);
+    if config.begun { Socket::exactly(config.socket) } else { chosen.clone() }
 }
 
 pub fn create(setup: &Setup) -> Result<()> {
@@ -115,7 +112,7 @@ pub fn start(setup: &Setup, socket: &Socket) -> Result<()> {
             reached.pid
         );
         ensure!(
-            is_the_daemons(spec),
+            spec.settings.belongs_to_daemon(),
             "trace {:?} belongs to a `ustctl record` or `tail`",
             reached.name
         );
@@ -142,7 +139,7 @@ fn stop_and_save(reached: &Reached, socket: &Socket) -> Result<Option<PathBuf>> 
         .segments
         .iter()
         .try_for_each(|segment| segment.set_state(trace.uuid(), State::Stopped))?;
-    if is_the_daemons(&trace.spec) {
+    if trace.spec.settings.belongs_to_daemon() {
         let request = Request::Flush { trace: trace.uuid(), pids: reached.pids() };
         return client::ask(&daemon_of(&trace.spec, socket), &request).map(Some);
     }
@@ -155,7 +152,7 @@ fn stop_and_save(reached: &Reached, socket: &Socket) -> Result<Option<PathBuf>> 
         std::thread::sleep(Duration::from_millis(1));
     }
     ensure!(!is_followed(), "the trace's recorder does not answer; is it stopped?");
-    Ok(Note::of(&trace.spec).output.map(PathBuf::from))
+    Ok(OutputConfig::of(&trace.spec).output.map(PathBuf::from))
 }
 
 pub fn stop(subject: &Subject, socket: &Socket) -> Result<()> {
@@ -170,7 +167,7 @@ pub fn stop(subject: &Subject, socket: &Socket) -> Result<()> {
     let is_saved =
         state(&reached) == State::Stopped && spec.settings.mode() == ust_abi::spec::Mode::Overwrite;
     let dir = if is_saved {
-        Note::of(spec).output.map(PathBuf::from)
+        OutputConfig::of(spec).output.map(PathBuf::from)
     } else {
         stop_and_save(&reached, socket)?
     };
@@ -200,7 +197,7 @@ pub fn flush(subject: &Subject, socket: &Socket) -> Result<()> {
         reached.pid
     );
     ensure!(
-        is_the_daemons(&trace.spec),
+        trace.spec.settings.belongs_to_daemon(),
         "trace {:?} belongs to a `ustctl record` or `tail`, which writes within a second",
         reached.name
     );

@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use ust_abi::filter::Expr;
-use ust_filter::{self as filter, Judge, Verdict};
 use ust_ctf::{Event, Reader, Role};
+use ust_filter::{self as filter, Judge, Verdict};
 
 use super::input;
 

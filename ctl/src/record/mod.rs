@@ -14,13 +14,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use ust_abi::spec::Context::Ip;
-use ust_consumerd::recording::{Note, Output, default_root, fresh_folder};
+use ust_consumerd::config::OutputConfig;
+use ust_consumerd::output::{Output, default_root, fresh_folder};
 
 use self::options::{TraceOptions, new_spec};
 use self::preload::Preloads;
 use self::profiler::Profiling;
 use self::progress::Progress;
-use self::session::{Brief, Session, Target};
+use self::session::{RecordingRequest, Session, Target};
 use crate::plain::note;
 use crate::selection::Selection;
 use crate::{read, words};
@@ -54,7 +55,7 @@ impl Record {
     pub fn run(self) -> Result<ExitCode> {
         let mut spec =
             new_spec(&self.name.unwrap_or_else(|| format!("record-{}", std::process::id())));
-        let mut folder = Note::default();
+        let mut folder = OutputConfig::default();
         self.profiling.check()?;
         self.options.apply(&mut spec.settings, &mut folder)?;
         if folder.output.is_none() {
@@ -67,27 +68,27 @@ impl Record {
         let mut command = self.target.command();
         command.iter_mut().try_for_each(|command| self.preloads.apply(command))?;
 
-        let brief = Brief {
+        let request = RecordingRequest {
             spec,
             selection: self.selection,
             triggers: self.options.triggers(),
             tracer_is_optional: self.profiling.is_on(),
         };
-        let mut session = Session::start(brief, &self.target.pids, Output::to_disk)?;
+        let mut session = Session::start(request, &self.target.pids, Output::to_disk)?;
         let has_addresses = self.preloads.functions || self.options.context.contains(&Ip);
         let profiler = self.profiling.start(&mut session, &self.target.pids, has_addresses)?;
         command.map(|command| session.launch(command)).transpose()?;
         self.duration.into_iter().for_each(|duration| session.limit(duration));
         let mut progress = Progress::new();
         while session.wait(TICK) {
-            progress.show(&session.recording.output);
+            progress.show(&session.recording);
         }
         session.end();
         profiler.finish();
 
         progress.clear();
-        session.misgiving().into_iter().for_each(|misgiving| note(format!("warning: {misgiving}")));
-        progress.summarize(&session.recording.output, dir, !self.view);
+        session.warning().into_iter().for_each(|warning| note(format!("warning: {warning}")));
+        progress.summarize(&session.recording, dir, !self.view);
         let status = session.exit_code();
         match self.view.then(|| read::view(dir)) {
             Some(Err(error)) if status == ExitCode::SUCCESS => Err(error),

@@ -7,11 +7,11 @@ use anyhow::{Context as _, Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use ust_abi::spec::{Clock, Context, Mode, Settings, Shape, Spec, State};
 use ust_abi::{host, limits};
-use ust_filter::Trigger;
-use ust_consumerd::recording::Note;
 use ust_capture::clock;
+use ust_consumerd::config::OutputConfig;
 use ust_ctf::Writer;
 use ust_ctf::journal::CtfVersion;
+use ust_filter::Trigger;
 use uuid::Uuid;
 
 use crate::words::{self, Misuse};
@@ -126,20 +126,20 @@ impl TraceOptions {
         self.triggers.iter().flat_map(|text| text.parse()).collect()
     }
 
-    /// Puts the options that were given into a trace's settings and its note.
-    pub fn apply(&self, settings: &mut Settings, note: &mut Note) -> Result<()> {
-        let (old_settings, old_note) = (*settings, note.clone());
+    /// Puts the options that were given into a trace's settings and its config.
+    pub fn apply(&self, settings: &mut Settings, config: &mut OutputConfig) -> Result<()> {
+        let (old_settings, old_config) = (*settings, config.clone());
         self.apply_to_rings(settings)?;
         ensure!(
             settings.area == 0 || *settings == old_settings,
             "the trace has its rings already, so their options cannot change; destroy it first"
         );
-        self.apply_to_output(note)?;
+        self.apply_to_output(config)?;
         ensure!(
-            !note.begun || *note == old_note,
+            !config.begun || *config == old_config,
             "the trace has begun to write, so its output cannot change; destroy it first"
         );
-        if let (Some(dir), false) = (note.output(), note.begun) {
+        if let (Some(dir), false) = (config.output(), config.begun) {
             Writer::check_vacant(dir)?;
         }
         Ok(())
@@ -178,18 +178,18 @@ impl TraceOptions {
         Ok(())
     }
 
-    fn apply_to_output(&self, note: &mut Note) -> Result<()> {
+    fn apply_to_output(&self, config: &mut OutputConfig) -> Result<()> {
         let absolute = |path: &Option<PathBuf>| {
             path.as_ref().map(|path| std::path::absolute(path).map(Into::into)).transpose()
         };
-        note.output = absolute(&self.output)?.or(note.output.take());
-        note.root = absolute(&self.output_root)?.or(note.root.take());
-        note.max_size = self.max_size.or(note.max_size);
-        note.ctf = self.ctf.unwrap_or(note.ctf);
+        config.output = absolute(&self.output)?.or(config.output.take());
+        config.root = absolute(&self.output_root)?.or(config.root.take());
+        config.max_size = self.max_size.or(config.max_size);
+        config.ctf = self.ctf.unwrap_or(config.ctf);
         if !self.triggers.is_empty() {
-            note.triggers.clone_from(&self.triggers);
-            note.after = self.after.unwrap_or(Duration::from_millis(100));
-            note.max_snapshots = self.max_snapshots.unwrap_or(10);
+            config.triggers.clone_from(&self.triggers);
+            config.after = self.after.unwrap_or(Duration::from_millis(100));
+            config.max_snapshots = self.max_snapshots.unwrap_or(10);
         }
         Ok(())
     }

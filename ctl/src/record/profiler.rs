@@ -1,12 +1,9 @@
 //! Adds samples, context switches and the names of addresses to a recording.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Result, ensure};
 use ust_consumerd::recording::Recording;
-use ust_ctf::journal::Entry;
-use ust_ctf::{Classes, Origin, Packet};
 use ust_perf::{Options, Sampler};
 
 use super::session::Session;
@@ -52,7 +49,7 @@ impl Profiling {
         names_addresses: bool,
     ) -> Result<Profiler> {
         let recording = Arc::clone(&session.recording);
-        let sink = Arc::new(Sink(Arc::clone(&recording)));
+        let sink = Arc::clone(&recording);
         let start = || Sampler::start(self.options(), &sampling::target(pids), sink);
         let sampler = match (self.is_on() || names_addresses).then(start).transpose() {
             Ok(sampler) => sampler,
@@ -61,15 +58,13 @@ impl Profiling {
                 return Err(error.into());
             }
             Err(error) => {
-                recording
-                    .output
-                    .warn(format!("addresses are recorded without their names: {error}"));
+                recording.warn(format!("addresses are recorded without their names: {error}"));
                 None
             }
         };
         if let Some(sampler) = sampler.as_ref().filter(|_| names_addresses) {
             let (addresses, classes) = (sampler.addresses(), Arc::clone(&recording.output.classes));
-            recording.output.observe(move |packet| addresses.name_all(&classes, packet));
+            recording.observe(move |packet| addresses.name_all(&classes, packet));
         }
         Ok(Profiler { sampler, recording })
     }
@@ -84,34 +79,10 @@ impl Profiler {
     /// Comes after the session's end, whose last markers may hold addresses.
     pub fn finish(self) {
         let Some(sampler) = self.sampler else { return };
-        let (sampling, output) = (sampler.finish(), &self.recording.output);
+        let sampling = sampler.finish();
         if let Some(causes) = unevenness(sampling.as_slice()).strip_prefix(", ") {
-            output.say(format!("sampling was {causes}"));
+            self.recording.report.say(format!("sampling was {causes}"));
         }
-        output.finish();
-    }
-}
-
-struct Sink(Arc<Recording>);
-
-impl ust_perf::Sink for Sink {
-    fn classes(&self) -> &Classes {
-        &self.0.output.classes
-    }
-
-    fn note(&self, entry: Entry) {
-        match entry {
-            Entry::Warning(text) => self.0.output.warn(text),
-            entry => self.0.output.note(entry),
-        }
-    }
-
-    fn append(&self, packet: &mut Packet) -> bool {
-        self.0.output.append(packet)
-    }
-
-    fn close(&self, origin: Origin, discarded: u64) {
-        self.0.output.dropped.fetch_add(discarded, Relaxed);
-        self.0.output.close(origin, discarded);
+        self.recording.finish_output();
     }
 }

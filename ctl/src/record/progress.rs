@@ -2,11 +2,11 @@
 
 use std::io::{self, IsTerminal, Write};
 use std::path::Path;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use nix::sys::termios::{self, LocalFlags};
-use ust_consumerd::recording::Output;
+use ust_abi::spec::Mode;
+use ust_consumerd::recording::Recording;
 
 use crate::plain::{self, note};
 use crate::render::units::{Count, Nanos, PerSecond};
@@ -28,17 +28,17 @@ impl Progress {
         Self { began, last: (began, 0), is_terminal: io::stderr().is_terminal(), is_drawn: false }
     }
 
-    pub fn show(&mut self, output: &Output) {
-        self.pass_on_messages(output);
+    pub fn show(&mut self, recording: &Recording) {
+        self.pass_on_messages(recording);
         if !self.is_terminal || self.last.0.elapsed() < REDRAW || is_taken() {
             return;
         }
-        let (events, dropped) = (output.events.load(Relaxed), output.dropped.load(Relaxed));
+        let (events, dropped) = (recording.report.events(), recording.report.dropped());
         let rate = PerSecond((events - self.last.1) as f64 / self.last.0.elapsed().as_secs_f64());
-        let state = match output.keeps_snapshots() {
+        let state = match recording.spec.settings.mode() == Mode::Overwrite {
             true => format!(
                 "into the rings, {} saved",
-                Count(output.snapshots.load(Relaxed)).of("snapshot")
+                Count(recording.triggered_snapshots()).of("snapshot")
             ),
             false => format!("{}, {rate}, {} dropped", Count(events).of("event"), Count(dropped)),
         };
@@ -47,8 +47,8 @@ impl Progress {
         (self.last, self.is_drawn) = ((Instant::now(), events), true);
     }
 
-    fn pass_on_messages(&mut self, output: &Output) {
-        for message in output.take_messages() {
+    fn pass_on_messages(&mut self, recording: &Recording) {
+        for message in recording.report.take_messages() {
             self.clear();
             note(message);
         }
@@ -60,13 +60,13 @@ impl Progress {
         }
     }
 
-    pub fn summarize(mut self, output: &Output, dir: &Path, with_next_step: bool) {
+    pub fn summarize(mut self, recording: &Recording, dir: &Path, with_next_step: bool) {
         self.clear();
-        self.pass_on_messages(output);
-        let (events, dropped) = (output.events.load(Relaxed), output.dropped.load(Relaxed));
+        self.pass_on_messages(recording);
+        let (events, dropped) = (recording.report.events(), recording.report.dropped());
         let (elapsed, place) =
             (Nanos(self.began.elapsed().as_nanos() as u64), plain::shell_word(dir));
-        let snapshots = match output.snapshots.load(Relaxed) {
+        let snapshots = match recording.triggered_snapshots() {
             0 => String::new(),
             count => format!(" and {}", Count(count).of("triggered snapshot")),
         };
@@ -75,7 +75,7 @@ impl Progress {
             Count(events).of("event"),
             Count(dropped)
         ));
-        if let Some(failure) = output.failure() {
+        if let Some(failure) = recording.report.failure() {
             note(format!("the trace is incomplete: {failure}"));
         } else if dropped > 0 {
             note("to drop fewer, use a larger --buffer-size, --mode block or --filter");

@@ -7,8 +7,10 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result};
+use ust_consumerd::output::Output;
+use ust_consumerd::recording::{Join, Recording};
+use ust_consumerd::vouch;
 use ust_control::procfs;
-use ust_consumerd::recording::{Output, Recording, vouch};
 use ust_control::segments_of;
 use uuid::Uuid;
 
@@ -45,17 +47,17 @@ pub fn run(uuid: Uuid) -> Result<()> {
             .flat_map(segments_of)
             .filter_map(|segment| Some((segment.trace(uuid)?, segment)))
     };
-    let output = holders().find_map(|(trace, segment)| {
+    let recording = holders().find_map(|(trace, segment)| {
         // The pipe may close a moment before the killed process lets go of its other files.
         for _ in (0..1000).take_while(|_| segment.has_consumer(trace.slot)) {
             std::thread::sleep(std::time::Duration::from_millis(1));
         }
-        vouch::trusted_note(&segment, &trace.spec).ok().filter(|note| note.begun)?;
-        Output::to_disk(&trace.spec).ok()
+        vouch::trusted_config(&segment, &trace.spec).ok().filter(|config| config.begun)?;
+        Recording::new(&trace.spec, Output::to_disk(&trace.spec).ok()?).ok()
     });
-    if let Some(recording) = output.and_then(|output| Recording::new(output).ok()) {
-        holders().for_each(|(_, segment)| _ = recording.adopt(segment));
-        recording.output.warn("the recorder was killed, and the trace ends there".to_owned());
+    if let Some(recording) = recording {
+        holders().for_each(|(_, segment)| _ = recording.join(segment, Join::AsItIs));
+        recording.warn("the recorder was killed, and the trace ends there".to_owned());
         recording.end();
     }
     vouch::forget(uuid);

@@ -5,18 +5,21 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::process::{Command, ExitCode};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
+use nix::time::ClockId;
 use ust_abi::inbox::{self, SPECS_VARIABLE};
 use ust_abi::spec::{Shape, Spec, State};
 use ust_abi::{area, limits};
-use ust_filter::Trigger;
+use ust_consumerd::inbox::Inbox;
+use ust_consumerd::output::{Item, Output};
+use ust_consumerd::recording::{Join, Joined, Recording};
+use ust_consumerd::vouch;
 use ust_control::procfs::{self, ProcessId};
-use ust_consumerd::recording::{Arrival, Inbox, Item, Note, Output, Recording, vouch};
 use ust_control::{Segment, attach, segments_of};
+use ust_filter::Trigger;
 
 use super::launch::Launcher;
 use super::options::{advance, new_spec};
@@ -30,8 +33,11 @@ pub const PACKETS_IN_FLIGHT: usize = 16;
 /// By then a command has usually loaded its markers.
 const SETTLING: Duration = Duration::from_secs(1);
 const SCAN: Duration = Duration::from_millis(200);
-/// A scan of `/proc` is followed by a pause this many times as long.
+/// A scan of `/proc` is followed by a pause this many times as long, of two seconds at most.
 const SCAN_REST: u32 = 1000;
+/// Among hundreds of processes that bound would make scans the recorder's main cost, so it gives way.
+const LEAST_SCAN_REST: u32 = 400;
+const LONGEST_SCAN_REST: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[group(required = true, multiple = false)]
@@ -55,7 +61,7 @@ impl Target {
 }
 
 /// What is to be recorded.
-pub struct Brief {
+pub struct RecordingRequest {
     pub spec: Spec,
     pub selection: Selection,
     pub triggers: Vec<Trigger>,
@@ -65,13 +71,11 @@ pub struct Brief {
 
 pub struct Session {
     pub recording: Arc<Recording>,
-    brief: Brief,
+    request: RecordingRequest,
     launcher: Launcher,
     roots: Vec<ProcessId>,
     inbox: Option<Inbox>,
     rescuer: Option<Rescuer>,
-    /// By inode. A segment is armed once, even if the trace is later destroyed there.
-    met: HashSet<u64>,
     next_scan: Instant,
     next_check: Option<Instant>,
     deadline: Option<Instant>,
@@ -83,13 +87,13 @@ impl Session {
     /// Checks the request against `pids`, and only then opens the output and starts the trace in
     /// them. It must be called before any thread is started.
     pub fn start(
-        mut brief: Brief,
+        mut request: RecordingRequest,
         pids: &[u32],
         open: impl FnOnce(&Spec) -> Result<Output>,
     ) -> Result<Self> {
         let launcher = Launcher::new()?;
-        let spec = &mut brief.spec;
-        brief.selection.rules().into_iter().for_each(|rule| spec.push_rule(rule));
+        let spec = &mut request.spec;
+        request.selection.rules().into_iter().for_each(|rule| spec.push_rule(rule));
         spec.settings.inbox =
             inbox::Inbox { key: spec.settings.uuid, uid: nix::unistd::geteuid().as_raw() };
         advance(spec, State::Running);
@@ -98,34 +102,29 @@ impl Session {
             "the markers and options take more than 32 KiB; use wildcards"
         );
         area::Layout::new(&spec.settings, 64).map_err(|refusal| anyhow::anyhow!("{refusal}"))?;
-        let (roots, segments) = inspect(&brief, pids)?;
+        let (roots, segments) = inspect(&request, pids)?;
 
-        let recording = Recording::new(open(&brief.spec)?)?;
-        let note = Note { begun: recording.output.dir().is_some(), ..Note::of(&brief.spec) };
-        note.store(&mut brief.spec);
-        vouch::vouch(recording.uuid, &note);
+        let recording = Recording::new(&request.spec, open(&request.spec)?)?;
+        vouch::vouch(recording.uuid, &recording.config);
         let receiver = Arc::clone(&recording);
         let inbox =
-            Inbox::open(brief.spec.settings.inbox, move |arrival| receive(&receiver, arrival))?;
+            Inbox::open(request.spec.settings.inbox, move |arrival| receiver.receive(arrival))?;
         let (inbox, rescuer) = (Some(inbox), Some(Rescuer::post(recording.uuid)?));
-        let (met, next_scan) = (HashSet::new(), Instant::now() + SCAN);
         let mut session = Self {
             recording,
-            brief,
+            request,
             launcher,
             roots,
             inbox,
             rescuer,
-            met,
-            next_scan,
+            next_scan: Instant::now() + SCAN,
             next_check: None,
             deadline: None,
             was_launched: false,
             follows_everyone: false,
         };
-        if let Err(error) =
-            segments.into_iter().try_for_each(|segment| session.arm(segment).map(drop))
-        {
+        let install = |segment| session.recording.join(segment, Join::Install).map(drop);
+        if let Err(error) = segments.into_iter().try_for_each(install) {
             session.abandon();
             return Err(error);
         }
@@ -144,8 +143,9 @@ impl Session {
         let mut spec = new_spec(&format!("{verb}-{}", std::process::id()));
         spec.settings.lanes[0] = Shape::of_ring(ring_bytes);
         let (sender, items) = mpsc::sync_channel(PACKETS_IN_FLIGHT);
-        let brief = Brief { spec, selection, triggers: Vec::new(), tracer_is_optional };
-        Ok((Self::start(brief, pids, |spec| Ok(Output::to_reader(spec, sender)))?, items))
+        let request =
+            RecordingRequest { spec, selection, triggers: Vec::new(), tracer_is_optional };
+        Ok((Self::start(request, pids, |spec| Ok(Output::to_reader(spec, sender)))?, items))
     }
 
     /// Runs a command whose processes join the trace by themselves. Gives its pid.
@@ -156,7 +156,7 @@ impl Session {
         let specs = outer
             .into_iter()
             .flatten()
-            .chain(inbox::hex(&self.brief.spec.encode()).collect::<Vec<_>>());
+            .chain(inbox::hex(&self.recording.spec.encode()).collect::<Vec<_>>());
         command.env(variable, OsString::from_vec(specs.collect()));
         let pid = self.launcher.spawn(command).inspect_err(|_| self.abandon())?;
         self.roots.extend(ProcessId::find(pid));
@@ -205,7 +205,7 @@ impl Session {
             let is_alive =
                 |&pid: &u32| ProcessId::find(pid).is_some_and(|process| process.is_alive());
             if let Some(pid) = self.recording.pids().into_iter().find(is_alive) {
-                self.recording.output.say(format!("process {pid} outlives the command, and is recorded no further; `ustctl record -p {pid}` goes on"));
+                self.recording.report.say(format!("process {pid} outlives the command, and is recorded no further; `ustctl record -p {pid}` goes on"));
             }
         }
         self.recording.end();
@@ -213,42 +213,46 @@ impl Session {
         for segment in
             procfs::family(self.roots.iter().map(|root| root.pid)).into_iter().flat_map(segments_of)
         {
-            self.recording.output.check(segment.destroy(self.recording.uuid));
+            self.recording.report.check(segment.destroy(self.recording.uuid));
         }
         vouch::forget(self.recording.uuid);
         self.rescuer.take().into_iter().for_each(Rescuer::dismiss);
     }
 
     /// What is amiss with the request, now that a command's markers are known.
-    pub fn misgiving(&self) -> Option<String> {
+    pub fn warning(&self) -> Option<String> {
         if !self.was_launched {
             return None;
         }
         if self.recording.segments_ever() == 0 {
-            return (!self.brief.tracer_is_optional && !self.has_missed_all())
+            return (!self.request.tracer_is_optional && !self.has_missed_all())
                 .then(|| "no process of the command has the ust tracer".to_owned());
         }
-        let Brief { selection, triggers, .. } = &self.brief;
-        self.recording.with_catalogs(|catalogs| {
-            let sites: Vec<_> =
-                catalogs.flat_map(|catalog| catalog.sites()).map(|(_, site)| site).collect();
-            let selection = Selection { pending: false, ..selection.clone() };
-            selection.check(triggers, &sites, "the command").err().map(|error| format!("{error:#}"))
-        })
+        let RecordingRequest { selection, triggers, .. } = &self.request;
+        let catalogs = self.recording.tables.catalogs.all();
+        let sites: Vec<_> =
+            catalogs.iter().flat_map(|it| it.sites()).map(|(_, site)| site).collect();
+        let selection = Selection { pending: false, ..selection.clone() };
+        selection.check(triggers, &sites, "the command").err().map(|error| format!("{error:#}"))
     }
 
     fn has_missed_all(&self) -> bool {
-        self.recording.segments_ever() == 0 && self.recording.output.missed.load(Relaxed) > 0
+        self.recording.segments_ever() == 0 && self.recording.report.missed() > 0
     }
 
     /// A command may run for days, so a mistake in the request is told of as soon as it shows.
     fn check_early(&mut self) {
-        let segments: Vec<_> = self.recording.pids().into_iter().flat_map(segments_of).collect();
+        // One of each kind, since a thousand processes may have the same large catalog.
+        let mut kinds = HashSet::new();
+        let all = self.recording.pids().into_iter().flat_map(segments_of);
+        let is_new_kind =
+            |it: &Segment| kinds.insert((it.identity.name, it.base().catalog_bytes()));
+        let segments: Vec<_> = all.filter(is_new_kind).collect();
         if !segments.is_empty() {
             self.next_check = None;
-            let Brief { selection, triggers, .. } = &self.brief;
+            let RecordingRequest { selection, triggers, .. } = &self.request;
             if let Err(error) = selection.check_segments(triggers, segments.iter(), "the command") {
-                self.recording.output.say(format!("warning, so far: {error:#}"));
+                self.recording.report.say(format!("warning, so far: {error:#}"));
             }
         }
     }
@@ -263,7 +267,7 @@ impl Session {
         match self.launcher.status() {
             None if self.was_launched => INTERRUPTED,
             None | Some(0) => {
-                (self.recording.output.failure().is_some() || self.has_missed_all()).into()
+                (self.recording.report.failure().is_some() || self.has_missed_all()).into()
             }
             Some(status) => status,
         }
@@ -273,7 +277,7 @@ impl Session {
     /// Leaves nothing behind of a recording that never began.
     pub fn abandon(&mut self) {
         self.end();
-        if let Some(dir) = self.recording.output.dir() {
+        if let Some(dir) = self.recording.config.output() {
             ust_ctf::find_traces(dir)
                 .into_iter()
                 .flatten()
@@ -282,29 +286,10 @@ impl Session {
         }
     }
 
-    /// Says whether the segment lacked the trace.
-    fn arm(&mut self, segment: Segment) -> Result<bool> {
-        self.met.insert(segment.inode);
-        let (wanted, mut was_missing) = (&self.brief.spec, false);
-        segment.edit(&wanted.name, |spec| {
-            was_missing = spec.is_none();
-            if spec.get_or_insert_with(|| wanted.clone()).settings.uuid != wanted.settings.uuid {
-                bail!(
-                    "process {} already has a trace {:?}; choose another --name",
-                    segment.pid,
-                    wanted.name
-                );
-            }
-            Ok(())
-        })?;
-        self.recording.adopt(segment)?;
-        Ok(was_missing)
-    }
-
     /// Finds the processes that could not join by themselves: those that were there before us,
     /// have exec'd without our environment, or cannot reach our socket.
     fn scan(&mut self, is_late: bool) {
-        let (began, followed) = (Instant::now(), self.recording.pids());
+        let (began, followed) = (cpu_time(), HashSet::<u32>::from_iter(self.recording.pids()));
         let family =
             procfs::family(self.roots.iter().filter(|root| root.is_alive()).map(|root| root.pid));
         let family = if self.follows_everyone { procfs::all_pids().collect() } else { family };
@@ -312,23 +297,25 @@ impl Session {
             family.into_iter().filter(|pid| !followed.contains(pid)).flat_map(segments_of)
         {
             let pid = segment.pid;
-            match (!self.met.contains(&segment.inode)).then(|| self.arm(segment)) {
-                Some(Ok(true)) if is_late => self.recording.output.warn(format!(
+            match self.recording.join(segment, Join::Install) {
+                Ok(Joined::Installed) if is_late => self.recording.warn(format!(
                     "process {pid} could not join the trace by itself, so its events until it was found are not recorded"
                 )),
-                Some(Err(error)) => self.recording.output.warn(format!("process {pid} is not recorded: {error:#}")),
-                _ => {}
+                Ok(_) => {}
+                Err(error) => self.recording.report_missed(pid, &format!("{error:#}")),
             }
         }
-        self.next_scan = Instant::now() + (began.elapsed() * SCAN_REST).clamp(SCAN, 10 * SCAN);
+        let took = cpu_time().saturating_sub(began);
+        let rest = (took * SCAN_REST).clamp(SCAN, 10 * SCAN).max(took * LEAST_SCAN_REST);
+        self.next_scan = Instant::now() + rest.min(LONGEST_SCAN_REST);
     }
 }
 
-fn inspect(brief: &Brief, pids: &[u32]) -> Result<(Vec<ProcessId>, Vec<Segment>)> {
+fn inspect(request: &RecordingRequest, pids: &[u32]) -> Result<(Vec<ProcessId>, Vec<Segment>)> {
     let (mut roots, mut segments) = (Vec::new(), Vec::new());
     for &pid in pids {
         match (attach(pid), ProcessId::find(pid)) {
-            (Err(_), Some(process)) if brief.tracer_is_optional => roots.push(process),
+            (Err(_), Some(process)) if request.tracer_is_optional => roots.push(process),
             (attached, process) => {
                 segments.extend(attached?);
                 roots.extend(process);
@@ -346,19 +333,16 @@ fn inspect(brief: &Brief, pids: &[u32]) -> Result<(Vec<ProcessId>, Vec<Segment>)
         } else {
             "this group of processes".to_owned()
         };
-        brief.selection.check_segments(&brief.triggers, segments.iter().chain(&below), &owner)?;
+        request.selection.check_segments(
+            &request.triggers,
+            segments.iter().chain(&below),
+            &owner,
+        )?;
     }
     Ok((roots, segments))
 }
 
-fn receive(recording: &Arc<Recording>, arrival: Arrival) {
-    let (pid, why) = match arrival {
-        Arrival::Missed { pid, why } => (pid, why),
-        Arrival::Segment(segment) => match (segment.pid, recording.adopt(segment)) {
-            (_, Ok(_)) => return,
-            (pid, Err(error)) => (pid, format!("{error:#}")),
-        },
-    };
-    recording.output.missed.fetch_add(1, Relaxed);
-    recording.output.warn(format!("process {pid} is not recorded: {why}"));
+/// That of this thread.
+fn cpu_time() -> Duration {
+    ClockId::CLOCK_THREAD_CPUTIME_ID.now().map_or(Duration::ZERO, Duration::from)
 }

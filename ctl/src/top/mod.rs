@@ -17,8 +17,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use ust_consumerd::output::Item;
 use ust_control::procfs;
-use ust_consumerd::recording::Item;
 use ust_ctf::journal::Entry;
 use ust_ctf::{Classes, Decoder};
 use ust_perf::{Event, Sampler};
@@ -110,7 +110,7 @@ impl Top {
             figures.tick(&session);
             figures.print()
         });
-        session.misgiving().into_iter().for_each(|misgiving| note(format!("warning: {misgiving}")));
+        session.warning().into_iter().for_each(|warning| note(format!("warning: {warning}")));
         let status = session.exit_code();
         backstage.into_iter().for_each(Backstage::reveal);
         if status == ExitCode::SUCCESS {
@@ -153,10 +153,10 @@ impl Figures {
                     Item::Packet(packet) => {
                         decoder.events(&classes, &packet).for_each(|event| markers.add(&event))
                     }
-                    Item::Note(Entry::Tally { source, marker, tally }) if tally.dropped > 0 => {
+                    Item::Entry(Entry::Tally { source, marker, tally }) if tally.dropped > 0 => {
                         markers.set_dropped(source, &marker, tally.dropped);
                     }
-                    Item::Note(_) => {}
+                    Item::Entry(_) => {}
                 }
             }
         });
@@ -172,7 +172,7 @@ impl Figures {
         self.ticked = Instant::now();
         self.hotspots.tick(&self.inbox);
         self.rows = lock(&self.markers).tick();
-        if let Some(message) = session.recording.output.take_messages().pop() {
+        if let Some(message) = session.recording.report.take_messages().pop() {
             self.hotspots.warning = Some(message);
         }
     }

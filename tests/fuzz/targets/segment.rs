@@ -7,10 +7,10 @@ use std::os::unix::fs::FileExt;
 
 use ust_abi::catalog::{Field, Kind, Site};
 use ust_abi::heap::Heap;
-use ust_abi::memory::Spare;
+use ust_abi::memory::Headroom;
 use ust_abi::segment::{self, CATALOG_START, Identity, Version};
 use ust_abi::spec::{Settings, Shape, Spec, State};
-use ust_consumerd::recording::snapshot;
+use ust_consumerd::snapshot;
 use ust_control::Segment;
 use zerocopy::{FromZeros, IntoBytes};
 
@@ -45,7 +45,7 @@ libfuzzer_sys::fuzz_target!(|input: Input<'_>| {
     settings.set_state(State::Running);
     // Else it is taken for a trace of an earlier boot, whose clock takes a while to measure.
     settings.epoch_offset_ns = ust_capture::clock::epoch_offset();
-    let layout = Spare::default().fit(&mut settings, 0, 64).unwrap();
+    let layout = Headroom::default().fit(&mut settings, 0, 64).unwrap();
     // Version 1, whose marks have no checksum for the fuzzer to guess.
     let heap = Heap { base: segment.base(), version: Version::V1, pointer_bits: 64, file_bytes };
     heap.place(&mut settings, layout, None).unwrap();
@@ -73,7 +73,7 @@ libfuzzer_sys::fuzz_target!(|input: Input<'_>| {
     ring.cursors.writer.head.store(head, std::sync::atomic::Ordering::Relaxed);
 
     let trace = segment.traces().next().unwrap();
-    let events = snapshot(vec![(segment, trace)], &dir.path().join("trace")).unwrap();
+    let events = snapshot::save(vec![(segment, trace)], &dir.path().join("trace")).unwrap();
     let mut reader = ust_ctf::Reader::open(&[dir.path()]).unwrap();
     assert_eq!(std::iter::from_fn(|| reader.next_event().map(drop)).count() as u64, events);
     assert_eq!(reader.damage(), []);

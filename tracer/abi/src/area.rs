@@ -59,7 +59,7 @@ pub enum Refusal {
     /// Even the smallest rings would take most of what `RLIMIT_AS` leaves.
     NoAddresses {
         bytes: u64,
-        spare: u64,
+        headroom: u64,
     },
 }
 
@@ -75,12 +75,12 @@ impl std::fmt::Display for Refusal {
                     limit >> 20
                 )
             }
-            Self::NoAddresses { bytes, spare } => {
+            Self::NoAddresses { bytes, headroom } => {
                 write!(
                     f,
                     "the smallest take {} KiB of address space, and its limit (`ulimit -v`) leaves only {} KiB",
                     bytes >> 10,
-                    spare >> 10
+                    headroom >> 10
                 )
             }
             Self::Exhausted => {

@@ -20,17 +20,17 @@ const SPARE_TALLIES: usize = 16 << 10;
 /// The bytes that a process can still take before it meets a limit. `None` where it has no limit,
 /// or where that cannot be read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Spare {
+pub struct Headroom {
     /// Under `RLIMIT_AS`.
     pub addresses: Option<u64>,
     /// Under the limits of its cgroups, and of a machine that does not overcommit.
     pub memory: Option<u64>,
 }
 
-impl Spare {
+impl Headroom {
     /// `process` is its folder in `/proc`.
     pub fn of(process: &Path) -> Self {
-        Self { addresses: spare_addresses(process), memory: spare_memory(process) }
+        Self { addresses: address_headroom(process), memory: memory_headroom(process) }
     }
 
     /// Settles the size of a trace's area: tallies for a process that has `sites` sites, and rings
@@ -49,20 +49,29 @@ impl Spare {
         loop {
             let layout = Layout::new(settings, pointer_bits)?;
             let (area, rings) = (layout.bytes() as u64, layout.ring_bytes() as u64);
-            let is_over = |spare: Option<u64>, bytes| spare.is_some_and(|spare| bytes > spare);
+            let is_over =
+                |headroom: Option<u64>, bytes| headroom.is_some_and(|headroom| bytes > headroom);
             let is_too_large =
                 is_over(self.addresses, area * share) || is_over(self.memory, rings * share);
             if is_too_large && halve_largest_rings(settings) {
                 continue;
             }
             // The smallest rings may pass their share, as long as half is left.
-            if let Some(spare) = self.addresses.filter(|&spare| 2 * area > spare) {
-                return Err(Refusal::NoAddresses { bytes: area, spare });
+            if let Some(headroom) = self.addresses.filter(|&headroom| 2 * area > headroom) {
+                return Err(Refusal::NoAddresses { bytes: area, headroom });
             }
-            settings.memory_is_tight = is_over(self.memory, rings * COPIES).into();
+            let tight = self.memory.filter(|&headroom| headroom < rings * COPIES);
+            settings.own_subbufs = tight.map_or(0, |headroom| own_subbufs(settings, headroom));
             return Ok(layout);
         }
     }
+}
+
+/// So many sub-buffers of every ring fit in `headroom`, in all the copies.
+fn own_subbufs(settings: &Settings, headroom: u64) -> u8 {
+    let of_each_lane: u64 = settings.shapes().iter().map(|it| u64::from(it.subbuf_bytes)).sum();
+    let of_each_ring = of_each_lane * (u64::from(settings.cpus) + 1);
+    (headroom / COPIES / of_each_ring).clamp(2, u8::MAX.into()) as u8
 }
 
 /// Says whether they could be made smaller.
@@ -92,21 +101,21 @@ fn read(path: impl AsRef<Path>) -> Option<String> {
     Some(String::from_utf8_lossy(&fs::read(path).ok()?).into_owned())
 }
 
-fn spare_addresses(process: &Path) -> Option<u64> {
+fn address_headroom(process: &Path) -> Option<u64> {
     let limit = number_after(&read(process.join("limits"))?, "Max address space")?;
     let used_kib = number_after(&read(process.join("status"))?, "VmSize:")?;
     Some(limit.saturating_sub(used_kib << 10))
 }
 
-/// The part of [`Spare`] that is about memory.
-pub fn spare_memory(process: &Path) -> Option<u64> {
+/// The part of [`Headroom`] that is about memory.
+pub fn memory_headroom(process: &Path) -> Option<u64> {
     let membership = read(process.join("cgroup")).unwrap_or_default();
-    let in_cgroups = spare_in_cgroups(Path::new("/sys/fs/cgroup"), &membership);
-    in_cgroups.into_iter().chain(spare_commitment()).min()
+    let in_cgroups = cgroup_headroom(Path::new("/sys/fs/cgroup"), &membership);
+    in_cgroups.into_iter().chain(commit_headroom()).min()
 }
 
 /// What the machine has left to promise, if it refuses to promise more than it has.
-fn spare_commitment() -> Option<u64> {
+fn commit_headroom() -> Option<u64> {
     read("/proc/sys/vm/overcommit_memory").filter(|policy| policy.trim() == "2")?;
     let info = read("/proc/meminfo")?;
     let limit_kib = number_after(&info, "CommitLimit:")?;
@@ -137,8 +146,8 @@ const CGROUP_V2: Controller = Controller {
 };
 
 /// The least that any cgroup above a process has to spare. `membership` is its `cgroup` file.
-fn spare_in_cgroups(mount: &Path, membership: &str) -> Option<u64> {
-    let spare_along = |line: &str| {
+fn cgroup_headroom(mount: &Path, membership: &str) -> Option<u64> {
+    let headroom_along = |line: &str| {
         let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
         let controller = match controllers {
             "" => &CGROUP_V2,
@@ -147,13 +156,13 @@ fn spare_in_cgroups(mount: &Path, membership: &str) -> Option<u64> {
         };
         let root = mount.join(controller.folder);
         let groups = Path::new(path.trim_start_matches('/')).ancestors();
-        groups.filter_map(|group| controller.spare_in(&root.join(group))).min()
+        groups.filter_map(|group| controller.headroom_in(&root.join(group))).min()
     };
-    membership.lines().filter_map(spare_along).min()
+    membership.lines().filter_map(headroom_along).min()
 }
 
 impl Controller {
-    fn spare_in(&self, group: &Path) -> Option<u64> {
+    fn headroom_in(&self, group: &Path) -> Option<u64> {
         let number = |name| read(group.join(name))?.trim().parse::<u64>().ok();
         // For no limit, version 2 writes `max` and version 1 a number just below 2^63.
         let limit = number(self.limit).filter(|&limit| limit < 1 << 62)?;
@@ -186,30 +195,31 @@ mod tests {
             fs::create_dir_all(mount.join(file).parent().unwrap()).unwrap();
             fs::write(mount.join(file), text).unwrap();
         }
-        let spare = ["0::/pod/app\n", "4:memory:/job\n1:cpu:/pod\n0::/\n", "4:memory:/\n0::/\n"]
-            .map(|membership| spare_in_cgroups(&mount, membership));
+        let headroom = ["0::/pod/app\n", "4:memory:/job\n1:cpu:/pod\n0::/\n", "4:memory:/\n0::/\n"]
+            .map(|membership| cgroup_headroom(&mount, membership));
         fs::remove_dir_all(mount).unwrap();
-        assert_eq!(spare, [Some(400), Some(50), None]);
+        assert_eq!(headroom, [Some(400), Some(50), None]);
     }
 
-    /// The size of each ring of a process with three CPUs, and whether memory is tight.
-    fn fitted(spare: Spare, chosen: Option<u64>) -> Result<(u64, bool), Refusal> {
+    /// The size of each ring of a process with three CPUs, and how many sub-buffers are its own.
+    fn fitted(headroom: Headroom, chosen: Option<u64>) -> Result<(u64, u8), Refusal> {
         let mut settings = Settings::new([0; 16], 3);
         settings.lanes[0] = chosen.map_or(settings.lanes[0], Shape::of_ring);
-        spare.fit(&mut settings, 0, 64)?;
-        Ok((settings.lanes[0].ring_bytes(), settings.memory_is_tight != 0))
+        headroom.fit(&mut settings, 0, 64)?;
+        Ok((settings.lanes[0].ring_bytes(), settings.own_subbufs))
     }
 
     #[test]
     fn rings_take_an_eighth_of_what_is_spare_or_a_quarter_if_their_size_was_chosen() {
-        let memory = |bytes| Spare { addresses: None, memory: Some(bytes) };
-        let addresses = |bytes| Spare { addresses: Some(bytes), memory: None };
-        assert_eq!(fitted(Spare::default(), None), Ok((16 * MIB, false)));
-        assert_eq!(fitted(memory(8192 * MIB), None), Ok((16 * MIB, false)));
-        assert_eq!(fitted(memory(64 * MIB), None), Ok((2 * MIB, true)));
-        assert_eq!(fitted(memory(64 * MIB), Some(256 * MIB)), Ok((4 * MIB, true)));
-        assert_eq!(fitted(memory(0), None), Ok((8 << 10, true)));
-        assert_eq!(fitted(addresses(100 * MIB), None), Ok((2 * MIB, false)));
+        let memory = |bytes| Headroom { addresses: None, memory: Some(bytes) };
+        let addresses = |bytes| Headroom { addresses: Some(bytes), memory: None };
+        assert_eq!(fitted(Headroom::default(), None), Ok((16 * MIB, 0)));
+        assert_eq!(fitted(memory(8192 * MIB), None), Ok((16 * MIB, 0)));
+        assert_eq!(fitted(memory(2048 * MIB), None), Ok((16 * MIB, 32)));
+        assert_eq!(fitted(memory(64 * MIB), None), Ok((2 * MIB, 2)));
+        assert_eq!(fitted(memory(64 * MIB), Some(256 * MIB)), Ok((4 * MIB, 2)));
+        assert_eq!(fitted(memory(0), None), Ok((8 << 10, 2)));
+        assert_eq!(fitted(addresses(100 * MIB), None), Ok((2 * MIB, 0)));
         assert!(matches!(fitted(addresses(MIB), None), Err(Refusal::NoAddresses { .. })));
     }
 }

@@ -2,7 +2,7 @@
 //! it in place.
 //!
 //! ```text
-//! Settings   name   list of channels   list of rules   note
+//! Settings   name   list of channels   list of rules   output config
 //! rule: u8 action   pattern   filter's text   list of the filter's terms
 //! ```
 //!
@@ -171,12 +171,12 @@ pub struct Settings {
     mode: u8,
     clock: u8,
     pub lane_count: u8,
-    /// Not 0 if a new process joins the trace even when nobody is at the inbox.
-    pub patient: u8,
+    of_daemon: u8,
     /// Not 0 if the rings are smaller than was asked, to fit the process's limits.
     pub rings_were_shrunk: u8,
-    /// Not 0 if the process is near enough to a limit on its memory that rings could matter.
-    pub memory_is_tight: u8,
+    /// Where memory is tight, how many sub-buffers of each ring the program can afford itself.
+    /// Otherwise 0.
+    pub own_subbufs: u8,
     reserved: u8,
     context: [u8; limits::CONTEXT],
     pub lanes: [Shape; limits::LANES],
@@ -215,6 +215,17 @@ impl Settings {
         self.context.into_iter().map_while(Context::from_code)
     }
 
+    /// Such a trace goes on while it has no consumer, and new processes still join it. Any other
+    /// ends with the command that records it.
+    #[inline]
+    pub fn belongs_to_daemon(&self) -> bool {
+        self.of_daemon != 0
+    }
+
+    pub fn give_to_daemon(&mut self, inbox: Inbox) {
+        (self.inbox, self.of_daemon) = (inbox, 1);
+    }
+
     pub fn set_state(&mut self, state: State) {
         self.state = state as u8;
     }
@@ -236,11 +247,17 @@ impl Settings {
         &self.lanes[..usize::from(self.lane_count).min(limits::LANES)]
     }
 
-    /// Writers enter only the first sub-buffers of a ring, and those that the consumer has
+    /// Whether the process is near enough to a limit on its memory that rings could matter.
+    #[inline]
+    pub fn is_memory_tight(&self) -> bool {
+        self.own_subbufs != 0
+    }
+
+    /// Writers enter only [their own](Settings::own_subbufs) sub-buffers of a ring, and those that the consumer has
     /// allocated. A trace that may have no consumer cannot work so.
     #[inline]
     pub fn is_rationed(&self) -> bool {
-        self.memory_is_tight != 0 && self.patient == 0
+        self.is_memory_tight() && !self.belongs_to_daemon()
     }
 
     /// Without what tells one trace from the next. Writers use only what is left.
@@ -290,8 +307,8 @@ pub struct Spec {
     pub channels: Vec<String>,
     /// The last that matches a site decides.
     pub rules: Vec<Rule>,
-    /// The consumer's own: what another consumer needs to carry on.
-    pub note: Vec<u8>,
+    /// Where and how the trace is stored. Only consumers read it.
+    pub output_config: Vec<u8>,
 }
 
 impl Spec {
@@ -327,7 +344,7 @@ impl Spec {
             wire::put_counted(&mut out, rule.pattern.as_bytes());
             rule.filter.as_ref().unwrap_or(&Expr::default()).encode(&mut out);
         }
-        wire::put_counted(&mut out, &self.note);
+        wire::put_counted(&mut out, &self.output_config);
         out
     }
 
@@ -340,6 +357,6 @@ impl Spec {
             let (pattern, filter) = (input.counted_text()?, Expr::decode(input)?);
             Some(Rule { action, pattern, filter: (!filter.terms.is_empty()).then_some(filter) })
         })?;
-        Some(Self { settings, name, channels, rules, note: input.counted()?.to_vec() })
+        Some(Self { settings, name, channels, rules, output_config: input.counted()?.to_vec() })
     }
 }

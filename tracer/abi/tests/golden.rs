@@ -54,8 +54,8 @@ fn settings() -> Settings {
     let mut settings = Settings::new([0xAA; 16], 2);
     (settings.area, settings.block_timeout_ns, settings.every, settings.rate) = (1, 2, 3, 4);
     (settings.anchor, settings.epoch_offset_ns) = (Anchor { ticks: 5, ns: 6 }, 7);
-    (settings.inbox, settings.patient) = (Inbox { key: [0xBB; 16], uid: 8 }, 1);
-    (settings.rings_were_shrunk, settings.memory_is_tight) = (2, 3);
+    settings.give_to_daemon(Inbox { key: [0xBB; 16], uid: 8 });
+    (settings.rings_were_shrunk, settings.own_subbufs) = (2, 3);
     (settings.tallied_sites, settings.first_lane) = (9, 10);
     settings.lanes = [Shape::default(); 8];
     settings.lanes[0] = Shape { subbuf_bytes: 4096, subbufs: 16 };
@@ -84,8 +84,8 @@ fn the_fixed_parts_are_where_they_were() {
         [4, 8, 12, 16, 24, 40, 64]
     );
     assert_eq!(
-        offsets!(Cursors: writer.head, writer.count, writer.late, consumer.waiting, consumer.tallies, consumer.allocated),
-        [0, 8, 24, 72, 76, 80, 128]
+        offsets!(Cursors: writer.head, writer.count, writer.late, consumer.waiting, consumer.tallies, consumer.allocated, consumer.released),
+        [0, 8, 24, 72, 76, 80, 88, 128]
     );
     assert_eq!(
         (&segment::MAGIC, segment::ABI_VERSION, segment::CATALOG_START, segment::HEAP_START),
@@ -112,7 +112,7 @@ fn a_spec_has_these_bytes() {
         name: "t".into(),
         channels: vec!["c".into()],
         rules,
-        note: vec![0xCC],
+        output_config: vec![0xCC],
     };
     let unused_lanes = "00".repeat(56);
     let expected = format!(

@@ -3,7 +3,7 @@
 use std::fmt::{self, Write};
 use std::{ptr, slice};
 
-use tracer::__private::{Argument, Unchecked, display};
+use tracer::__private::{Argument, CheckersPaused, display};
 use ust_abi::limits;
 
 use crate::plan::{Field, Limit, Plan, Source};
@@ -21,7 +21,7 @@ pub unsafe fn gather<T>(plan: &Plan, words: &[u64], record: impl FnOnce(&[Argume
     // Copying and comparing text calls libc, where a sanitizer would take the tracer's buffers for
     // uninitialized or raced for. Narrow strings are measured first, and so are still checked.
     let record = |arguments: &[Argument]| {
-        let _unchecked = Unchecked::begin();
+        let _paused = CheckersPaused::begin();
         record(arguments)
     };
     // SAFETY: as the caller vouches.
@@ -57,7 +57,7 @@ unsafe fn wide<const N: usize, T>(
     record: impl FnOnce(&[Argument]) -> T,
 ) -> T {
     // Threads take turns with the buffers for long text.
-    let _unchecked = Unchecked::begin();
+    let _paused = CheckersPaused::begin();
     let texts: [_; N] = std::array::from_fn(|at| match *fields.get(at)? {
         field @ Field { source: Source::WideText(limit), .. } if field.word(words) != 0 => {
             let start = ptr::with_exposed_provenance(field.word(words) as usize);

@@ -9,7 +9,7 @@ mod site;
 use std::mem::MaybeUninit;
 use std::slice;
 
-use tracer::__private::{Unchecked, register_module, start, unregister_module};
+use tracer::__private::{CheckersPaused, register_module, start, unregister_module};
 use tracer::Span;
 
 use crate::site::Site;
@@ -33,7 +33,7 @@ pub unsafe extern "C" fn ust_register_sites(section: *const u8, end: *const u8) 
     if section.is_null() || !start() {
         return;
     }
-    let _unchecked = Unchecked::begin();
+    let _paused = CheckersPaused::begin();
     // SAFETY: as the caller vouches.
     unsafe {
         site::prepare_all(slice::from_raw_parts(section, end.addr() - section.addr()));
@@ -82,7 +82,7 @@ pub unsafe extern "C" fn ust_begin_span(
 pub unsafe extern "C" fn ust_end_span(scoped: &mut ScopedSpan) {
     // SAFETY: as the caller vouches.
     unsafe {
-        scoped.span.assume_init_ref().abandon_inner_spans();
+        scoped.span.assume_init_ref().unlink_inner_spans();
         scoped.span.assume_init_drop();
     }
 }

@@ -3,7 +3,7 @@
 //! Race detectors do not understand the tracer's locks and atomics. MemorySanitizer does not see
 //! `libust` initialize memory, and yet checks what it passes to libc. Three rules keep them quiet:
 //!
-//! 1. Start-up, unloading and all that holds a lock run under an [`Unchecked`].
+//! 1. Start-up, unloading and all that holds a lock run under a [`CheckersPaused`].
 //! 2. Whatever the tracer maps, or has the kernel wipe at `fork`, goes through [`ignore_races_in`].
 //! 3. Any other static that a hit reads is changed only by `swap` and its like, which Valgrind's
 //!    race detectors take for reads.
@@ -96,7 +96,7 @@ pub fn is_under_valgrind() -> bool {
     ask_valgrind(Request::RunningOnValgrind, [0; 3]) != 0
 }
 
-// The checkers that an `Unchecked` pauses. No two of them can run in one process.
+// The checkers that a `CheckersPaused` pauses. No two of them can run in one process.
 const NONE: u8 = 0;
 const HELGRIND_OR_DRD: u8 = 1;
 const MEMORY_SANITIZER: u8 = 2;
@@ -123,12 +123,12 @@ pub fn detect() {
 
 /// While it lives, race detectors and MemorySanitizer's checks of libc calls pass over this thread.
 /// It may be nested, and costs one load in a program that has no checker.
-pub struct Unchecked {
+pub struct CheckersPaused {
     checker: u8,
     _stays_on_its_thread: PhantomData<*const ()>,
 }
 
-impl Unchecked {
+impl CheckersPaused {
     #[inline(always)]
     pub fn begin() -> Self {
         let checker = CHECKER.load(Relaxed);
@@ -139,7 +139,7 @@ impl Unchecked {
     }
 }
 
-impl Drop for Unchecked {
+impl Drop for CheckersPaused {
     #[inline(always)]
     fn drop(&mut self) {
         if self.checker != NONE {

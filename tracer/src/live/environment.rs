@@ -7,7 +7,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::FileExt;
 
 use ust_abi::inbox::{self, Inbox};
-use ust_abi::segment::{self, BASE_BYTES, Base, Identity};
+use ust_abi::segment::{self, BASE_BYTES, Base, Identity, Version};
 use ust_abi::spec::{self, Action, Anchor, Mode, Rule, Settings, Shape, Spec, State};
 use ust_abi::{host, limits};
 use zerocopy::{FromZeros, IntoBytes};
@@ -57,7 +57,8 @@ fn running_specs(file: &File) -> Option<Vec<Spec>> {
     let mut identity = Identity::new_zeroed();
     // Not `read_exact_at`, which would retry for ever if seccomp answered with `EINTR`.
     file.read_at(identity.as_mut_bytes(), 0).ok().filter(|&len| len == size_of::<Identity>())?;
-    let known = (identity.magic, identity.abi_version) == (segment::MAGIC, segment::ABI_VERSION);
+    let known =
+        identity.magic == segment::MAGIC && Version::from_number(identity.abi_version).is_some();
     if !known || identity.pid != os::pid() || file.metadata().ok()?.len() < BASE_BYTES as u64 {
         return None;
     }
@@ -92,7 +93,7 @@ fn automatic() -> Option<Spec> {
     settings.lanes[0] = shape(settings.lanes[0]);
     let socket = os::variable(c"UST_DAEMON_SOCKET")
         .map(|socket| inbox::socket_name(&std::ffi::OsString::from_vec(socket)));
-    (settings.inbox, settings.patient) = (Inbox::of_daemon(os::uid(), socket.as_deref()), 1);
+    settings.give_to_daemon(Inbox::of_daemon(os::uid(), socket.as_deref()));
     let rules = autoprobe.then(|| Rule::new(Action::Enable, spec::AUTOPROBE)).into_iter().collect();
     Some(Spec { settings, name: spec::DEFAULT_NAME.to_owned(), rules, ..Spec::default() })
 }

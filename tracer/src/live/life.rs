@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use ust_abi::ring::Protocol;
 
-use super::checkers::{self, Unchecked};
+use super::checkers::{self, CheckersPaused};
 use super::environment::{self, Autoprobe};
 use super::loader::{self, is_in_executable};
 use super::os::{self, KeepErrno};
@@ -41,7 +41,7 @@ pub fn start() -> bool {
     static STARTED: AtomicBool = AtomicBool::new(false);
     if !STARTED.swap(true, Relaxed) && !os::switch(c"UST_DISABLE") {
         checkers::detect();
-        let (_errno, _unchecked) = (KeepErrno::new(), Unchecked::begin());
+        let (_errno, _paused) = (KeepErrno::new(), CheckersPaused::begin());
         // A C linker takes from a static library only what is referred to.
         std::hint::black_box((&CONSTRUCTOR, &DESTRUCTOR));
         loader::survey();
@@ -88,7 +88,7 @@ pub fn unregister_module(section: *const u8) {
 /// At exit this makes no system call, unless there is a file to remove: the program may have
 /// forbidden every call that it does not make itself.
 extern "C" fn destruct() {
-    let (_errno, _unchecked) = (KeepErrno::new(), Unchecked::begin());
+    let (_errno, _paused) = (KeepErrno::new(), CheckersPaused::begin());
     if USES_SHM_DIR.load(Relaxed) {
         process::tidy_at_exit();
     }
@@ -124,7 +124,7 @@ static ACROSS_FORK: AcrossFork =
     AcrossFork { holder: AtomicUsize::new(0), locks: UnsafeCell::new(None) };
 
 extern "C" fn before_fork() {
-    let _unchecked = Unchecked::begin();
+    let _paused = CheckersPaused::begin();
     let editor = Editor::for_fork();
     if let Some(forking) = Forking::begin() {
         ACROSS_FORK.holder.store(arch::thread_pointer(), Relaxed);
@@ -140,12 +140,12 @@ fn take_locks() -> Option<(Forking, Option<Editor>)> {
 }
 
 extern "C" fn in_parent() {
-    let (_errno, _unchecked) = (KeepErrno::new(), Unchecked::begin());
+    let (_errno, _paused) = (KeepErrno::new(), CheckersPaused::begin());
     take_locks();
 }
 
 extern "C" fn in_child() {
-    let (_errno, _unchecked) = (KeepErrno::new(), Unchecked::begin());
+    let (_errno, _paused) = (KeepErrno::new(), CheckersPaused::begin());
     let (forking, _editor) = take_locks().unzip();
     record::forget_lanes();
     Forking::finish_in_child(forking);

@@ -29,11 +29,11 @@ mod thread;
 
 pub use self::scratch::Scratch;
 pub use self::site::RuntimeSite;
-pub use self::span::{OpenSpan, within};
+pub use self::span::{HeldSpans, OpenSpan, within};
 pub use self::table::{connect, disconnect, markers};
 
 pub mod exported {
-    pub use super::checkers::{Unchecked, watch_sanitizer_heap};
+    pub use super::checkers::{CheckersPaused, watch_sanitizer_heap};
     pub use super::life::{avoid_rseq, register_module, start, unregister_module};
     pub use super::site::{Site, begin_at, mark_at};
     pub use super::span::enter;

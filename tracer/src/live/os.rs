@@ -17,7 +17,7 @@ use libc::{
     mmap64 as mmap, pwrite64 as pwrite, stat64 as stat,
 };
 
-use super::checkers::{self, Unchecked};
+use super::checkers::{self, CheckersPaused};
 
 unsafe extern "C" {
     fn pthread_setcancelstate(state: c_int, old: *mut c_int) -> c_int;
@@ -57,14 +57,14 @@ pub fn errno() -> c_int {
 pub struct Undisturbed {
     signals: Option<libc::sigset_t>,
     cancel_state: c_int,
-    _unchecked: Unchecked,
+    _paused: CheckersPaused,
     _errno: KeepErrno,
 }
 
 impl Undisturbed {
     pub fn new() -> Self {
         let (errno, mut cancel_state) = (KeepErrno::new(), 0);
-        let unchecked = Unchecked::begin();
+        let paused = CheckersPaused::begin();
         // SAFETY: zeros are a valid signal set, and every pointer is to a live local.
         let signals = unsafe {
             pthread_setcancelstate(CANCEL_DISABLE, &mut cancel_state);
@@ -76,7 +76,7 @@ impl Undisturbed {
             }
             (libc::pthread_sigmask(libc::SIG_BLOCK, &blocked, &mut old) == 0).then_some(old)
         };
-        Self { signals, cancel_state, _unchecked: unchecked, _errno: errno }
+        Self { signals, cancel_state, _paused: paused, _errno: errno }
     }
 }
 

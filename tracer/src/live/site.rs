@@ -51,7 +51,8 @@ impl<List: Fields> Site<List> {
     /// For a site whose code is elsewhere, at `ip`.
     #[inline(always)]
     pub fn mark_from<const N: usize>(&self, ip: usize, arguments: [Argument<'_>; N]) {
-        let (gate, header) = (self.gate, self.state.header());
+        // The gate is read again, since a field's expression may have awaited for any time.
+        let (gate, header) = (self.state.gate(), self.state.header());
         let word = |at: usize| arguments[at].word();
         // With a function for each count, the words travel in registers.
         match N {
@@ -77,7 +78,7 @@ impl<List: Fields> Site<List> {
             return begin_at(self.state, ip, &arguments);
         }
         Span(OpenSpan::begin_with_words(
-            self.gate,
+            self.state.gate(),
             self.state.header(),
             ip,
             arguments.map(|argument| argument.word()),

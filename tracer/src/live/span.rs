@@ -97,8 +97,8 @@ impl OpenSpan {
 
     /// Spans that began within this one, and are still open, cease to enclose anything.
     #[inline(always)]
-    pub fn abandon_inner_spans(&self) {
-        nesting::unwind_to(self.id.get());
+    pub fn unlink_inner_spans(&self) {
+        nesting::unwind_to(self.id.get(), self.parent);
     }
 }
 
@@ -121,10 +121,23 @@ pub fn enter(span: u64) -> u64 {
     replace_innermost(|_| Link(span)).0
 }
 
-/// Polls or drops a future within the spans that it holds open, which `innermost` remembers in
-/// between. A future that holds none runs within its caller's.
+/// The innermost span that a future held open when it last gave way, if any.
+#[derive(Debug)]
+pub struct HeldSpans(pub Option<u64>);
+
+impl Drop for HeldSpans {
+    /// The spans of a future that is cancelled end early, just before this.
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(innermost) = self.0 {
+            nesting::discard(Link(innermost));
+        }
+    }
+}
+
+/// Polls a future within the spans that it holds open. One that holds none runs within its caller's.
 #[inline]
-pub fn within<T>(innermost: &mut Option<u64>, work: impl FnOnce() -> T) -> T {
+pub fn within<T>(HeldSpans(innermost): &mut HeldSpans, work: impl FnOnce() -> T) -> T {
     struct Leave<'a> {
         innermost: &'a mut Option<u64>,
         outer: Link,

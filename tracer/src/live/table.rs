@@ -21,7 +21,7 @@ use ust_abi::segment::{Base, SITE_AUTOPROBED, SITE_RETIRED};
 use ust_abi::spec::State as TraceState;
 use ust_abi::{arm, limits};
 
-use super::checkers::{self, Unchecked};
+use super::checkers::{self, CheckersPaused};
 use super::environment::Autoprobe;
 use super::lock::{Guard, Lock};
 use super::process::{self, POINTER_BITS};
@@ -136,7 +136,7 @@ static DRAFT: Guarded = Guarded(UnsafeCell::new(None));
 static LOCK: Lock = Lock::new();
 
 /// Follows each use of [`TABLE`]. `ArcSwap` passes an ended thread's block on to a new thread,
-/// whose destructor touches it later, where no [`Unchecked`] can cover it.
+/// whose destructor touches it later, where no [`CheckersPaused`] can cover it.
 fn note_use() {
     checkers::declare_order(&TABLE);
 }
@@ -144,13 +144,13 @@ fn note_use() {
 pub struct Editor {
     // Dropped in this order.
     _lock: Guard<'static>,
-    _unchecked: Unchecked,
+    _paused: CheckersPaused,
 }
 
 impl Editor {
     fn acquire(patience: Duration) -> Option<Self> {
-        let unchecked = Unchecked::begin();
-        LOCK.acquire(patience).map(|lock| Self { _lock: lock, _unchecked: unchecked })
+        let paused = CheckersPaused::begin();
+        LOCK.acquire(patience).map(|lock| Self { _lock: lock, _paused: paused })
     }
 
     /// Its holder may be waiting for an allocator whose own `fork` handler has run already.
@@ -374,7 +374,7 @@ pub fn remove_site(id: usize) {
 }
 
 pub fn markers() -> Vec<MarkerInfo> {
-    let _unchecked = Unchecked::begin();
+    let _paused = CheckersPaused::begin();
     let table = TABLE.get().or_else(|| edit(|draft, _| draft.open_to_readers()));
     let (Some(table), Some(base)) = (table, process::base_for_writing()) else {
         return Vec::new();
@@ -406,7 +406,7 @@ pub fn disconnect(id: u64) {
 
 #[inline(never)]
 pub fn call_probes(header: Header, [span_id, parent_id]: [u64; 2], arguments: &[Argument<'_>]) {
-    let _unchecked = Unchecked::begin();
+    let _paused = CheckersPaused::begin();
     let Some(table) = TABLE.get().map(ArcSwap::load) else { return };
     note_use();
     let Some(site) = table.site(header.site()) else { return };

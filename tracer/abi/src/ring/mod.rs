@@ -58,6 +58,9 @@ pub struct ConsumerCursors {
     pub tallies: AtomicU32,
     /// The consumer has allocated the ring's pages up to this position.
     pub allocated: AtomicU64,
+    /// For one lap from this position, sub-buffers may lack their pages. The consumer raises it
+    /// when it gives pages back to the kernel.
+    pub released: AtomicU64,
 }
 
 #[derive(Debug, Default)]

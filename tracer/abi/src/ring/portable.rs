@@ -16,7 +16,7 @@ use crate::test_point;
 
 /// A hole is overwritten once it is this old, in the units of the records' clock: about a second
 /// of nanoseconds, or a third of that of a 3 GHz TSC.
-const ABANDONED_AFTER: u64 = 1 << 30;
+const GIVE_UP_AFTER: u64 = 1 << 30;
 
 pub const MARK_WORDS: usize = 1;
 
@@ -136,13 +136,13 @@ impl<'a> Ring<'a> {
         let obstacle = &self.cursors.writer.obstacle;
         let known = obstacle.load(Relaxed);
         if self.subbuf_start(known) == start && matches!(self.find(known), Found::Hole) {
-            self.end_of_abandoned(known, now())?;
+            self.end_of_old_hole(known, now())?;
         }
         let end = start + self.subbuf_bytes;
         let (mut position, mut events) = self.committed(start, end);
         while position < end {
             obstacle.store(position, Relaxed);
-            let (reached, more) = self.committed(self.end_of_abandoned(position, now())?, end);
+            let (reached, more) = self.committed(self.end_of_old_hole(position, now())?, end);
             (position, events) = (reached, events + 1 + more);
         }
         Some(events)
@@ -151,14 +151,14 @@ impl<'a> Ring<'a> {
     /// Where the record after a hole begins, if the hole is old enough to be given up. The ring is
     /// in time order, so the hole is at least as old as that record.
     #[cold]
-    fn end_of_abandoned(&self, hole: u64, now: u64) -> Option<u64> {
+    fn end_of_old_hole(&self, hole: u64, now: u64) -> Option<u64> {
         let limit = self.next_boundary(hole).saturating_add(self.subbuf_bytes);
         let (position, time) =
             (hole..limit).step_by(8).skip(1).find_map(|position| match self.find(position) {
                 Found::Record { words, .. } => Some((position, words[1].atomic.load(Relaxed))),
                 Found::Padding | Found::Hole => None,
             })?;
-        (now.saturating_sub(time) > ABANDONED_AFTER).then_some(position)
+        (now.saturating_sub(time) > GIVE_UP_AFTER).then_some(position)
     }
 
     /// Closes the sub-buffer that had no room.

@@ -119,15 +119,30 @@ pub fn unlink(span: u64, parent: Link, this_thread: fn() -> Option<&'static Thre
     }
 }
 
-/// Makes a span the innermost again, if it began on this thread, and spans that began there later
-/// are still linked.
+/// Makes a span that is about to end the innermost again, if it began on this thread and spans that
+/// began there later are still linked.
 #[inline(always)]
-pub fn unwind_to(span: u64) {
+pub fn unwind_to(span: u64, parent: Link) {
+    #[cold]
+    fn unwind(home: &Thread, span: u64, parent: Link) {
+        // An inner span of another coroutine may yet end, and hand the thread its link to this one.
+        // Most never do, so the note is marked as read.
+        end_early(span, parent);
+        Link(span).first_open();
+        set_innermost(home, Link(span));
+    }
+
     let Some(home) = Thread::home_of(span).filter(|home| home.is_current()) else { return };
     let link = Link(home.innermost.load(Relaxed));
     if link.0 > span && link.0 == link.span() {
-        set_innermost(home, Link(span));
+        unwind(home, span, parent);
     }
+}
+
+/// Reads the notes along a chain that is being thrown away, so that their places can be used again.
+#[inline]
+pub fn discard(innermost: Link) {
+    innermost.first_open();
 }
 
 fn end_early(span: u64, parent: Link) {

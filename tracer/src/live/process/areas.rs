@@ -45,6 +45,15 @@ pub struct View {
     older: *const View,
 }
 
+impl View {
+    /// Tells controllers which trace is the latest to be written to its extent.
+    pub fn publish_use(&self, base: &Base, first_lane: u32) {
+        if let Some(entry) = base.extents.get(self.extent.index) {
+            entry.set_latest_trace(first_lane);
+        }
+    }
+}
+
 static NEWEST: AtomicPtr<View> = AtomicPtr::new(ptr::null_mut());
 
 fn views() -> impl Iterator<Item = &'static View> {
@@ -92,14 +101,10 @@ impl Areas {
         }
         let is_same =
             |view: &&View| ptr::eq(view.slot, slot) && view.area.settings == settings.anonymous();
-        let view = views().find(is_same).or_else(|| {
+        views().find(is_same).or_else(|| {
             let extent = extents().find(|extent| extent.offset == settings.area)?;
             self.add_view(slot, settings, |_, _| Some(extent))
-        })?;
-        if let Some(entry) = base.extents.get(view.extent.index) {
-            entry.set_latest_trace(first_lane);
-        }
-        Some(view)
+        })
     }
 
     /// Maps the area at `last`. The spare only moves forwards, so the areas before it are mapped
@@ -116,10 +121,9 @@ impl Areas {
             });
             from = self.spare_offset.max(settings.area + 1);
         }
-        self.publish_to(base);
     }
 
-    /// Tells controllers what is mapped.
+    /// Tells controllers what is mapped. `base` is this process's own, and not its parent's.
     pub fn publish_to(&self, base: &Base) {
         for extent in extents() {
             if let Some(entry) = base.extents.get(extent.index) {

@@ -66,7 +66,9 @@ impl Catalog {
 
     /// The inherited catalog, if this segment cannot be read without it.
     pub fn inherited_descriptor(&self) -> Option<Descriptor> {
-        self.inherited_catalog.filter(|_| self.inherited > 0).map(|inherited_catalog| inherited_catalog.descriptor)
+        self.inherited_catalog
+            .filter(|_| self.inherited > 0)
+            .map(|inherited_catalog| inherited_catalog.descriptor)
     }
 
     pub fn prepare_for_children(&mut self, file: &File) {
@@ -75,7 +77,8 @@ impl Catalog {
             return;
         }
         let allowed = os::file_size_limit().is_some_and(|limit| limit > self.bytes as u64);
-        let Some(descriptor) = allowed.then(|| Descriptor::memfd(INHERITED_CATALOG_NAME)).flatten() else {
+        let Some(descriptor) = allowed.then(|| Descriptor::memfd(INHERITED_CATALOG_NAME)).flatten()
+        else {
             return;
         };
         self.inherited_catalog = (descriptor.write(0, self.mapping.start.as_ptr(), self.bytes))
@@ -91,11 +94,17 @@ impl Catalog {
 
     /// Moves to a child's own file. Gives the inherited catalog's inode and length, if it is relied on.
     pub fn move_to(&mut self, file: &File) -> Option<(u64, u32)> {
-        let usable =
-            self.inherited_catalog.filter(|inherited_catalog| !file.is_named && inherited_catalog.descriptor.is_ours());
-        let inherited_bytes = self.inherited_catalog.map_or(0, |inherited_catalog| inherited_catalog.mapping.len);
+        let usable = self
+            .inherited_catalog
+            .filter(|inherited_catalog| !file.is_named && inherited_catalog.descriptor.is_ours());
+        let inherited_bytes =
+            self.inherited_catalog.map_or(0, |inherited_catalog| inherited_catalog.mapping.len);
         if let (Some(inherited_catalog), None) = (self.inherited_catalog, usable) {
-            file.descriptor.write(CATALOG_START, inherited_catalog.mapping.start.as_ptr(), inherited_bytes)?;
+            file.descriptor.write(
+                CATALOG_START,
+                inherited_catalog.mapping.start.as_ptr(),
+                inherited_bytes,
+            )?;
         }
         let rest = self.mapping.start.as_ptr().wrapping_add(inherited_bytes);
         file.descriptor.write(
@@ -106,7 +115,10 @@ impl Catalog {
         // SAFETY: the mapping is ours, and nothing points into it.
         unsafe { self.mapping.replace(Some(file.descriptor), CATALOG_START)? };
         self.inherited = usable.map_or(0, |_| inherited_bytes);
-        Some((usable.map_or(0, |inherited_catalog| inherited_catalog.descriptor.inode), self.inherited as u32))
+        Some((
+            usable.map_or(0, |inherited_catalog| inherited_catalog.descriptor.inode),
+            self.inherited as u32,
+        ))
     }
 
     pub fn close_descriptor(&self) {

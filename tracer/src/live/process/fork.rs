@@ -151,7 +151,8 @@ impl Process {
         }
 
         let mut identity = file::identity(self.protocol);
-        (identity.inherited_catalog_inode, identity.inherited_catalog_bytes) = self.catalog.move_to(&self.file)?;
+        (identity.inherited_catalog_inode, identity.inherited_catalog_bytes) =
+            self.catalog.move_to(&self.file)?;
         let believed = os::tid();
         // After `fork` the only thread's id is the pid. After a raw `clone` libc does not know that.
         identity.stale_tid = if believed == identity.pid { 0 } else { believed };

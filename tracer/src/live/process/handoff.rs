@@ -83,7 +83,11 @@ fn knock(inbox: &Inbox, door: Door) -> Knock {
 }
 
 /// If this fails, the consumer sees a connection without a segment, and reports that.
-fn send_descriptors(socket: Descriptor, segment: Descriptor, inherited_catalog: Option<Descriptor>) {
+fn send_descriptors(
+    socket: Descriptor,
+    segment: Descriptor,
+    inherited_catalog: Option<Descriptor>,
+) {
     #[repr(C)]
     struct Rights {
         header: libc::cmsghdr,
@@ -98,7 +102,10 @@ fn send_descriptors(socket: Descriptor, segment: Descriptor, inherited_catalog: 
         let (mut message, mut rights): (libc::msghdr, Rights) = mem::zeroed();
         rights.header.cmsg_len = (mem::offset_of!(Rights, descriptors) + bytes) as _;
         (rights.header.cmsg_level, rights.header.cmsg_type) = (libc::SOL_SOCKET, libc::SCM_RIGHTS);
-        rights.descriptors = [segment.number, inherited_catalog.map_or(-1, |inherited_catalog| inherited_catalog.number)];
+        rights.descriptors = [
+            segment.number,
+            inherited_catalog.map_or(-1, |inherited_catalog| inherited_catalog.number),
+        ];
         (message.msg_iov, message.msg_iovlen) = (&raw mut data, 1);
         (message.msg_control, message.msg_controllen) =
             ((&raw mut rights).cast(), libc::CMSG_SPACE(bytes as _) as _);

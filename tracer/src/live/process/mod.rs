@@ -18,7 +18,7 @@ use std::time::Duration;
 use ust_abi::area::Area;
 use ust_abi::heap::Heap;
 use ust_abi::limits;
-use ust_abi::memory::Spare;
+use ust_abi::memory::Headroom;
 use ust_abi::ring::Protocol;
 use ust_abi::segment::{BASE_BYTES, Base, Version};
 use ust_abi::spec::{Settings, Spec, State};
@@ -143,8 +143,11 @@ pub fn open(traces: Vec<Spec>) -> Option<()> {
     for (slot, mut spec) in traces.into_iter().take(limits::TRACES).enumerate() {
         let is_running = spec.settings.state() == State::Running;
         if is_running {
-            let spare = Spare::of("/proc/self".as_ref());
-            if exclusively(|process| process.allot(&mut spec.settings, spare)).flatten().is_none() {
+            let headroom = Headroom::of("/proc/self".as_ref());
+            if exclusively(|process| process.allot(&mut spec.settings, headroom))
+                .flatten()
+                .is_none()
+            {
                 handoff::report_unfit(&spec.settings.inbox);
                 continue;
             }
@@ -224,7 +227,10 @@ impl Process {
     /// The view of the trace whose lanes begin at `first_lane`, mapped now if need be. `None` if it
     /// cannot be mapped, or has been destroyed.
     pub fn view(&mut self, first_lane: u32) -> Option<&'static View> {
-        self.areas.view(self.base(), first_lane, self.file.bytes)
+        let base = self.base();
+        let view = self.areas.view(base, first_lane, self.file.bytes);
+        self.areas.publish_to(base);
+        view.inspect(|view| view.publish_use(base, first_lane))
     }
 
     pub fn area(&mut self, first_lane: u32) -> Option<&'static Area<'static>> {
@@ -243,12 +249,12 @@ impl Process {
         Some(())
     }
 
-    fn allot(&mut self, settings: &mut Settings, spare: Spare) -> Option<()> {
+    fn allot(&mut self, settings: &mut Settings, headroom: Headroom) -> Option<()> {
         // The sites are yet to come, so there is no telling how many tallies they need. Tallies for
         // all that there can be cost only address space.
-        let has_addresses = POINTER_BITS == 64 && spare.addresses.is_none();
+        let has_addresses = POINTER_BITS == 64 && headroom.addresses.is_none();
         let sites = if has_addresses { limits::SITES } else { 0 };
-        let layout = spare.fit(settings, sites, POINTER_BITS).ok()?;
+        let layout = headroom.fit(settings, sites, POINTER_BITS).ok()?;
         let heap = Heap {
             base: self.base(),
             version: Version::CURRENT,
@@ -263,8 +269,8 @@ impl Process {
     /// is meant to wait for one. Says whether it goes on.
     fn offer(&self, slot: usize, settings: &Settings) -> bool {
         let inherited_catalog = self.catalog.inherited_descriptor();
-        let goes_on =
-            handoff::send(&settings.inbox, self.file.descriptor, inherited_catalog) || settings.patient != 0;
+        let goes_on = handoff::send(&settings.inbox, self.file.descriptor, inherited_catalog)
+            || settings.belongs_to_daemon();
         if !goes_on {
             // No spec is too short.
             _ = self.base().publish_spec(slot, None);

@@ -170,7 +170,7 @@ impl Writer {
 
     fn count_drop(self, ring: usize, record: &Record<'_>, why: Refused) {
         // The marker's own counter may need a page too, unless `pages::prepare` has seen to that.
-        if why == Refused::NoMemory && self.area().settings.memory_is_tight == 0 {
+        if why == Refused::NoMemory && !self.area().settings.is_memory_tight() {
             self.slot().unreached.fetch_add(1, Relaxed);
         } else {
             self.area().count(ring, record.header.site(), Miss::Dropped);

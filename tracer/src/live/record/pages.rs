@@ -9,14 +9,11 @@ use ust_abi::ring::Ring;
 
 use crate::live::os::{self, Mapping};
 
-/// Under rationing, so many of a ring's sub-buffers may be charged to the program.
-const OWN_SUBBUFS: u64 = 2;
-
 /// Gets the pages that writers need besides the rings: the cursors, and where memory is tight the
 /// counters of the first `sites` sites. Says whether that worked.
 pub fn prepare(area: &Area<'_>, sites: usize) -> bool {
     let tallies = |ring| &area.tallies(ring)[..sites.min(area.tallies(ring).len())];
-    let is_tight = area.settings.memory_is_tight != 0;
+    let is_tight = area.settings.is_memory_tight();
     populate(area.all_cursors())
         && (!is_tight || (0..area.ring_count()).all(|ring| populate(tallies(ring))))
 }
@@ -25,13 +22,14 @@ pub fn prepare(area: &Area<'_>, sites: usize) -> bool {
 #[cold]
 #[inline(never)]
 pub fn obtain(area: &Area<'_>, ring: &Ring<'_>, boundary: u64) -> bool {
-    // Most rings of most processes never fill a page, so they are spared a whole sub-buffer.
-    let is_spared = boundary == 0 && area.settings.memory_is_tight == 0;
-    if boundary >= ring.bytes() || is_spared {
+    let (settings, consumer) = (&area.settings, &ring.cursors.consumer);
+    let since_release = boundary.saturating_sub(consumer.released.load(Relaxed));
+    // Most rings of most processes never fill a page, so the first sub-buffer is taken page by page.
+    if since_release >= ring.bytes() || (boundary == 0 && !settings.is_memory_tight()) {
         return true;
     }
-    let allocated = ring.cursors.consumer.allocated.load(Relaxed);
-    if area.settings.is_rationed() && boundary >= allocated.max(OWN_SUBBUFS * ring.subbuf_bytes()) {
+    let is_own = since_release < u64::from(settings.own_subbufs) * ring.subbuf_bytes();
+    if settings.is_rationed() && !is_own && boundary >= consumer.allocated.load(Relaxed) {
         return false;
     }
     // One call is also far cheaper than a fault for each page.

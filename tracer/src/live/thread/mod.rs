@@ -20,7 +20,7 @@ use super::{arch, os};
 const ENTRIES: usize = 1 << 14;
 /// A thread's entry is within this many places of the one that its pointer hashes to.
 const PLACES: usize = 64;
-/// If this many first places are all taken, their threads are checked for having ended.
+/// If this many first places are all taken, an ended thread's is preferred to a free one further on.
 const CROWD: usize = 6;
 const TID_BITS: u32 = 22;
 
@@ -91,6 +91,7 @@ impl Thread {
         (taken().find_map(|index| claim_if(index, &had_our_pointer)))
             .or_else(|| places().take(crowd).find_map(|index| claim_if(index, &has_ended)))
             .or_else(|| places().find_map(|index| claim_if(index, &|old| old == 0)))
+            .or_else(|| places().skip(crowd).find_map(|index| claim_if(index, &has_ended)))
     }
 
     /// Fails if another thread takes the entry first.

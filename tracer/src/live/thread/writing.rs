@@ -2,7 +2,7 @@
 //! one must not wait for the consumer, which cannot get past it.
 //!
 //! A write that is left by `siglongjmp` never says that it has ended. So it counts as ended once
-//! the thread writes again from no deeper in its stack, or once it has made hits drop for a while.
+//! the thread writes again from about the same depth of its stack, or once it has made hits drop for a while.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU64, AtomicUsize, compiler_fence};

@@ -1,0 +1,325 @@
+//! Moves events from the rings of a discarding or blocking trace to a sink.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use ust_abi::ring::Holes;
+use ust_abi::test_point;
+use ust_ctf::journal::{Entry, Tally};
+use ust_ctf::{Decoder, Sink, Source};
+use uuid::Uuid;
+
+use crate::clock;
+use crate::pages::Pages;
+use crate::poll::{Orders, Pace, Poll, Scratch};
+use crate::rings::{self, Rings, Running};
+use crate::stall::Stall;
+use crate::tallies::{Tallies, UNKNOWN_MARKER};
+use crate::timeline::Timeline;
+use crate::translate::{Tables, Translator};
+
+/// How long a living writer is given to finish its last event, once the trace has stopped.
+const GRACE: Duration = Duration::from_millis(100);
+/// How soon to look again at a hole, and to offer a refused packet again.
+const HOLE_RETRY: Duration = Duration::from_micros(500);
+const SINK_RETRY: Duration = Duration::from_millis(20);
+
+/// How far one ring has been drained. The shared tail is only ever written.
+#[derive(Clone, Copy, Default)]
+struct Cursor {
+    position: u64,
+    /// The holes before this position have been given up.
+    given_up_before: u64,
+    last_ts: u64,
+    /// Events that were in the ring and are not in the trace.
+    lost: u64,
+}
+
+/// How much a pass takes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Reach {
+    /// Only whole sub-buffers, which make large packets.
+    Complete,
+    Everything,
+    /// Also what lies behind holes. What the sink refuses is counted.
+    Last,
+}
+
+/// What a pass left in the rings.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Left {
+    Nothing,
+    /// A hole: a writer has yet to commit.
+    Unfinished,
+    /// What the sink refused.
+    Unwritten,
+}
+
+/// What one poll works with.
+struct Step<'a> {
+    sink: &'a dyn Sink,
+    scratch: &'a mut Scratch,
+    now: Instant,
+}
+
+pub struct Drain {
+    rings: Arc<Rings>,
+    translator: Translator,
+    timeline: Arc<Timeline>,
+    cursors: Vec<Cursor>,
+    /// By ring.
+    stalls: BTreeMap<usize, Stall>,
+    pages: Pages,
+    tallies: Tallies,
+    /// The events of [`Cursor::lost`], by marker.
+    lost: BTreeMap<String, u64>,
+    running: Running,
+    flushes: Pace,
+    /// Set once the trace has stopped or its process has ended: when to stop waiting for writers.
+    ends_at: Option<Instant>,
+    has_reported_damage: bool,
+    /// Every event before this time has been offered to the sink.
+    pub watermark: u64,
+    /// The process has ended, and the sink refuses its last events.
+    pub is_held_by_sink: bool,
+}
+
+impl Drain {
+    /// An event waits for at most `flush` in a sub-buffer that is not full. `written` says how much
+    /// of a source the sink has from an earlier consumer.
+    pub fn new(
+        rings: Arc<Rings>,
+        tables: &Tables,
+        flush: Duration,
+        written: impl Fn(Source) -> u64,
+        now: Instant,
+    ) -> Self {
+        let cursor = |index| {
+            // A consumer that was killed may have written a packet and not yet freed its space, or
+            // have moved the tail back in order to release pages.
+            let ring = rings.ring(index);
+            let shared = [ring.tail(), ring.cursors.consumer.released.load(Relaxed)];
+            let position = (shared.into_iter().filter(|&position| position <= ring.head()))
+                .fold(written(rings.origin(index).source), u64::max);
+            if position != ring.tail() {
+                rings::free(&ring, position);
+            }
+            Cursor { position, ..Cursor::default() }
+        };
+        Self {
+            translator: Translator::new(&rings, tables),
+            timeline: Arc::clone(&tables.timeline),
+            cursors: (0..rings.count()).map(cursor).collect(),
+            stalls: BTreeMap::new(),
+            pages: Pages::new(&rings, now),
+            tallies: Tallies::default(),
+            lost: BTreeMap::new(),
+            running: Running::default(),
+            flushes: Pace::new(flush, now),
+            ends_at: None,
+            has_reported_damage: false,
+            watermark: clock::now(),
+            is_held_by_sink: false,
+            rings,
+        }
+    }
+
+    /// Whether writers have been kept from rings for which there was no memory.
+    pub fn lacked_memory(&self) -> bool {
+        self.pages.was_refused
+    }
+
+    pub fn poll(
+        &mut self,
+        sink: &dyn Sink,
+        scratch: &mut Scratch,
+        orders: Orders,
+        now: Instant,
+    ) -> Poll {
+        let step = &mut Step { sink, scratch, now };
+        if self.ends_at.is_some() || orders.leave || !self.running.check(&self.rings) {
+            return self.end(step, orders);
+        }
+        self.pages.allocate_ahead(&self.rings, now);
+        let left = if self.flushes.take(now) || orders.flush {
+            // Both are read before the pass, so that it takes all that they speak for.
+            let (is_in_use, time) = (self.rings.segment.is_in_use(), clock::now());
+            self.rings.store_anchor(|| self.timeline.latest());
+            let left = self.pass(step, Reach::Everything);
+            self.watermark = time;
+            self.is_held_by_sink = !is_in_use && left == Left::Unwritten;
+            if !is_in_use && !self.is_held_by_sink {
+                return self.end(step, orders);
+            }
+            left
+        } else {
+            self.pass(step, Reach::Complete)
+        };
+        for (index, cursor) in self.cursors.iter().enumerate() {
+            self.pages.release(&self.rings, index, cursor.position, now);
+        }
+        match left {
+            Left::Unfinished => Poll::at(now + HOLE_RETRY),
+            Left::Unwritten => Poll::at(now + SINK_RETRY),
+            // The doorbell stays unarmed while there is work, which spares the writers a system call.
+            Left::Nothing if self.has_whole_subbuf() => Poll::at(now),
+            Left::Nothing => {
+                let doorbell = self.running.doorbell(&self.rings, true);
+                Poll::at_or_on(
+                    if self.has_whole_subbuf() { now } else { self.flushes.due },
+                    doorbell,
+                )
+            }
+        }
+    }
+
+    fn end(&mut self, step: &mut Step<'_>, orders: Orders) -> Poll {
+        let deadline = *self.ends_at.get_or_insert(step.now + GRACE);
+        if self.rings.state().is_some() {
+            let left = self.pass(step, Reach::Everything);
+            let is_in_use = self.rings.segment.is_in_use();
+            if left == Left::Unfinished && is_in_use && step.now < deadline {
+                return Poll::at(step.now + HOLE_RETRY);
+            }
+            // If the trace goes on, the next consumer takes the rest.
+            if !orders.leave || !is_in_use {
+                self.pass(step, Reach::Last);
+            }
+            self.rings.report_losses(step.sink);
+        }
+        // These counts are this consumer's own, so they must not replace another's.
+        let source = Source(Uuid::new_v4().as_u64_pair().1);
+        for (marker, dropped) in std::mem::take(&mut self.lost) {
+            let tally = Tally { dropped, ..Tally::default() };
+            step.sink.note(Entry::Tally { source, marker, tally });
+        }
+        for index in 0..self.cursors.len() {
+            step.sink.close(self.rings.origin(index), self.discarded(index));
+        }
+        Poll::Done
+    }
+
+    /// All that a ring's stream reports as dropped.
+    fn discarded(&self, index: usize) -> u64 {
+        self.tallies.dropped(&self.rings, index).saturating_add(self.cursors[index].lost)
+    }
+
+    fn has_whole_subbuf(&self) -> bool {
+        self.cursors.iter().enumerate().any(|(index, cursor)| {
+            let ring = self.rings.ring(index);
+            ring.subbuf_start(ring.head()) > cursor.position
+        })
+    }
+
+    fn pass(&mut self, step: &mut Step<'_>, reach: Reach) -> Left {
+        if reach != Reach::Complete {
+            for entry in self.tallies.update(&self.rings, &mut self.translator.catalog, true) {
+                step.sink.note(entry);
+            }
+        }
+        let mut left = Left::Nothing;
+        for index in 0..self.cursors.len() {
+            left = left.max(self.drain_ring(step, index, reach));
+        }
+        // Blocked writers that gave up on the consumer may wait for it again.
+        let abandoned = &self.rings.slot().abandoned;
+        if left == Left::Nothing && abandoned.load(Relaxed) != 0 {
+            abandoned.store(0, Relaxed);
+        }
+        left
+    }
+
+    fn drain_ring(&mut self, step: &mut Step<'_>, index: usize, reach: Reach) -> Left {
+        let (ring, position) = (self.rings.ring(index), self.cursors[index].position);
+        let head = ring.head();
+        if head == position {
+            return Left::Nothing;
+        }
+        if head.wrapping_sub(position) > ring.bytes() || !(head | position).is_multiple_of(8) {
+            rings::free(&ring, head);
+            self.cursors[index].position = head;
+            self.count_damage(step.sink, index);
+            return Left::Nothing;
+        }
+        let end = if reach == Reach::Complete { ring.subbuf_start(head) } else { head };
+        let mut left = Left::Nothing;
+        while self.cursors[index].position < end && left == Left::Nothing {
+            left = self.drain_piece(step, index, end, reach);
+        }
+        if left == Left::Unfinished {
+            self.wait_for_hole(index, head, step.now);
+        }
+        left
+    }
+
+    fn wait_for_hole(&mut self, index: usize, head: u64, now: Instant) {
+        let (cursor, ring) = (&mut self.cursors[index], self.rings.ring(index));
+        let stall = self.stalls.entry(index).or_insert_with(|| Stall::new(head, now));
+        if stall.head <= cursor.position {
+            *stall = Stall::new(head, now);
+        } else if stall.is_over(self.rings.segment.pid, &ring, cursor.position, now) {
+            cursor.given_up_before = stall.head;
+        }
+    }
+
+    /// Copies a piece out of a ring, gives it to the sink as a packet, and only then frees it.
+    fn drain_piece(&mut self, step: &mut Step<'_>, index: usize, end: u64, reach: Reach) -> Left {
+        let (Scratch { piece, packet }, cursor) = (&mut *step.scratch, self.cursors[index]);
+        let are_given_up = cursor.position < cursor.given_up_before;
+        let (end, holes) = match reach {
+            _ if are_given_up => (end.min(cursor.given_up_before), Holes::Skip),
+            Reach::Last => (end, Holes::Skip),
+            Reach::Complete | Reach::Everything => (end, Holes::Stop),
+        };
+        self.rings.ring(index).read(cursor.position, end, holes, piece);
+        if piece.end == cursor.position {
+            return Left::Unfinished;
+        }
+        self.rings.count_read(index, piece);
+        test_point::reach("consumer-read");
+
+        packet.reset(self.rings.origin(index), cursor.last_ts);
+        let translated = self.translator.translate(&piece.words, packet);
+        self.translator.news.drain(..).for_each(|entry| step.sink.note(entry));
+        (packet.covers, packet.discarded) = (cursor.position..piece.end, self.discarded(index));
+        if packet.events() > 0 && !step.sink.append(packet) {
+            if reach != Reach::Last {
+                return Left::Unwritten;
+            }
+            for event in Decoder::default().events(step.sink.classes(), packet) {
+                self.count_lost(index, &event.class.name, 1);
+            }
+        }
+        test_point::reach("consumer-written");
+
+        if translated.is_err() || piece.is_damaged {
+            self.count_damage(step.sink, index);
+        }
+        if are_given_up && piece.holes > 0 {
+            self.count_lost(index, UNKNOWN_MARKER, piece.holes);
+        }
+        rings::free(&self.rings.ring(index), piece.end);
+        test_point::reach("consumer-freed");
+        let cursor = &mut self.cursors[index];
+        (cursor.position, cursor.last_ts) = (piece.end, packet.last_ts());
+        Left::Nothing
+    }
+
+    fn count_lost(&mut self, index: usize, marker: &str, events: u64) {
+        self.cursors[index].lost += events;
+        *self.lost.entry(marker.to_owned()).or_default() += events;
+    }
+
+    /// How many events were there cannot be known, so each damaged stretch counts as one.
+    fn count_damage(&mut self, sink: &dyn Sink, index: usize) {
+        self.count_lost(index, UNKNOWN_MARKER, 1);
+        if !std::mem::replace(&mut self.has_reported_damage, true) {
+            self.rings.report_damage(sink);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,49 @@
+//! From the rings of one trace in one process to CTF packets.
+//!
+//! ```text
+//! drain   copies what is new in the rings, and frees it ----+
+//! watch   reads behind a flight recorder, for its triggers   +--> translate --> a Sink
+//! snapshot  copies all that a flight recorder holds --------+
+//! ```
+//!
+//! Nothing here starts a thread, sleeps or opens a trace's files. A [`Drain`] or a [`Watch`] does a
+//! bounded step each time it is polled, and says when it wants the next.
+//!
+//! Internal to the ust tools: this API is not stable.
+
+#![deny(unsafe_code)]
+
+mod catalogs;
+pub mod clock;
+mod drain;
+mod layouts;
+mod merge;
+mod pages;
+mod poll;
+mod residency;
+mod rings;
+mod snapshot;
+mod stall;
+mod tallies;
+#[cfg(test)]
+mod testing;
+mod timeline;
+mod translate;
+mod watch;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use self::catalogs::Catalogs;
+pub use self::drain::Drain;
+pub use self::merge::Merger;
+pub use self::poll::{Doorbell, Orders, Poll, Scratch, Wait};
+pub use self::rings::Rings;
+pub use self::snapshot::{Snapshot, save_ring_by_ring};
+pub use self::timeline::Timeline;
+pub use self::translate::Tables;
+pub use self::watch::{Fired, Triggers, Watch};
+
+/// A thread that panics spoils no more than its own process's trace.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

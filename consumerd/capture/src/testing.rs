@@ -1,0 +1,168 @@
+//! A segment that the test writes to itself, and a sink that remembers what it is given.
+
+use std::fs::File;
+use std::ops::Range;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+
+use ust_abi::area::Miss;
+use ust_abi::catalog::{Field, Kind, Scalar, Site};
+use ust_abi::record::Header;
+use ust_abi::ring::{Checksum, Reservation, WhenFull};
+use ust_abi::segment::{self, CATALOG_START, Identity};
+use ust_abi::spec::{Mode, Settings, Shape, Spec, State};
+use ust_control::{Segment, procfs};
+use ust_ctf::journal::Entry;
+use ust_ctf::{Classes, Decoder, Origin, Packet, Sink};
+use zerocopy::{FromZeros, IntoBytes};
+
+use crate::{Rings, Tables, Timeline, clock};
+
+/// The header, the time and one field.
+const RECORD_WORDS: usize = 3;
+
+/// A program with one marker, `test/number`, and one portable ring in use.
+pub struct Program {
+    file: File,
+    /// Holds the lock that says that the program is alive.
+    owner: Mutex<Option<File>>,
+    pub rings: Arc<Rings>,
+    pub tables: Tables,
+}
+
+impl Program {
+    pub fn new(mode: Mode, ring_bytes: u64) -> Self {
+        let file = tempfile::tempfile_in("/dev/shm").unwrap();
+        file.set_len(1 << 30).unwrap();
+        let identity = Identity {
+            magic: segment::MAGIC,
+            byte_order: segment::BYTE_ORDER,
+            abi_version: segment::ABI_VERSION,
+            pointer_bits: 64,
+            // No process has this id, so no thread can be in the middle of a write.
+            pid: i32::MAX as u32,
+            ..Identity::new_zeroed()
+        };
+        file.write_all_at(identity.as_bytes(), 0).unwrap();
+        let path = procfs::own_descriptor(&file);
+        let owner = File::options().read(true).write(true).open(&path).unwrap();
+        let (l_type, l_start) = (nix::libc::F_WRLCK as _, segment::OWNER_LOCK as _);
+        let lock = nix::libc::flock { l_type, l_whence: 0, l_start, l_len: 1, l_pid: 0 };
+        nix::fcntl::fcntl(&owner, nix::fcntl::FcntlArg::F_OFD_SETLK(&lock)).unwrap();
+
+        let segment = Segment::open(&path, None, |_| None).unwrap().unwrap();
+        let field = Field { name: "n".into(), kind: Kind::Scalar(Scalar::U64), labels: Vec::new() };
+        let site = Site { name: "test/number".into(), fields: vec![field], ..Site::default() };
+        file.write_all_at(&site.encode(), CATALOG_START).unwrap();
+        segment.base().publish_catalog(site.encode().len());
+
+        let mut settings = Settings::new([0; 16], 1);
+        settings.lanes[0] = Shape::of_ring(ring_bytes);
+        settings.set_mode(mode);
+        settings.set_state(State::Running);
+        let create = |spec: &mut Option<Spec>| {
+            *spec = Some(Spec { settings, name: "t".into(), ..Spec::default() });
+            Ok(())
+        };
+        segment.edit("t", create).unwrap();
+        let trace = segment.trace_named("t").unwrap();
+        let rings = Rings::new(Arc::new(segment), trace.slot, &trace.spec.settings).unwrap();
+        let tables = Tables::new(Arc::default(), Timeline::since(clock::anchor()));
+        Self { file, owner: Mutex::new(Some(owner)), rings: Arc::new(rings), tables }
+    }
+
+    /// `None` if the ring is full, and the hit has been counted.
+    pub fn reserve(&self) -> Option<Reservation<'_>> {
+        let overwrites = self.rings.settings().mode() == Mode::Overwrite;
+        let when_full = if overwrites { WhenFull::Overwrite } else { WhenFull::Refuse };
+        let reserved = self.rings.ring(0).reserve(RECORD_WORDS, when_full, |_| true, clock::now);
+        reserved.inspect_err(|_| self.rings.area().count(0, 0, Miss::Dropped)).ok()
+    }
+
+    pub fn commit(reservation: Reservation<'_>, number: u64) {
+        let words = [Header::of_words(RECORD_WORDS).0, reservation.time, number];
+        reservation.words.iter().zip(words).for_each(|(place, word)| place.set(word));
+        reservation.commit(Checksum::of(&words));
+    }
+
+    pub fn emit(&self, numbers: Range<u64>) {
+        for number in numbers {
+            if let Some(reservation) = self.reserve() {
+                Self::commit(reservation, number);
+            }
+        }
+    }
+
+    pub fn exit(&self) {
+        *self.owner.lock().unwrap() = None;
+    }
+
+    /// The memory behind the segment.
+    pub fn allocated_bytes(&self) -> u64 {
+        self.file.metadata().unwrap().blocks() * 512
+    }
+}
+
+pub struct Collected {
+    classes: Arc<Classes>,
+    numbers: Mutex<Vec<u64>>,
+    entries: Mutex<Vec<Entry>>,
+    discarded: Mutex<u64>,
+    pub is_full: AtomicBool,
+}
+
+impl Collected {
+    pub fn new(program: &Program) -> Self {
+        let (numbers, entries, discarded, is_full) = Default::default();
+        Self { classes: Arc::clone(&program.tables.classes), numbers, entries, discarded, is_full }
+    }
+
+    pub fn numbers(&self) -> Vec<u64> {
+        self.numbers.lock().unwrap().clone()
+    }
+
+    /// What the closed sources have dropped.
+    pub fn discarded(&self) -> u64 {
+        *self.discarded.lock().unwrap()
+    }
+
+    pub fn overwritten(&self) -> u64 {
+        let events = |entry: &Entry| match entry {
+            Entry::Overwritten { events, .. } => *events,
+            _ => 0,
+        };
+        self.entries.lock().unwrap().iter().map(events).sum()
+    }
+
+    pub fn has_warning(&self, words: &str) -> bool {
+        let says = |entry: &Entry| matches!(entry, Entry::Warning(text) if text.contains(words));
+        self.entries.lock().unwrap().iter().any(says)
+    }
+}
+
+impl Sink for Collected {
+    fn classes(&self) -> &Classes {
+        &self.classes
+    }
+
+    fn note(&self, entry: Entry) {
+        self.entries.lock().unwrap().push(entry);
+    }
+
+    fn append(&self, packet: &mut Packet) -> bool {
+        if self.is_full.load(Relaxed) {
+            return false;
+        }
+        let mut numbers = self.numbers.lock().unwrap();
+        for event in Decoder::default().events(&self.classes, packet) {
+            numbers.push(u64::from_le_bytes(event.body.try_into().unwrap()));
+        }
+        true
+    }
+
+    fn close(&self, _: Origin, discarded: u64) {
+        *self.discarded.lock().unwrap() += discarded;
+    }
+}

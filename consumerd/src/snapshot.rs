@@ -1,0 +1,124 @@
+//! Saves copies of rings as a trace of their own.
+
+use std::path::Path;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use ust_abi::spec::{Anchor, Mode};
+use ust_capture::{Rings, Snapshot, Tables, Timeline, clock};
+use ust_control::{Segment, Trace};
+use ust_ctf::journal::Entry;
+use ust_ctf::{Classes, Origin, Packet, Sink, Writer, WriterOptions};
+
+use crate::{lock, output};
+
+/// Processes are copied one right after another until the copies are this large, and then saved.
+const BATCH_BYTES: u64 = 64 << 20;
+
+/// A trace that is written in one go. It keeps its first failure for the end.
+pub(crate) struct SnapshotWriter {
+    writer: Writer,
+    failure: Mutex<Option<ust_ctf::Error>>,
+}
+
+impl SnapshotWriter {
+    pub fn new(writer: Writer) -> Self {
+        Self { writer, failure: Mutex::default() }
+    }
+
+    pub fn dir(&self) -> &Path {
+        self.writer.dir()
+    }
+
+    pub fn finish(&self) -> Result<()> {
+        let finished = self.writer.finish();
+        Ok(lock(&self.failure).take().map_or(finished, Err)?)
+    }
+
+    fn check(&self, outcome: Result<(), ust_ctf::Error>) -> bool {
+        let Err(error) = outcome else { return true };
+        lock(&self.failure).get_or_insert(error);
+        false
+    }
+}
+
+impl Sink for SnapshotWriter {
+    fn classes(&self) -> &Classes {
+        self.writer.classes()
+    }
+
+    fn note(&self, entry: Entry) {
+        self.writer.note(&entry);
+    }
+
+    fn append(&self, packet: &mut Packet) -> bool {
+        self.check(self.writer.append(packet))
+    }
+
+    fn close(&self, origin: Origin, discarded: u64) {
+        self.check(self.writer.close(origin, discarded, clock::now()));
+    }
+}
+
+/// Saves what the rings of one trace hold, in all these segments, as a new trace in `dir`. Gives
+/// the number of events. The programs may be running, stopped or dead.
+pub fn save(parts: Vec<(Segment, Trace)>, dir: &Path) -> Result<u64> {
+    let Some((segment, trace)) = parts.first() else { return Ok(0) };
+    let tables = Tables::new(Arc::default(), timeline(segment, trace));
+    let (header, mode) = (output::header(&trace.spec), trace.spec.settings.mode());
+    let mut parts = parts.into_iter();
+    // Before the folder is made, so that a failure leaves nothing.
+    let mut batch = copy_batch(&mut parts)?;
+    let (header, classes) = (output::snapshot_header(&header), Arc::clone(&tables.classes));
+    let sink = SnapshotWriter::new(Writer::create(dir, header, classes, WriterOptions::default())?);
+    let mut events = 0;
+    while !batch.is_empty() {
+        for (rings, snapshot) in batch {
+            events += snapshot.save(&rings, &tables, &sink);
+        }
+        batch = copy_batch(&mut parts)?;
+    }
+    if mode != Mode::Overwrite {
+        let warning =
+            "a consumer may have saved some of these events in the trace's own folder too";
+        sink.note(Entry::Warning(warning.to_owned()));
+    }
+    sink.finish()?;
+    Ok(events)
+}
+
+fn copy_batch(
+    parts: &mut impl Iterator<Item = (Segment, Trace)>,
+) -> Result<Vec<(Rings, Snapshot)>> {
+    let (mut batch, mut bytes) = (Vec::new(), 0);
+    while bytes < BATCH_BYTES
+        && let Some((segment, Trace { slot, spec })) = parts.next()
+    {
+        let rings = Rings::new(Arc::new(segment), slot, &spec.settings)?;
+        let snapshot = Snapshot::of(&rings);
+        ensure!(rings.state().is_some(), "the trace was destroyed while it was being copied");
+        bytes += snapshot.bytes();
+        batch.push((rings, snapshot));
+    }
+    Ok(batch)
+}
+
+fn timeline(segment: &Segment, Trace { slot, spec }: &Trace) -> Timeline {
+    // A reboot moves the wall clock's offset by at least the time that the machine had been up.
+    const SAME_BOOT_NS: u64 = 10_000_000_000;
+    let first = spec.settings.anchor;
+    let offset_change = spec.settings.epoch_offset_ns.abs_diff(clock::epoch_offset());
+    if segment.is_in_use() || offset_change < SAME_BOOT_NS {
+        return Timeline::since(first);
+    }
+    let [ticks, ns] = segment.base().slots[*slot].last_anchor.each_ref().map(|it| it.load(Relaxed));
+    if first.ticks < ticks && first.ns < ns {
+        return Timeline::of_past_boot(first, [first, Anchor { ticks, ns }]);
+    }
+    // No consumer left a second anchor, so the clocks are taken to have run as they do now.
+    let before = clock::anchor();
+    std::thread::sleep(Duration::from_millis(50));
+    Timeline::of_past_boot(first, [before, clock::anchor()])
+}
