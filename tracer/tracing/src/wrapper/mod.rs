@@ -128,10 +128,10 @@ impl<S: Subscriber> Wrapper<S> {
         // As a span closes, the `Registry` lets go of its parent through this same method. The
         // child's end has to be recorded first.
         let key = self.recorder.key(&id);
-        if let Some((recorder, child)) = CLOSING.replace(is_recorded.then_some(key)) {
-            if recorder == key.0 {
-                self.recorder.close(&Id::from_u64(child));
-            }
+        if let Some((recorder, child)) = CLOSING.replace(is_recorded.then_some(key))
+            && recorder == key.0
+        {
+            self.recorder.close(&Id::from_u64(child));
         }
         let is_closed = self.inner.try_close(id.clone());
         CLOSING.set(None);
