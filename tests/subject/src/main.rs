@@ -35,12 +35,14 @@ fn serve() {
     }
 }
 
-/// A step that takes another step separates its own steps with ` + `.
+/// A step that takes other steps separates them with ` + `. Where one of those takes steps in turn,
+/// it separates its own with ` ++ `.
 fn steps(words: &[&str]) {
+    let unnested = |words: &[&str]| words.join(" ").replace(" ++ ", " + ");
     words
         .split(|&word| word == "+")
         .filter(|words| !words.is_empty())
-        .for_each(|words| drop(step(&words.join(" "))));
+        .for_each(|words| drop(step(&unnested(words))));
 }
 
 fn step(line: &str) -> String {
@@ -63,6 +65,7 @@ fn step(line: &str) -> String {
         "emitted" => return ticks::emitted().to_string(),
         "ledger" => ticks::keep_ledger(words[1]),
         "stamp" => ticks::stamp(),
+        "await-enabled" => ticks::await_enabled(),
         "enabled" => return ust::enabled!(test, tick).to_string(),
 
         "types" => values::types(),

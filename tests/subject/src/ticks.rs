@@ -102,3 +102,13 @@ pub fn stamp() {
         trace_mark!(test, stamp, before = Duration::new(now.tv_sec as u64, now.tv_nsec as u32));
     }
 }
+
+/// Returns once something wants the ticks.
+pub fn await_enabled() {
+    let deadline = std::time::Instant::now() + Duration::from_secs(60);
+    let is_on = |marker: &ust::MarkerInfo| marker.name() != "test/tick" || marker.is_enabled();
+    while !ust::markers().iter().all(is_on) {
+        assert!(std::time::Instant::now() < deadline, "the marker stays off");
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}

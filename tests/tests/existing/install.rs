@@ -97,11 +97,14 @@ fn the_debian_package_holds_a_working_copy() {
     assert!(run("man -w ustctl-record").ends_with("ustctl-record.1.gz\n"));
 }
 
-const PUBLISHED: [&str; 9] = [
+const PUBLISHED: [&str; 12] = [
     "ust-abi",
     "ust-analysis",
+    "ust-capture",
     "ust-consumerd",
+    "ust-control",
     "ust-ctf",
+    "ust-filter",
     "ust-macros",
     "ust-perf",
     "ust-tracer",
@@ -116,6 +119,8 @@ fn package(sandbox: &Sandbox, options: &[&str]) {
         "--workspace",
         "--locked",
         "--allow-dirty",
+        // It is not published, and nor is a crate that it needs.
+        "--exclude=ust-c",
     ]);
     succeed(cargo.args(options).arg("--target-dir").arg(sandbox.join("target")));
 }

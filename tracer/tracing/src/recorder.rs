@@ -49,7 +49,6 @@ impl Recorder {
         Values::with(attributes, Detail::Whole, |values| {
             let Some(marker) = callsite.marker(Form::Span, values.columns()) else { return };
             entered::under(parent, || {
-                #[allow(unused_mut)]
                 let mut span = values.lend(|values| marker.begin(values));
                 // It encloses nothing until it is entered.
                 let token = span.detach();
