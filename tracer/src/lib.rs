@@ -29,6 +29,7 @@ mod formatted;
 mod marker;
 mod probe;
 mod span;
+mod std_fields;
 
 #[allow(missing_docs)]
 #[cfg_attr(

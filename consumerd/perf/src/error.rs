@@ -7,12 +7,6 @@ use crate::procfs;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("there is no event {0:?}; the events are {all}", all = Event::list(|_| true))]
-    UnknownEvent(String),
-    #[error("the period of {event} must be at least {least}")]
-    ShortPeriod { event: Event, least: &'static str },
-    #[error("the period of {0} must be below 2^63")]
-    LongPeriod(Event),
     #[error(
         "this machine has no hardware counter for {0}; these software events work: {software}",
         software = Event::list(|event| !event.is_hardware() && !event.is_kernel_only())

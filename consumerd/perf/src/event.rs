@@ -5,7 +5,16 @@ use std::str::FromStr;
 
 use perf_event_open_sys::bindings as sys;
 
-use crate::error::Error;
+/// What is wrong with an event's name or period, on any machine.
+#[derive(Debug, thiserror::Error)]
+pub enum EventError {
+    #[error("there is no event {0:?}; the events are {all}", all = Event::list(|_| true))]
+    Unknown(String),
+    #[error("the period of {event} must be at least {least}")]
+    ShortPeriod { event: Event, least: &'static str },
+    #[error("the period of {0} must be below 2^63")]
+    LongPeriod(Event),
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Unit {
@@ -80,11 +89,11 @@ impl Event {
 }
 
 impl FromStr for Event {
-    type Err = Error;
+    type Err = EventError;
 
-    fn from_str(name: &str) -> Result<Self, Error> {
+    fn from_str(name: &str) -> Result<Self, EventError> {
         let found = EVENTS.into_iter().find(|event| event.name == name);
-        found.ok_or_else(|| Error::UnknownEvent(name.to_owned()))
+        found.ok_or_else(|| EventError::Unknown(name.to_owned()))
     }
 }
 
@@ -106,13 +115,13 @@ impl Sampling {
     /// A record's size has 16 bits, and the rest of a sample needs room too.
     pub const MAX_STACK_COPY: u32 = 60 << 10;
 
-    pub fn new(event: Event, period: u64) -> Result<Self, Error> {
+    pub fn new(event: Event, period: u64) -> Result<Self, EventError> {
         // The kernel would raise a shorter time in silence, and each sample would weigh too little.
         let (least, spelt) = if event.is_clock() { (10_000, "10us") } else { (1, "1") };
         if period < least {
-            Err(Error::ShortPeriod { event, least: spelt })
+            Err(EventError::ShortPeriod { event, least: spelt })
         } else if i64::try_from(period).is_err() {
-            Err(Error::LongPeriod(event))
+            Err(EventError::LongPeriod(event))
         } else {
             Ok(Self::unchecked(event, period))
         }

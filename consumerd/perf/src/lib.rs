@@ -31,7 +31,7 @@ mod watch;
 
 pub use addresses::Addresses;
 pub use error::Error;
-pub use event::{Event, Sampling};
+pub use event::{Event, EventError, Sampling};
 pub use output::Sink;
 pub use request::{Options, Target};
 pub use sampler::Sampler;

@@ -14,44 +14,12 @@
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use crate::area::{Layout, Refusal};
 use crate::limits;
-use crate::segment::{ALIGN, Base, HEAP_START, Version};
+use crate::segment::{ALIGN, Base, ExtentEntry, HEAP_START, Version};
 use crate::spec::Settings;
 use crate::sync::Pair;
-
-/// One entry in the program's list of extents. Only the program writes it.
-#[derive(Debug)]
-#[repr(C)]
-pub struct ExtentEntry {
-    offset: AtomicU64,
-    /// The length in units of [`ALIGN`], or 0 past the end of the list.
-    units: AtomicU32,
-    /// The first lane of the latest trace that the program has written to here.
-    latest_trace: AtomicU32,
-}
-
-impl ExtentEntry {
-    pub fn publish(&self, offset: u64, bytes: usize) {
-        self.offset.store(offset, Relaxed);
-        self.units.store((bytes as u64 / ALIGN) as u32, Pair::Publish.release());
-    }
-
-    pub fn set_latest_trace(&self, first_lane: u32) {
-        self.latest_trace.store(first_lane, Relaxed);
-    }
-
-    fn load(&self) -> Option<Extent> {
-        let units = Some(self.units.load(Pair::Publish.acquire())).filter(|&units| units != 0)?;
-        Some(Extent {
-            offset: self.offset.load(Relaxed),
-            bytes: u64::from(units) * ALIGN,
-            latest_trace: self.latest_trace.load(Relaxed),
-        })
-    }
-}
 
 /// A stretch of the heap that the program has mapped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,6 +28,17 @@ pub struct Extent {
     pub bytes: u64,
     /// Larger for an extent that was written to more recently.
     pub latest_trace: u32,
+}
+
+impl Extent {
+    fn load(entry: &ExtentEntry) -> Option<Self> {
+        let units = Some(entry.units.load(Pair::Publish.acquire())).filter(|&units| units != 0)?;
+        Some(Self {
+            offset: entry.offset.load(Relaxed),
+            bytes: u64::from(units) * ALIGN,
+            latest_trace: entry.latest_trace.load(Relaxed),
+        })
+    }
 }
 
 /// The heap as someone who makes areas sees it. There is one such caller at a time.
@@ -95,7 +74,7 @@ impl Heap<'_> {
 
     /// The extents that hold no trace's area.
     pub fn free_extents(self) -> impl Iterator<Item = Extent> {
-        let listed = self.base.extents.iter().map_while(ExtentEntry::load);
+        let listed = self.base.extents.iter().map_while(Extent::load);
         listed.filter(move |extent| self.is_free(extent.offset, extent.bytes))
     }
 

@@ -16,7 +16,6 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use crate::gate::{Gate, Route};
 use crate::handshake::Handshake;
-use crate::heap::ExtentEntry;
 use crate::limits;
 use crate::spec::{Settings, Spec};
 use crate::sync::Pair;
@@ -128,6 +127,29 @@ impl Slot {
             .iter()
             .chain([&self.unreached, &self.saved])
             .for_each(|word| word.store(0, Relaxed));
+    }
+}
+
+/// One entry in the list of the heap's extents that the program has mapped. Only the program
+/// writes it.
+#[derive(Debug)]
+#[repr(C)]
+pub struct ExtentEntry {
+    pub(crate) offset: AtomicU64,
+    /// The length in units of [`ALIGN`], or 0 past the end of the list.
+    pub(crate) units: AtomicU32,
+    /// The first lane of the latest trace that the program has written to here.
+    pub(crate) latest_trace: AtomicU32,
+}
+
+impl ExtentEntry {
+    pub fn publish(&self, offset: u64, bytes: usize) {
+        self.offset.store(offset, Relaxed);
+        self.units.store((bytes as u64 / ALIGN) as u32, Pair::Publish.release());
+    }
+
+    pub fn set_latest_trace(&self, first_lane: u32) {
+        self.latest_trace.store(first_lane, Relaxed);
     }
 }
 

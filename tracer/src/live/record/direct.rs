@@ -6,7 +6,6 @@ use ust_abi::record::{Header, Role};
 
 use super::general::deliver;
 use super::hit::{Audience, Hit};
-use super::layout::Record;
 use super::writer::Writer;
 use super::{lanes, rseq};
 use crate::argument::Argument;
@@ -31,7 +30,7 @@ pub fn mark<const N: usize>(gate: Gate, site: Header, a: u64, b: u64, c: u64, d:
         ip: usize,
     ) {
         let arguments = scalars::<N>([a, b, c, d]);
-        let record = Record::of(&Hit::instant(site, ip, &arguments));
+        let record = Hit::instant(site, ip, &arguments).record();
         if !Writer::direct(gate).is_some_and(|writer| writer.write_portably(&record)) {
             generally::<N>(gate, site, a, b, c, d, ip);
         }
@@ -84,7 +83,7 @@ pub fn instant(
     }
 
     let hit = Hit { arguments, field_words, ..Hit::instant(site, ip, &[]) };
-    if !rseq::write_record::<true>(lanes::direct(gate), &Record::of(&hit)) {
+    if !rseq::write_record::<true>(lanes::direct(gate), &hit.record()) {
         generally(gate, site, ip, arguments, field_words);
     }
 }

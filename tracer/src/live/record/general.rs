@@ -64,7 +64,7 @@ fn deliver_to_each(base: &'static Base, audience: Audience, hit: Hit<'_>) -> Aud
     }
     if audience.gate.has_probe() {
         let hit = hit.with_parent(true);
-        table::call_probes(Record::of(&hit).header, [hit.span, hit.parent], hit.arguments);
+        table::call_probes(hit.record().header, [hit.span, hit.parent], hit.arguments);
     }
     took
 }
@@ -97,7 +97,7 @@ impl Writer {
     #[inline(never)]
     fn write(self, hit: &Hit<'_>) {
         let hit = hit.with_parent(lanes::parents_are_named());
-        let (record, lane) = (Record::of(&hit), lanes::by_number(self.first_lane, self.lane));
+        let (record, lane) = (hit.record(), lanes::by_number(self.first_lane, self.lane));
         let is_done = self.area().settings.context().next().is_none()
             && (rseq::write_record::<false>(lane, &record) || self.write_portably(&record));
         if !is_done {
@@ -107,7 +107,7 @@ impl Writer {
 
     #[inline(never)]
     fn write_with_context(self, hit: &Hit<'_>) {
-        let (mut record, mut context, mut count) = (Record::of(hit), [0; limits::CONTEXT], 0);
+        let (mut record, mut context, mut count) = (hit.record(), [0; limits::CONTEXT], 0);
         for (place, wanted) in context.iter_mut().zip(self.area().settings.context()) {
             *place = context::read(wanted, hit);
             count += 1;

@@ -1,9 +1,10 @@
 //! One pass through a marker that is on, and those who take it.
 
 use ust_abi::gate::Gate;
-use ust_abi::record::{Header, Role};
+use ust_abi::record::{HEAD_WORDS, Header, Role};
 
-use super::{layout, rseq};
+use super::layout::{self, Record};
+use super::rseq;
 use crate::argument::Argument;
 use crate::live::nesting;
 use crate::live::thread::{self, Thread};
@@ -36,6 +37,20 @@ impl<'a> Hit<'a> {
             self.parent = here.map_or(0, |here| nesting::innermost(here).span());
         }
         self
+    }
+
+    #[inline(always)]
+    pub fn record(&self) -> Record<'a> {
+        let (has_span, has_parent) = (self.role != Role::Instant, self.parent != 0);
+        let id_count = usize::from(has_span) + usize::from(has_parent);
+        let parent_flag = if has_parent { Header::PARENT } else { Header(0) };
+        Record {
+            header: self.site | Header::of_role(self.role) | parent_flag,
+            ids: [if has_span { self.span } else { self.parent }, self.parent],
+            id_count,
+            arguments: self.arguments,
+            words: HEAD_WORDS + id_count + self.field_words,
+        }
     }
 }
 

@@ -1,10 +1,9 @@
 //! A hit as the words of a record.
 
-use ust_abi::record::{HEAD_WORDS, Header, Role};
+use ust_abi::record::{HEAD_WORDS, Header};
 use ust_abi::ring::Checksum;
 use ust_abi::sync::Word;
 
-use super::hit::Hit;
 use crate::argument::Argument;
 
 /// All of a record but its time, its thread and its context.
@@ -20,22 +19,7 @@ pub struct Record<'a> {
     pub words: usize,
 }
 
-impl<'a> Record<'a> {
-    #[inline(always)]
-    pub fn of(hit: &Hit<'a>) -> Self {
-        let (has_span, has_parent) = (hit.role != Role::Instant, hit.parent != 0);
-        let id_count = usize::from(has_span) + usize::from(has_parent);
-        Self {
-            header: hit.site
-                | Header::of_role(hit.role)
-                | if has_parent { Header::PARENT } else { Header(0) },
-            ids: [if has_span { hit.span } else { hit.parent }, hit.parent],
-            id_count,
-            arguments: hit.arguments,
-            words: HEAD_WORDS + id_count + hit.field_words,
-        }
-    }
-
+impl Record<'_> {
     #[inline(always)]
     pub fn complete_header(&self, tid: u32) -> u64 {
         (self.header | Header::of_words(self.words) | Header::of_tid(tid)).0
@@ -84,7 +68,11 @@ pub fn tail_limit(arguments: &[Argument<'_>], words: usize) -> usize {
     while too_long - fits > 1 {
         let each = fits.midpoint(too_long);
         let total: usize = arguments.iter().map(|argument| tail_words(argument).min(each)).sum();
-        *if total <= room { &mut fits } else { &mut too_long } = each;
+        if total <= room {
+            fits = each;
+        } else {
+            too_long = each;
+        }
     }
     fits * 8
 }
