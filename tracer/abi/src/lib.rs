@@ -11,6 +11,7 @@ pub mod area;
 #[cfg(not(loom))]
 pub mod arm;
 pub mod catalog;
+pub mod double_buffer;
 pub mod filter;
 pub mod format;
 pub mod gate;

@@ -14,6 +14,7 @@ use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
+use crate::double_buffer::DoubleBuffer;
 use crate::gate::{Gate, Route};
 use crate::handshake::Handshake;
 use crate::limits;
@@ -155,8 +156,10 @@ impl ExtentEntry {
 
 const SETTINGS_WORDS: usize = size_of::<Settings>() / 8;
 
+const SPEC_WORDS: usize = limits::SPEC_BYTES / 8;
+
 /// A spec's length in bytes, which is 0 for a free slot, and then the spec.
-type SpecBuffer = [AtomicU64; limits::SPEC_BYTES / 8];
+type SpecBuffer = [AtomicU64; SPEC_WORDS];
 
 #[derive(Debug)]
 #[repr(C)]
@@ -235,30 +238,22 @@ impl Base {
 
     /// Changes whenever the slot's spec does.
     pub fn revision(&self, slot: usize) -> u32 {
-        self.slots[slot].revision.load(Pair::Publish.acquire())
+        self.spec_buffers(slot).revision()
     }
 
-    /// Calls `read` with the slot's latest spec and its length, until no controller has come
-    /// between.
+    fn spec_buffers(&self, slot: usize) -> DoubleBuffer<'_, SPEC_WORDS> {
+        DoubleBuffer { revision: &self.slots[slot].revision, buffers: &self.specs[slot] }
+    }
+
+    /// Calls `copy` with the words of the slot's spec and its length in bytes, and again if a
+    /// controller replaced the spec meanwhile. `None` for a free slot.
     fn with_spec<T>(
         &self,
         slot: usize,
-        mut read: impl FnMut(&[AtomicU64], usize) -> T,
+        mut copy: impl FnMut(&[AtomicU64], usize) -> T,
     ) -> Option<T> {
-        for _ in 0..64 {
-            let revision = self.revision(slot);
-            // A slot that was never used is not read, so that its pages need not exist.
-            let [len, words @ ..] =
-                (revision != 0).then(|| &self.specs[slot][revision as usize & 1])?;
-            let len = len.load(Relaxed).min(size_of_val(words) as u64) as usize;
-            let value =
-                (len >= size_of::<Settings>()).then(|| read(&words[..len.div_ceil(8)], len));
-            Pair::Lap.acquire_fence();
-            if self.revision(slot) == revision {
-                return value;
-            }
-        }
-        None
+        let holds_a_spec = |len| len >= size_of::<Settings>();
+        self.spec_buffers(slot).read(|words, len| holds_a_spec(len).then(|| copy(words, len)))?
     }
 
     pub fn settings(&self, slot: usize) -> Option<Settings> {
@@ -277,18 +272,16 @@ impl Base {
     /// Replaces a slot's spec with one store. One caller at a time.
     pub fn publish_spec(&self, slot: usize, spec: Option<&Spec>) -> Result<(), SpecTooLong> {
         let bytes = spec.map(Spec::encode).unwrap_or_default();
-        let revision = self.revision(slot).checked_add(1).unwrap_or(2);
-        let [len, words @ ..] = &self.specs[slot][revision as usize & 1];
-        if bytes.len() > size_of_val(words) {
+        let buffers = self.spec_buffers(slot);
+        if bytes.len() > buffers.capacity() {
             return Err(SpecTooLong);
         }
-        Pair::Lap.release_fence();
-        len.store(bytes.len() as u64, Relaxed);
-        for (place, bytes) in words.iter().zip(bytes.chunks(8)) {
+        let words = bytes.chunks(8).map(|bytes| {
             let mut word = [0; 8];
             word[..bytes.len()].copy_from_slice(bytes);
-            place.store(u64::from_ne_bytes(word), Relaxed);
-        }
+            u64::from_ne_bytes(word)
+        });
+        let revision = buffers.write(bytes.len(), words);
         crate::test_point::reach("spec-written");
         self.finish_spec(slot, revision, spec.map_or(0, |spec| spec.settings.first_lane));
         Ok(())
@@ -296,18 +289,16 @@ impl Base {
 
     /// Gives this new segment a copy of a parent's spec. Allocates nothing.
     pub fn inherit_spec(&self, parent: &Self, slot: usize) -> Option<Settings> {
-        let [len, words @ ..] = &self.specs[slot][1];
-        let settings = parent.with_spec(slot, |shared, bytes| {
-            len.store(bytes as u64, Relaxed);
-            words.iter().zip(shared).for_each(|(to, from)| to.store(from.load(Relaxed), Relaxed));
-            load_settings(words)
+        let (revision, settings) = parent.with_spec(slot, |shared, len| {
+            let words = shared.iter().map(|word| word.load(Relaxed));
+            (self.spec_buffers(slot).write(len, words), load_settings(shared))
         })?;
-        self.finish_spec(slot, 1, settings.first_lane);
+        self.finish_spec(slot, revision, settings.first_lane);
         Some(settings)
     }
 
     fn finish_spec(&self, slot: usize, revision: u32, first_lane: u32) {
-        self.slots[slot].revision.store(revision, Pair::Publish.release());
+        self.spec_buffers(slot).publish(revision);
         self.slots[slot].first_lane.store(first_lane, Pair::Publish.release());
     }
 }

@@ -16,7 +16,8 @@ pub enum Pair {
     Free,
     /// A writer has entered a sub-buffer; the writers after it inherit its right to that space.
     Reserve,
-    /// A writer moves the head before it overwrites; a snapshot reads the head after it copies.
+    /// A writer moves a ring's head, or a spec's revision, before it overwrites old data; a reader
+    /// checks that word again after it has copied the data.
     Lap,
     /// One side has published new rules or new sites; the other looks for them.
     Handshake,

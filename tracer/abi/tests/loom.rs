@@ -8,11 +8,12 @@ use std::sync::atomic::Ordering::{self, AcqRel, Acquire, Relaxed, Release};
 
 use loom::sync::Arc;
 use loom::thread;
+use ust_abi::double_buffer::DoubleBuffer;
 use ust_abi::handshake::Handshake;
 use ust_abi::record::Header;
 use ust_abi::ring::{Checksum, Cursors, Holes, Marks, Piece, Protocol, Ring, WhenFull};
 use ust_abi::sync::model::{EXCLUSIVE_WORDS, WEAKENED};
-use ust_abi::sync::{AtomicU32, Pair, Word};
+use ust_abi::sync::{AtomicU32, AtomicU64, Pair, Word};
 
 /// A record here is a mark, a header, a time and one value.
 const RECORD_WORDS: usize = 3;
@@ -146,6 +147,36 @@ fn commits_are_found_behind_a_killed_writer() {
         assert_eq!(values(&piece), [1]);
     };
     check(model, &[]);
+}
+
+#[test]
+fn a_spec_is_read_whole_while_a_controller_replaces_it() {
+    // The third goes into the first one's buffer. They differ in their lengths too.
+    const SPECS: [&[u64]; 3] = [&[1, 1], &[2], &[3, 3]];
+    let model = || {
+        let shared: DoubleBuffer<3> = DoubleBuffer {
+            revision: Box::leak(Box::<AtomicU32>::default()),
+            buffers: Box::leak(Box::<[[AtomicU64; 3]; 2]>::default()),
+        };
+        let reader = thread::spawn(move || {
+            let published = shared.revision() as usize;
+            let copy =
+                shared.read(|words, _| Vec::from_iter(words.iter().map(|it| it.load(Relaxed))));
+            (published, copy)
+        });
+        for spec in SPECS {
+            shared.publish(shared.write(size_of_val(spec), spec.iter().copied()));
+        }
+        match reader.join().unwrap() {
+            (published, None) => assert_eq!(published, 0),
+            (published, Some(copy)) => {
+                let recent_enough = &SPECS[published.saturating_sub(1)..];
+                assert!(recent_enough.contains(&&copy[..]), "{copy:?} after {published}");
+            }
+        }
+    };
+    let publish = [(Pair::Publish, Release), (Pair::Publish, Acquire)];
+    check(model, &[publish, [(Pair::Lap, Release), (Pair::Lap, Acquire)]].concat());
 }
 
 #[test]
