@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 
+use crate::Run;
+
 pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
 }
@@ -32,15 +34,8 @@ pub fn once(key: &str, command: impl FnOnce() -> Command) {
     let outcome = Arc::clone(BUILDS.lock().unwrap().entry(key.to_owned()).or_default());
     let build = || {
         let mut command = command();
-        let output = command
-            .current_dir(repository())
-            .output()
-            .map_err(|error| format!("{command:?}: {error}"))?;
-        if output.status.success() {
-            Ok(())
-        } else {
-            Err(format!("{command:?}: {}", String::from_utf8_lossy(&output.stderr)))
-        }
+        let ran = command.current_dir(repository()).run_long();
+        if ran.status == 0 { Ok(()) } else { Err(format!("{command:?}: {}", ran.stderr)) }
     };
     outcome
         .get_or_init(build)

@@ -1,16 +1,18 @@
 //! Processes that never outlive their test.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read, Seek, Write};
+use std::io::{BufRead, BufReader, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, Stdio};
-use std::sync::mpsc::{self, Receiver};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 use serde_json::Value;
 
-use crate::{DEADLINE, wait_for, wait_until};
+use crate::{DEADLINE, LONG_DEADLINE, wait_until, wait_within};
 
 pub fn signal(pid: u32, signal: Signal) {
     kill(Pid::from_raw(pid as i32), signal).unwrap();
@@ -92,6 +94,12 @@ pub trait Run {
     fn run(&mut self) -> Ran {
         self.start().finish()
     }
+
+    /// For a command that may take minutes, such as a build.
+    #[track_caller]
+    fn run_long(&mut self) -> Ran {
+        self.start().finish_within(LONG_DEADLINE)
+    }
 }
 
 impl Run for Command {
@@ -107,8 +115,8 @@ impl Run for Command {
         let mut child = child.unwrap_or_else(|error| {
             panic!("cannot run {self:?}: {error}; tests/run installs the tools")
         });
-        let (mut stdout, (sender, lines)) =
-            (BufReader::new(child.stdout.take().unwrap()), mpsc::channel());
+        let mut stdout = BufReader::new(child.stdout.take().unwrap());
+        let (sender, lines) = mpsc::channel();
         std::thread::spawn(move || {
             let mut line = Vec::new();
             while stdout.read_until(b'\n', &mut line).is_ok_and(|len| len > 0)
@@ -167,12 +175,8 @@ impl Running {
 
     /// What it has written there so far.
     pub fn stderr(&self) -> String {
-        let (mut file, mut bytes) = (
-            File::open(format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&self.stderr)))
-                .unwrap(),
-            Vec::new(),
-        );
-        file.rewind().and_then(|()| file.read_to_end(&mut bytes)).unwrap();
+        // Opened anew, so that reading does not move the position at which the process writes.
+        let bytes = std::fs::read(format!("/proc/self/fd/{}", self.stderr.as_raw_fd())).unwrap();
         String::from_utf8_lossy(&bytes).into_owned()
     }
 
@@ -183,10 +187,23 @@ impl Running {
 
     /// Closes its stdin, and waits for it.
     #[track_caller]
-    pub fn finish(mut self) -> Ran {
+    pub fn finish(self) -> Ran {
+        self.finish_within(DEADLINE)
+    }
+
+    #[track_caller]
+    fn finish_within(mut self, deadline: Duration) -> Ran {
         self.child.stdin = None;
-        let status = wait_for("a process to end", || self.child.try_wait().unwrap());
-        let stdout = std::iter::from_fn(|| self.lines.recv_timeout(DEADLINE).ok()).collect();
+        let status = wait_within(deadline, "a process to end", || self.child.try_wait().unwrap());
+        // A child that outlives it may still hold its stdout.
+        let (ended, mut stdout) = (Instant::now(), String::new());
+        while ended.elapsed() < deadline {
+            match self.lines.recv_timeout(deadline.saturating_sub(ended.elapsed())) {
+                Ok(line) => stdout += &line,
+                Err(_) => break,
+            }
+        }
+        assert!(ended.elapsed() < deadline, "gave up waiting for the end of a process's output");
         Ran {
             status: status.code().unwrap_or_else(|| 128 + status.signal().unwrap()),
             stdout,
@@ -208,5 +225,24 @@ impl Drop for Running {
             _ = killpg(Pid::from_raw(self.pid() as i32), Signal::SIGKILL);
             _ = self.child.wait();
         }
+    }
+}
+
+/// Kills a process whose output is being read, unless this is dropped within [`LONG_DEADLINE`].
+pub(crate) struct Watchdog {
+    _alive: Sender<()>,
+}
+
+impl Watchdog {
+    pub(crate) fn new(child: &Child) -> Self {
+        let (alive, dropped) = mpsc::channel();
+        let pid = child.id();
+        std::thread::spawn(move || {
+            if dropped.recv_timeout(LONG_DEADLINE) == Err(RecvTimeoutError::Timeout) {
+                eprintln!("gave up waiting for process {pid}");
+                signal(pid, Signal::SIGKILL);
+            }
+        });
+        Self { _alive: alive }
     }
 }

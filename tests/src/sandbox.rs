@@ -2,7 +2,6 @@
 
 use std::ffi::OsStr;
 use std::fs;
-use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -14,24 +13,13 @@ use crate::{Ran, Run, Running, Signal, Trace, Value, built, wait_until};
 
 pub const NOBODY: u32 = 65534;
 
-/// Says loudly that the test is skipped, and why.
-pub fn say_skipped(reason: &str) {
-    let thread = std::thread::current();
-    // Straight to the descriptor, which the test runner does not capture.
-    _ = writeln!(
-        std::io::stderr(),
-        "SKIPPED, since {reason}: {}",
-        thread.name().unwrap_or("a test")
+/// For a test that is marked `#[cfg_attr(without = "root", ignore = "needs root")]`.
+#[track_caller]
+pub fn require_root() {
+    assert!(
+        nix::unistd::geteuid().is_root(),
+        "this test needs root; to have it ignored, set UST_TESTS_WITHOUT=root as tests/run does"
     );
-}
-
-/// Says loudly that the test is skipped, unless this is root.
-pub fn skipped_without_root() -> bool {
-    let is_skipped = !nix::unistd::geteuid().is_root();
-    if is_skipped {
-        say_skipped("it needs root");
-    }
-    is_skipped
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -188,11 +176,12 @@ impl Sandbox {
 
 impl Drop for Sandbox {
     fn drop(&mut self) {
-        // A daemon that was started on demand.
-        if let (true, false) = (self.join("daemon").exists(), std::thread::panicking()) {
-            _ = self.daemon_pid().map(|pid| {
-                nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid as i32), Signal::SIGKILL)
-            });
+        // Ends a daemon that was started on demand.
+        if self.join("daemon").exists()
+            && !std::thread::panicking()
+            && let Some(pid) = self.daemon_pid()
+        {
+            _ = nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid as i32), Signal::SIGKILL);
         }
     }
 }

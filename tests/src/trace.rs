@@ -7,6 +7,7 @@ use std::process::{Command, Stdio};
 
 use serde_json::Value;
 
+use crate::process::Watchdog;
 use crate::{Run, Sandbox};
 
 pub struct Trace<'a> {
@@ -73,7 +74,9 @@ fn lines(command: &mut Command) -> impl Iterator<Item = String> + use<> {
         .spawn()
         .expect("tests/run installs the tools");
     let mut lines = BufReader::with_capacity(1 << 16, child.stdout.take().unwrap()).lines();
+    let watchdog = Watchdog::new(&child);
     std::iter::from_fn(move || {
+        let _until_the_iterator_is_dropped = &watchdog;
         let line = lines.next().map(Result::unwrap);
         assert!(line.is_some() || child.wait().unwrap().success());
         line

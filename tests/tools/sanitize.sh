@@ -6,6 +6,9 @@ cd "$(dirname "$(realpath "$0")")/../.."
 triple=$(rustc --print host-tuple)
 dir=target/variants/asan
 
+UST_TESTS_WITHOUT=${UST_TESTS_WITHOUT-$(tests/tools/lacking.sh)}
+export UST_TESTS_WITHOUT
+
 sanitized() {
     RUSTC_BOOTSTRAP=1 RUSTFLAGS=-Zsanitizer=address cargo "$1" --target "$triple" --target-dir "$dir" "${@:2}"
 }

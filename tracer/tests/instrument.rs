@@ -29,11 +29,13 @@ fn logged(channel: &str, work: impl FnOnce()) -> String {
 
 fn block_on<T>(future: impl Future<Output = T>) -> T {
     let mut future = pin!(future);
-    loop {
+    // These futures wait for nothing outside them, so a few polls finish them.
+    for _ in 0..1000 {
         if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
             return output;
         }
     }
+    panic!("the future never finishes");
 }
 
 async fn give_way() {

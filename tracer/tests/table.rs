@@ -2,8 +2,8 @@
 
 #![cfg(not(feature = "off"))]
 
+use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, mpsc};
 
 use ust::{Field, Marker, MarkerError, Probe, trace_mark, trace_span};
@@ -98,17 +98,15 @@ fn a_bad_run_time_marker_is_refused() {
 
 #[test]
 fn a_probe_misses_nothing_while_others_come_and_go() {
-    let (count, is_done) = (Arc::new(AtomicU32::new(0)), AtomicBool::new(false));
+    let count = Arc::new(AtomicU32::new(0));
     let counter = Arc::clone(&count);
     let _steady = ust::connect("churn/hit", move |_| _ = counter.fetch_add(1, Relaxed));
-    std::thread::scope(|scope| {
-        scope.spawn(|| {
-            while !is_done.load(Relaxed) {
-                drop((ust::connect("churn/*", |_| {}), Marker::builder("churn", "other").build()));
-            }
-        });
-        (0..200_000).for_each(|_| trace_mark!(churn, hit));
-        is_done.store(true, Relaxed);
-    });
+    let hitter = std::thread::spawn(|| (0..200_000).for_each(|_| trace_mark!(churn, hit)));
+    let began = std::time::Instant::now();
+    while !hitter.is_finished() {
+        assert!(began.elapsed().as_secs() < 120, "gave up waiting for the hits");
+        drop((ust::connect("churn/*", |_| {}), Marker::builder("churn", "other").build()));
+    }
+    hitter.join().unwrap();
     assert_eq!(count.load(Relaxed), 200_000);
 }

@@ -5,8 +5,15 @@ use std::process::{Command, Output};
 
 use serde_json::Value;
 
+/// A command that is ended after two minutes, and then has the status 124.
+pub fn with_deadline(program: impl AsRef<std::ffi::OsStr>) -> Command {
+    let mut command = Command::new("timeout");
+    command.args(["--foreground", "--kill-after=10", "120"]).arg(program);
+    command
+}
+
 pub fn ustctl(arguments: &[&str], dirs: &[&Path]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_ustctl"));
+    let mut command = with_deadline(env!("CARGO_BIN_EXE_ustctl"));
     command.args(arguments).args(dirs);
     command
 }
@@ -53,7 +60,7 @@ pub fn tool(path: &str) -> Command {
     let default = || std::env::home_dir().unwrap().join(".cache/ust-tools");
     let path = std::env::var_os("UST_TOOLS").map_or_else(default, PathBuf::from).join(path);
     assert!(path.exists(), "{path:?} is missing; run tests/tools/readers.sh");
-    Command::new(path)
+    with_deadline(path)
 }
 
 /// Runs a Python program in `dir`, and takes what it prints for JSON.

@@ -41,7 +41,7 @@ fn both_versions_read_alike_in_every_reader() {
     assert!(std::fs::read(new.path().join("metadata")).unwrap().starts_with(b"\x1e{"));
     assert_eq!(json_lines(&["view"], &[old.path()]), json_lines(&["view"], &[new.path()]));
 
-    let expected = babeltrace(Command::new("babeltrace2"), old.path());
+    let expected = babeltrace(with_deadline("babeltrace2"), old.path());
     assert_eq!(expected, babeltrace(tool("bin/babeltrace2.1"), old.path()));
     // Only CTF 2 has booleans.
     let expected = expected.replace("yes = 1", "yes = true");

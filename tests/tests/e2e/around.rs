@@ -81,10 +81,9 @@ impl Drop for SmallDisk {
 }
 
 #[test]
+#[cfg_attr(without = "root", ignore = "needs root")]
 fn a6_a_full_disk_costs_counted_drops_and_writing_resumes() {
-    if skipped_without_root() {
-        return;
-    }
+    require_root();
     for (sandbox, is_freed) in
         Sandbox::both().zip([true, false]).chain(Sandbox::both().zip([false, true]))
     {
@@ -237,10 +236,9 @@ fn a9_a_process_that_reuses_a_pid_is_not_taken_for_the_one_before() {
 }
 
 #[test]
+#[cfg_attr(without = "root", ignore = "needs root")]
 fn a10_another_users_process_daemon_and_trace_are_refused() {
-    if skipped_without_root() {
-        return;
-    }
+    require_root();
     let (root, other) = (Sandbox::default(), Sandbox::unprivileged());
     let (ours, theirs) = (root.subject(), other.subject());
     other.ustctl(&format!("list-markers {}", ours.pid())).fails(1, "belongs to another user");
@@ -332,10 +330,9 @@ fn a5_a_blocked_writer_is_let_go_when_its_trace_stops() {
 }
 
 #[test]
+#[cfg_attr(without = "root", ignore = "needs root")]
 fn a7_a_span_may_end_after_its_trace_is_destroyed_and_the_shared_folder_is_full() {
-    if skipped_without_root() {
-        return;
-    }
+    require_root();
     let sandbox = Sandbox::default();
     let disk = SmallDisk(sandbox.join("shm"));
     fs::create_dir(&disk.0).unwrap();

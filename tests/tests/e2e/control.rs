@@ -194,9 +194,21 @@ fn traces_come_and_go_under_load_and_give_their_memory_back() {
     for sandbox in Sandbox::both() {
         let mut subject = sandbox.subject();
         subject.ask("spin 3 100");
-        for n in 0..8 {
-            sandbox.ustctl(&format!("record -o t{n} --duration 30ms -p {}", subject.pid())).ok();
-            sandbox.trace(&format!("t{n}")).ticks();
+        for round in 0..4 {
+            // Two controllers overlap. The main thread ticks once while both record, and once more
+            // for the second alone. No event is dropped, so each trace must have exactly its ticks.
+            let dirs = [format!("first{round}"), format!("second{round}")];
+            let options = |dir| format!("-o {dir} --mode block --block-timeout 1m");
+            let recorders = dirs.each_ref().map(|dir| sandbox.attach(subject.pid(), &options(dir)));
+            for recorder in recorders {
+                subject.ask("ticks 1 10");
+                recorder.end_with(Signal::SIGINT).ok();
+            }
+            for (dir, count) in dirs.iter().zip([10, 20]) {
+                let ticks = sandbox.trace(dir).ticks();
+                let expected = 20 * round..20 * round + count;
+                assert_eq!(ticks.0[&(subject.pid().into(), 0)], [expected], "{dir}");
+            }
         }
         subject.ask("halt");
         assert!(fs::metadata(segment_of(subject.pid())).unwrap().blocks() * 512 < 1 << 20);

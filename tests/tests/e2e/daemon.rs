@@ -46,6 +46,7 @@ fn two_hundred_processes_are_held_despite_a_stopped_one_and_bad_clients() {
         UnixStream::connect(sandbox.join("daemon")).unwrap(),
     );
     rude.write_all(b"USTD\x01\0\0\0\xff\xff\xff\xff").unwrap();
+    rude.set_read_timeout(Some(DEADLINE)).unwrap();
     let mut reply = Vec::new();
     rude.read_to_end(&mut reply).unwrap();
     assert!(String::from_utf8_lossy(&reply).contains("longer than"));

@@ -158,21 +158,27 @@ fn p5_a_program_that_reuses_our_descriptor_keeps_its_file_and_its_trace() {
 }
 
 #[test]
-fn p5_once_the_descriptor_is_closed_only_root_or_a_shared_folder_attaches() {
+fn p5_once_the_descriptor_is_closed_a_user_attaches_only_through_a_shared_folder() {
     let sandbox = Sandbox::unprivileged();
     let (mut closed, mut filed) = (sandbox.subject(), sandbox.serve("UST_SHM_DIR=. exec $SUBJECT"));
     closed.ask("close-all");
     filed.ask("close-all");
     sandbox.ustctl(&format!("list-markers {}", closed.pid())).fails(1, "only root can attach");
     sandbox.ustctl(&format!("list-markers {}", filed.pid())).ok();
-    if !skipped_without_root() {
-        let root = Sandbox::default();
-        let recorder = root.attach(closed.pid(), "-o t");
-        closed.ask("ticks 1 5");
-        recorder.end_with(Signal::SIGINT).ok();
-        root.trace("t").ticks().assert_whole(1, 5);
-        assert_eq!(closed.ask("enabled"), "false");
-    }
+}
+
+#[test]
+#[cfg_attr(without = "root", ignore = "needs root")]
+fn p5_root_attaches_even_once_the_descriptor_is_closed() {
+    require_root();
+    let (root, user) = (Sandbox::default(), Sandbox::unprivileged());
+    let mut closed = user.subject();
+    closed.ask("close-all");
+    let recorder = root.attach(closed.pid(), "-o t");
+    closed.ask("ticks 1 5");
+    recorder.end_with(Signal::SIGINT).ok();
+    root.trace("t").ticks().assert_whole(1, 5);
+    assert_eq!(closed.ask("enabled"), "false");
 }
 
 #[test]
@@ -182,14 +188,15 @@ fn p6_a_library_is_loaded_a_thousand_times_while_markers_are_toggled() {
         let (pid, library) = (subject.pid(), sandbox.program("libplugin.so").display().to_string());
         let recorder = sandbox.attach(pid, "-o t -e 'plugin/*'");
         let before = (subject.ask(&format!("dlopen {library} 10")), status_number(pid, "RssAnon:"));
-        let toggler = sandbox
-            .shell(&format!(
-                "while :; do $USTCTL record --output-root toggled --duration 1ms -p {pid}; done"
-            ))
-            .start();
+        // A second controller records again and again, until a recording fails or it is told to stop.
+        let toggle = format!("$USTCTL record --output-root toggled --duration 1ms -p {pid}");
+        let toggle_until_told = format!("until [ -e enough ]; do {toggle} || exit; echo; done");
+        let mut toggler = sandbox.shell(&toggle_until_told).start();
+        toggler.line();
         let after =
             (subject.ask(&format!("dlopen {library} 1000")), status_number(pid, "RssAnon:"));
-        drop(toggler);
+        fs::write(sandbox.join("enough"), "").unwrap();
+        toggler.finish().ok();
         assert!(before.0 == after.0 && after.1 < before.1 + 512, "{before:?} {after:?}");
         recorder.end_with(Signal::SIGINT).ok();
         assert!(

@@ -85,7 +85,7 @@ fn a2_a_program_killed_at_random_loses_nothing_that_was_committed() {
         recorder.ask("ledger ledger");
         recorder.ask("spin 4");
         let enough = fastrand::Rng::with_seed(seed).u64(1..20_000);
-        while ledger(&sandbox).iter().sum::<u64>() < enough {}
+        spin_until("enough ticks", || ledger(&sandbox).iter().sum::<u64>() >= enough);
         signal(pid, Signal::SIGKILL);
         assert_eq!(recorder.finish().status, 137);
         assert_all_committed(&sandbox, "t", pid, &format!("seed {seed}"));
@@ -173,7 +173,7 @@ fn a4_daemons_killed_at_random_leave_one_whole_trace() {
         subject.ask("spin 2 200");
         for _ in 0..KILLS {
             let enough = subject.ask("emitted").parse::<u64>().unwrap() + rng.u64(..10_000);
-            while subject.ask("emitted").parse::<u64>().unwrap() < enough {}
+            spin_until("enough ticks", || subject.ask("emitted").parse::<u64>().unwrap() >= enough);
             daemon.end_with(Signal::SIGKILL);
             sandbox.command("babeltrace2").args(["t", "-o", "dummy"]).run().ok();
             daemon = consumerd(&sandbox);

@@ -154,7 +154,14 @@ fn p16_a_page_that_cannot_be_had_is_a_counted_drop() {
 struct Cgroup(PathBuf);
 
 impl Cgroup {
-    fn limited_to(bytes: u64) -> Option<Self> {
+    fn limited_to(bytes: u64) -> Self {
+        Self::try_limited_to(bytes).expect(
+            "this test needs to make a memory cgroup; \
+             to have it ignored, set UST_TESTS_WITHOUT=cgroup as tests/run does",
+        )
+    }
+
+    fn try_limited_to(bytes: u64) -> Option<Self> {
         let membership = fs::read_to_string("/proc/self/cgroup").ok()?;
         let own = |key: &str| membership.lines().find_map(|line| Some(line.split_once(key)?.1));
         let (parent, limit) = match own(":memory:/") {
@@ -179,12 +186,11 @@ impl Drop for Cgroup {
 }
 
 #[test]
+#[cfg_attr(without = "cgroup", ignore = "needs to make a memory cgroup")]
 fn p16_rings_do_not_take_a_program_or_its_children_past_their_cgroups_limit() {
     const WORK: &str = "repeat 12 fork ticks 2 100000 , ticks 2 400000 , reap";
     for (sandbox, mode) in Sandbox::both().zip(["overwrite", "discard"]) {
-        let Some(group) = Cgroup::limited_to(48 << 20) else {
-            return say_skipped("it cannot make a memory cgroup");
-        };
+        let group = Cgroup::limited_to(48 << 20);
         let (enter, options) = (group.enter(), format!("--mode {mode} --buffer-size 256M"));
         let outside =
             format!("$USTCTL record -o outside {options} -- sh -c '{enter}; exec $SUBJECT {WORK}'");
@@ -194,7 +200,7 @@ fn p16_rings_do_not_take_a_program_or_its_children_past_their_cgroups_limit() {
             assert!(trace.count("events") > 100_000);
             assert_eq!(trace.count("events") + trace.count("dropped"), 3_200_000);
         }
-        let Some(group) = Cgroup::limited_to(128 << 20) else { unreachable!() };
+        let group = Cgroup::limited_to(128 << 20);
         let enter = group.enter();
         sandbox
             .shell(&format!("{enter}; $USTCTL record -o inside {options} -- $SUBJECT {WORK}"))

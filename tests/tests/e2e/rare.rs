@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fs;
 
+use nix::time::ClockId;
 use ust_tests::*;
 
 /// Each beginning and instant, as its name and field with the same of its parent. Checks that each
@@ -286,12 +287,35 @@ fn thinning_is_counted_apart_from_drops() {
         [&stats["events"], &stats["thinned"], &stats["filtered"], &stats["dropped"]],
         [50 + 4 + 2, 450 + 18 + 18, 500, 0]
     );
-    sandbox.ustctl("record -o rate --rate 100 -- $SUBJECT ticks 1 10000").ok();
-    let trace = sandbox.trace("rate");
-    assert!(
-        (100..10_000).contains(&trace.count("events"))
-            && trace.count("events") + trace.count("thinned") == 10_000
-    );
+}
+
+#[test]
+fn a_rate_keeps_exactly_the_first_hits_of_each_second() {
+    const BURST: u64 = 10_000;
+    // The clock by which the tracer counts.
+    let second = || ClockId::CLOCK_MONOTONIC_COARSE.now().unwrap().tv_sec();
+    let sandbox = Sandbox::default();
+    let mut recorder = sandbox.serve("exec $USTCTL record -o t --rate 100 -- $SUBJECT");
+    let (mut emitted, mut last_used) = (0, 0);
+    // Two bursts that each had one second to themselves. On a busy machine that may take a few tries.
+    let first_ticks = [(); 2].map(|()| {
+        wait_for("a burst within one second", || {
+            let began = Some(second()).filter(|&now| now > last_used)?;
+            recorder.ask(&format!("ticks 1 {BURST}"));
+            emitted += BURST;
+            last_used = second();
+            (last_used == began).then_some(emitted - BURST)
+        })
+    });
+    recorder.finish().ok();
+
+    let trace = sandbox.trace("t");
+    let kept = Vec::from_iter(trace.values("test/tick", "seq").iter().flat_map(Value::as_u64));
+    for first in first_ticks {
+        let of_burst = kept.iter().copied().filter(|seq| (first..first + BURST).contains(seq));
+        assert_eq!(Vec::from_iter(of_burst), Vec::from_iter(first..first + 100));
+    }
+    assert_eq!((trace.count("thinned"), trace.count("dropped")), (emitted - kept.len() as u64, 0));
 }
 
 #[test]

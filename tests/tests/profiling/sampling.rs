@@ -64,10 +64,9 @@ fn switches_alternate_and_tell_blocking_from_preemption() {
 }
 
 #[test]
+#[cfg_attr(without = "root", ignore = "needs root")]
 fn kernel_frames_come_only_when_asked_for() {
-    if skipped_without_root() {
-        return;
-    }
+    require_root();
     let stage = Stage::new();
     let copier = "dd if=/dev/urandom of=/dev/null bs=1M count=64";
     assert!(!stage.launch(copier).to_string().contains("[kernel]"));
@@ -90,12 +89,24 @@ fn a_request_that_cannot_be_met_says_why_and_leaves_no_trace() {
     refused("--sample context-switches -- true", 1, "add --kernel");
     refused("--sample cpu-clock -p 4194305", 1, "no process 4194305");
     refused("--sample cpu-clock -- ./absent", 127, "cannot run");
-    if !skipped_without_root() {
-        refused(&format!("--sample cpu-clock -p {}", std::process::id()), 1, "another user's");
-    }
-    if std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap().trim() == "2" {
+    let paranoia = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap();
+    if paranoia.trim().parse::<i32>().unwrap() >= 2 {
         refused("--sample cpu-clock --kernel -- true", 1, "kernel.perf_event_paranoid=1");
+    } else {
+        stage.ustctl("record -o t --sample cpu-clock --kernel -- true").ok();
     }
+}
+
+#[test]
+#[cfg_attr(without = "root", ignore = "needs root")]
+fn another_users_process_is_not_sampled() {
+    require_root();
+    let stage = Stage::unprivileged();
+    let roots_process = std::process::id();
+    stage
+        .ustctl(&format!("record -o t --sample cpu-clock -p {roots_process}"))
+        .fails(1, "another user's");
+    assert!(!stage.join("t").exists());
 }
 
 #[test]
