@@ -6,11 +6,11 @@ use std::process::{ChildStdout, Command, Stdio};
 use anyhow::{Context, Result, bail};
 use workload::{Job, Report};
 
-use crate::process::{Process, Usage};
+use crate::process::{Spawned, Usage};
 
 /// A program that is ready to emit, or the recorder that runs one.
 pub struct Emitter {
-    pub process: Process,
+    pub process: Spawned,
     output: BufReader<ChildStdout>,
 }
 
@@ -26,7 +26,7 @@ pub struct Outcome {
 impl Emitter {
     pub fn start(mut command: Command, job: Job) -> Result<Self> {
         command.args(job.to_arguments()).stdin(Stdio::piped()).stdout(Stdio::piped());
-        let mut process = Process::spawn(&mut command)?;
+        let mut process = Spawned::spawn(&mut command)?;
         let output = BufReader::new(process.child.stdout.take().context("no pipe")?);
         let mut emitter = Self { process, output };
         emitter.line()?;

@@ -14,7 +14,7 @@ use workload::{Job, RING_BYTES, Report};
 
 use crate::bench::{Bench, bytes_below, scratch};
 use crate::emitter::{Emitter, Outcome};
-use crate::process::{self, Process, Usage, number_after};
+use crate::process::{self, Spawned, Usage, number_after};
 
 /// Root's daemon would use system-wide paths, so root runs LTTng as this user.
 const NOBODY: u32 = 65534;
@@ -34,7 +34,7 @@ pub enum Mode {
 }
 
 pub struct Lttng {
-    daemon: Process,
+    daemon: Spawned,
     home: TempDir,
     _wait_files: WaitFiles,
 }
@@ -46,7 +46,7 @@ impl Lttng {
         fs::copy(bench.programs.join(PROGRAM), home.path().join(PROGRAM))?;
         let mut command = confined("lttng-sessiond".as_ref(), home.path());
         command.arg("--no-kernel").stdin(Stdio::null()).stdout(Stdio::null());
-        let lttng = Self { daemon: Process::spawn(&mut command)?, home, _wait_files };
+        let lttng = Self { daemon: Spawned::spawn(&mut command)?, home, _wait_files };
         process::eventually(|| lttng.ask("list"))?;
         Ok(lttng)
     }

@@ -65,7 +65,10 @@ fn file_system(dir: &Path) -> Result<String> {
 }
 
 fn version(program: &str) -> Result<String> {
-    let (text, _) = process::output(Command::new(program).arg("--version"))?;
+    // Some rows need no peer. One that does fails by itself.
+    let Ok((text, _)) = process::output(Command::new(program).arg("--version")) else {
+        return Ok("(not installed)".to_owned());
+    };
     let word =
         text.split_whitespace().find(|word| word.starts_with(|it: char| it.is_ascii_digit()));
     Ok(word.with_context(|| format!("{program} gives no version"))?.to_owned())

@@ -21,7 +21,7 @@ pub struct Usage {
 }
 
 /// A child, which is ended if it is dropped while it runs. Its messages are shown only if it fails.
-pub struct Process {
+pub struct Spawned {
     pub child: Child,
     command: String,
     messages: fs::File,
@@ -29,7 +29,7 @@ pub struct Process {
     is_reaped: bool,
 }
 
-impl Process {
+impl Spawned {
     pub fn spawn(command: &mut Command) -> Result<Self> {
         let (messages, shown) = (tempfile::tempfile()?, format!("{command:?}"));
         command.stderr(messages.try_clone()?);
@@ -70,7 +70,7 @@ impl Process {
     }
 }
 
-impl Drop for Process {
+impl Drop for Spawned {
     fn drop(&mut self) {
         if !self.is_reaped {
             // Asked, not killed, so that a daemon takes its own children with it.
@@ -83,7 +83,7 @@ impl Drop for Process {
 
 /// Runs a command with no input, and discards its output.
 pub fn run(command: &mut Command) -> Result<Usage> {
-    Process::spawn(command.stdin(Stdio::null()).stdout(Stdio::null()))?.finish()
+    Spawned::spawn(command.stdin(Stdio::null()).stdout(Stdio::null()))?.finish()
 }
 
 /// Runs a command, and gives its output.
@@ -109,7 +109,7 @@ pub fn read<T>(
     command: &mut Command,
     digest: impl FnOnce(&mut dyn BufRead) -> io::Result<T>,
 ) -> Result<(T, Usage)> {
-    let mut process = Process::spawn(command.stdin(Stdio::null()).stdout(Stdio::piped()))?;
+    let mut process = Spawned::spawn(command.stdin(Stdio::null()).stdout(Stdio::piped()))?;
     let pipe = process.child.stdout.take().context("no pipe")?;
     let digested = digest(&mut BufReader::with_capacity(1 << 16, pipe))?;
     Ok((digested, process.finish()?))
@@ -138,9 +138,9 @@ pub fn number_after(text: &str, key: &str) -> Option<u64> {
     text.split_once(key)?.1.trim_start().split(|it: char| !it.is_ascii_digit()).next()?.parse().ok()
 }
 
-/// Tries until `attempt` succeeds, and gives its last error after 10 s.
+/// Tries until `attempt` succeeds, and gives its last error after a minute.
 pub fn eventually<T>(attempt: impl Fn() -> Result<T>) -> Result<T> {
-    let deadline = Instant::now() + Duration::from_secs(10);
+    let deadline = Instant::now() + Duration::from_secs(60);
     loop {
         match attempt() {
             Err(_) if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(20)),

@@ -11,7 +11,7 @@ use workload::{Job, RING_BYTES};
 
 use crate::bench::{Bench, bytes_below, scratch};
 use crate::emitter::{Emitter, Outcome};
-use crate::process::{self, Process, Usage};
+use crate::process::{self, Spawned, Usage};
 
 /// What `ustctl stats` says became of the events.
 #[derive(Debug)]
@@ -95,7 +95,7 @@ impl<'a> Trace<'a> {
 /// A private `ust-consumerd`.
 pub struct Daemon<'a> {
     bench: &'a Bench,
-    pub process: Process,
+    pub process: Spawned,
     home: TempDir,
 }
 
@@ -105,7 +105,7 @@ impl<'a> Daemon<'a> {
         let pidfile = home.path().join("pid");
         let mut command = bench.tool("ust-consumerd");
         command.arg("-s").arg(home.path().join("socket")).arg("--pidfile").arg(&pidfile);
-        let process = Process::spawn(command.stdin(Stdio::null()))?;
+        let process = Spawned::spawn(command.stdin(Stdio::null()))?;
         process::eventually(|| pidfile.metadata().context("ust-consumerd is not ready"))?;
         Ok(Self { bench, process, home })
     }

@@ -90,7 +90,7 @@ fn under_daemon(
     trace.expect(job, |fates| fates.recorded).map(|_| figure)
 }
 
-fn percent_of_core(bench: &Bench, consumer: Pid) -> Result<f64> {
+pub fn percent_of_core(bench: &Bench, consumer: Pid) -> Result<f64> {
     // Taking the process on is not idling.
     sleep(Duration::from_millis(300));
     let (before, began) = (cpu_seconds(consumer)?, Instant::now());

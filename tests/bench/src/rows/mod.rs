@@ -5,6 +5,7 @@ mod drain;
 mod event;
 mod footprint;
 mod read;
+mod scale;
 
 use anyhow::Result;
 
@@ -38,4 +39,8 @@ pub const ROWS: &[Row] = &[
     ("stats", read::stats),
     ("view", read::view),
     ("growth", read::growth),
+    ("many-idle", scale::many_idle),
+    ("many-busy", scale::many_busy),
+    ("many-markers", scale::many_markers),
+    ("idle-rings", scale::idle_rings),
 ];

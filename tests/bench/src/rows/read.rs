@@ -34,7 +34,7 @@ pub fn view(bench: &Bench) -> Result<Vec<Line>> {
     Ok(vec![line.faster_than("`babeltrace2` printing", theirs).target(Target::AtLeast(5.0))])
 }
 
-const STAGES: [&str; 7] = [
+pub const STAGES: [&str; 7] = [
     "record",
     "stats",
     "view",
@@ -66,13 +66,24 @@ pub fn growth(bench: &Bench) -> Result<Vec<Line>> {
 /// What each of [`STAGES`] takes.
 fn stages(bench: &Bench, job: Job) -> Result<[Usage; STAGES.len()]> {
     let trace = Trace::new(bench, &bench.tmpfs)?;
+    let recorder = trace.record_all(job)?.usage;
+    read_each_way(bench, &trace, job, recorder)
+}
+
+/// The same for a trace that exists, given what its recorder took.
+pub fn read_each_way(
+    bench: &Bench,
+    trace: &Trace,
+    job: Job,
+    recorder: Usage,
+) -> Result<[Usage; STAGES.len()]> {
     let export = |format| {
         let dir = scratch(&bench.tmpfs)?;
         let path = dir.path().join(format);
         process::run(trace.reader("export").args(["--format", format, "-o"]).arg(path))
     };
     Ok([
-        trace.record_all(job)?.usage,
+        recorder,
         trace.expect(job, |fates| fates.recorded)?.1,
         print(&mut trace.reader("view"), job)?,
         process::run(&mut trace.reader("slow"))?,

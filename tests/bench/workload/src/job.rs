@@ -36,33 +36,49 @@ pub struct Job {
     pub rate: u64,
     /// Markers to create that are never hit.
     pub spare_markers: u64,
+    /// Processes that each do the whole job. Only `emit-many` takes more than 1.
+    pub processes: u64,
+    /// Markers that each turn hits. Only `emit-many` takes more than 1.
+    pub markers: u64,
 }
 
 impl Job {
     /// One thread, flat out, from cold.
     pub fn new(payload: Payload, turns: u64) -> Self {
-        Self { payload, threads: 1, warm_up: 0, turns, rate: 0, spare_markers: 0 }
+        Self {
+            payload,
+            threads: 1,
+            warm_up: 0,
+            turns,
+            rate: 0,
+            spare_markers: 0,
+            processes: 1,
+            markers: 1,
+        }
     }
 
     /// All that it emits, warm-up included.
     pub fn events(&self) -> u64 {
         let each_turn = if self.payload == Payload::Span { 2 } else { 1 };
-        self.threads * (self.warm_up + self.turns) * each_turn
+        self.processes * self.threads * (self.warm_up + self.turns) * self.markers * each_turn
     }
 
-    pub fn to_arguments(self) -> [String; 6] {
-        let Self { payload, threads, warm_up, turns, rate, spare_markers } = self;
-        [payload as u64, threads, warm_up, turns, rate, spare_markers].map(|it| it.to_string())
+    pub fn to_arguments(self) -> [String; 8] {
+        let Self { payload, threads, warm_up, turns, rate, spare_markers, processes, markers } =
+            self;
+        [payload as u64, threads, warm_up, turns, rate, spare_markers, processes, markers]
+            .map(|it| it.to_string())
     }
 
     /// The job that this process was given.
     pub fn from_arguments() -> Self {
         let numbers: Vec<u64> = std::env::args().skip(1).map_while(|it| it.parse().ok()).collect();
-        let [payload, threads, warm_up, turns, rate, spare_markers] = numbers
-            .try_into()
-            .expect("arguments: PAYLOAD THREADS WARM_UP TURNS RATE SPARE_MARKERS");
+        let [payload, threads, warm_up, turns, rate, spare_markers, processes, markers] =
+            numbers.try_into().expect(
+                "arguments: PAYLOAD THREADS WARM_UP TURNS RATE SPARE_MARKERS PROCESSES MARKERS",
+            );
         let payload = Payload::ALL[payload as usize];
-        Self { payload, threads, warm_up, turns, rate, spare_markers }
+        Self { payload, threads, warm_up, turns, rate, spare_markers, processes, markers }
     }
 }
 
