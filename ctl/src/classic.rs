@@ -1,4 +1,4 @@
-//! UST's older command lines, as today's.
+//! Translates the command lines of UST, the original tracer, into today's.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -54,6 +54,7 @@ pub fn modernize(arguments: Vec<OsString>) -> Vec<Vec<OsString>> {
 /// Record every marker of a command: a front on `ustctl record`
 #[derive(Debug, Parser)]
 #[command(name = "usttrace", version)]
+#[command(after_help = "Example:\n  usttrace -o trace ./app --port 80")]
 pub struct Usttrace {
     /// Also record calls of malloc, free and their relatives
     #[arg(short = 'm')]
@@ -76,6 +77,7 @@ pub struct Usttrace {
     /// Print the latest trace's path
     #[arg(short = 'W')]
     latest: bool,
+    /// The command to run, and its arguments
     #[arg(value_name = "CMD", trailing_var_arg = true, required_unless_present = "latest")]
     command: Vec<OsString>,
 }
@@ -87,29 +89,34 @@ pub fn usttrace(arguments: Vec<OsString>) -> ExitCode {
     }
     let given = Usttrace::parse_from(arguments);
     let mut record: Vec<OsString> = vec!["ustctl".into(), "record".into()];
-    record.extend(
-        [("--malloc", given.malloc), ("--libust", given.libust)]
-            .into_iter()
-            .filter(|flag| flag.1)
-            .map(|flag| flag.0.into()),
-    );
-    let valued = [
+    for (flag, is_given) in [("--malloc", given.malloc), ("--libust", given.libust)] {
+        if is_given {
+            record.push(flag.into());
+        }
+    }
+    for (option, value) in [
         ("--subbuf-size", given.subbuf_size.map(OsString::from)),
-        ("--subbuf-num", given.subbuf_num.map(Into::into)),
-        ("--output", given.output.clone().map(Into::into)),
-    ];
-    record.extend(
-        valued.into_iter().filter_map(|(option, value)| Some([option.into(), value?])).flatten(),
-    );
+        ("--subbuf-num", given.subbuf_num.map(OsString::from)),
+        ("--output", given.output.clone().map(OsString::from)),
+    ] {
+        if let Some(value) = value {
+            record.extend([option.into(), value]);
+        }
+    }
     let has_command = !given.command.is_empty();
     let status = if has_command {
         crate::main([record, vec!["--".into()], given.command].concat())
     } else {
         ExitCode::SUCCESS
     };
-    let latest = || given.output.filter(|_| has_command).map_or_else(home::latest_trace, Ok);
-    match given.latest.then(|| crate::plain::print_folder(&latest()?)) {
-        Some(Err(error)) => crate::fail(&error),
-        _ => status,
+    if given.latest {
+        let folder = match given.output {
+            Some(folder) if has_command => Ok(folder),
+            _ => home::latest_trace(),
+        };
+        if let Err(error) = folder.and_then(|folder| crate::plain::print_folder(&folder)) {
+            return crate::fail(&error);
+        }
     }
+    status
 }

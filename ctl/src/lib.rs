@@ -26,11 +26,14 @@ use crate::record::launch::NotRun;
 use crate::words::Misuse;
 
 pub fn main(arguments: Vec<OsString>) -> ExitCode {
-    let run =
-        |arguments| cli::Cli::parse_from(arguments).run().unwrap_or_else(|error| fail(&error));
-    classic::modernize(arguments).into_iter().map(run).fold(ExitCode::SUCCESS, |worst, status| {
-        if status == ExitCode::SUCCESS { worst } else { status }
-    })
+    let mut last_failure = ExitCode::SUCCESS;
+    for command_line in classic::modernize(arguments) {
+        let status = cli::Cli::parse_from(command_line).run().unwrap_or_else(|error| fail(&error));
+        if status != ExitCode::SUCCESS {
+            last_failure = status;
+        }
+    }
+    last_failure
 }
 
 /// The command line of each program, for its man pages and completions.
@@ -43,8 +46,11 @@ fn fail(error: &anyhow::Error) -> ExitCode {
         return ExitCode::SUCCESS;
     }
     plain::note(format!("{error:#}"));
-    let misuse = error.is::<Misuse>().then_some(2);
-    error.downcast_ref::<NotRun>().map(|not_run| not_run.status).or(misuse).unwrap_or(1).into()
+    match error.downcast_ref::<NotRun>() {
+        Some(not_run) => not_run.status.into(),
+        None if error.is::<Misuse>() => 2.into(),
+        None => ExitCode::FAILURE,
+    }
 }
 
 /// `ustctl view | head` is no failure.

@@ -15,7 +15,8 @@ use crate::render::style::{Ink, Palette};
 use crate::render::table::Table;
 use crate::render::units::{Count, Nanos};
 
-/// A smaller share of time without the counter is only the time that it took to open it.
+/// Multiplexing is reported only above this share of the time. Less is just the time that it took
+/// to open the counter.
 const NOTABLE_MULTIPLEXING: f64 = 0.01;
 
 #[derive(Debug, clap::Args)]
@@ -53,11 +54,8 @@ impl Profile {
                 "the trace has no samples or calls; record with --sample cpu-clock, or --functions",
             );
         }
-        if figures
-            .samplings
-            .windows(2)
-            .any(|it| (&it[0].event, it[0].period) != (&it[1].event, it[1].period))
-        {
+        let differ = |a: &Sampling, b: &Sampling| a.event != b.event || a.period != b.period;
+        if figures.samplings.windows(2).any(|pair| differ(&pair[0], &pair[1])) {
             note(
                 "the traces were sampled in different ways, so their samples do not weigh the same",
             );

@@ -35,7 +35,10 @@ pub fn target(pids: &[u32]) -> Target {
 }
 
 fn sampling(text: &str) -> Result<Sampling, String> {
-    let (name, period) = text.split_once('/').map_or((text, None), |it| (it.0, Some(it.1)));
+    let (name, period) = match text.split_once('/') {
+        Some((name, period)) => (name, Some(period)),
+        None => (text, None),
+    };
     let event = name.parse::<Event>().map_err(|error| error.to_string())?;
     let Some(period) = period else { return Ok(event.into()) };
     let period = match period.parse() {

@@ -22,7 +22,7 @@ pub fn attach(
         Target::Launched => open(timeline, subjects, Scope::Launched)?,
         Target::Processes(pids) => attach_families(timeline, subjects, pids)?,
         Target::All if open(timeline, &subjects[..1], Scope::Everyone).is_ok() => {
-            procfs::pids().into_iter().for_each(|pid| timeline.processes.adopt(pid, 0));
+            procfs::pids().into_iter().for_each(|pid| timeline.processes.read_from_proc(pid, 0));
             open(timeline, &subjects[1..], Scope::Everyone)?;
         }
         Target::All => {
@@ -39,7 +39,7 @@ fn attach_process(timeline: &mut Timeline, subjects: &[Subject], pid: u32) -> Re
     for &subject in subjects {
         timeline.watch.open_process(subject, pid)?;
         if subject == Subject::Tasks {
-            timeline.processes.adopt(pid, 0);
+            timeline.processes.read_from_proc(pid, 0);
         }
     }
     // With many processes to attach to, the first would fill the rings meanwhile.
@@ -63,7 +63,7 @@ fn attach_families(
         }
     }
     while !generation.is_empty() {
-        // Listed after their parents are watched, so a child is either here or an heir.
+        // Listed after their parents are watched, so a child is listed or has inherited the events.
         let mut children = procfs::children();
         generation = generation.iter().filter_map(|pid| children.remove(pid)).flatten().collect();
         generation.retain(|&pid| seen.insert(pid));
@@ -89,7 +89,7 @@ pub struct Search {
 impl Search {
     pub fn run(&mut self, timeline: &mut Timeline) -> Result<(), Error> {
         let pids = procfs::pids();
-        // The heirs among them are known once their records are in.
+        // Some have inherited our events. Applying their records marks those as live.
         timeline.advance();
         let tried = std::mem::replace(&mut self.tried, pids.iter().copied().collect());
         for pid in pids {

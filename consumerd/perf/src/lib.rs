@@ -4,8 +4,8 @@
 //!  watch            kernel::ring       timeline              output
 //!  opens events --> three per CPU ---> merges by time -----> packets -------> Sink
 //!                                      process: mappings                       ^
-//!                                      unwind: stacks        namer             |
-//!                                      places: ids --------> symbols, on its own thread
+//!                                      unwind: stacks        symbolizer        |
+//!                                      locations: ids -----> names, on its own thread
 //! ```
 //!
 //! Internal to the ust tools: this API is not stable.
@@ -18,13 +18,13 @@ mod error;
 mod event;
 mod image;
 mod kernel;
-mod namer;
+mod locations;
 mod output;
-mod places;
 mod process;
 mod procfs;
 mod request;
 mod sampler;
+mod symbolizer;
 mod timeline;
 mod unwind;
 mod watch;

@@ -121,7 +121,7 @@ impl Output {
         pending.samples += 1;
     }
 
-    /// The thread has left its CPU, `preempted` or not, or with `None` has regained it.
+    /// With `Some`, the thread has left its CPU, preempted or not. With `None`, it has regained it.
     pub fn switch(&mut self, stamp: Stamp, cpu: u32, preempted: Option<bool>) {
         let Some((switch_in, switch_out)) = self.switches else { return };
         let Stream { packet, pending } = self.stream(stamp.pid, cpu);
@@ -132,7 +132,7 @@ impl Output {
         pending.switches += 1;
     }
 
-    /// The kernel does not say whose records it lost, so `pid` is a neighbour's.
+    /// The kernel does not say whose records it lost, so `pid` is that of the ring's last record.
     pub fn lose(&mut self, pid: u32, cpu: u32, lost: Counts) {
         self.stream(pid, cpu).packet.discarded += lost.samples + lost.switches;
         self.lost += lost;

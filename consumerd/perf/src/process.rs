@@ -43,17 +43,18 @@ impl Mapping {
 }
 
 #[derive(Default)]
-pub struct Process {
+pub struct WatchedProcess {
     threads: HashMap<u32, String>,
     /// By address. None overlap.
     mappings: BTreeMap<u64, Mapping>,
-    /// When `/proc` was read. What it said includes all that older records say.
-    adopted: u64,
-    /// The journal lacks the mappings that it got from its parent. Most children soon drop them.
-    unnoted: bool,
+    /// When its state was read from `/proc`. That state includes what any older record says.
+    proc_read_at: u64,
+    /// The mappings that it got from its parent are not in the journal yet. Most children soon
+    /// call `exec`, so they are written only once a sample needs them.
+    has_unwritten_mappings: bool,
 }
 
-impl Process {
+impl WatchedProcess {
     pub fn mapping(&self, address: u64) -> Option<&Mapping> {
         let (_, mapping) = self.mappings.range(..=address).next_back()?;
         (address < mapping.end).then_some(mapping)
@@ -79,7 +80,7 @@ impl Process {
     }
 }
 
-impl Code for Process {
+impl Code for WatchedProcess {
     fn contains(&self, address: u64) -> bool {
         self.mapping(address).is_some()
     }
@@ -93,7 +94,7 @@ impl Code for Process {
 pub struct Processes {
     sink: Arc<dyn Sink>,
     store: Store,
-    live: HashMap<u32, Process>,
+    live: HashMap<u32, WatchedProcess>,
     /// Each with the time when it went, oldest first.
     retired: HashMap<u32, VecDeque<(Mapping, u64)>>,
     retirements: VecDeque<(u32, u64)>,
@@ -101,8 +102,13 @@ pub struct Processes {
 
 impl Processes {
     pub fn new(sink: Arc<dyn Sink>) -> Self {
-        let (store, live, retired, retirements) = Default::default();
-        Self { sink, store, live, retired, retirements }
+        Self {
+            sink,
+            store: Store::default(),
+            live: HashMap::new(),
+            retired: HashMap::new(),
+            retirements: VecDeque::new(),
+        }
     }
 
     pub fn is_live(&self, pid: u32) -> bool {
@@ -110,9 +116,9 @@ impl Processes {
     }
 
     /// A process whose code is about to be named in the trace.
-    pub fn running(&mut self, pid: u32) -> Option<&Process> {
+    pub fn running(&mut self, pid: u32) -> Option<&WatchedProcess> {
         let process = self.live.get_mut(&pid)?;
-        if std::mem::take(&mut process.unnoted) {
+        if std::mem::take(&mut process.has_unwritten_mappings) {
             process.mappings.values().for_each(|mapping| self.sink.note(mapping.entry(pid)));
         }
         Some(process)
@@ -130,9 +136,9 @@ impl Processes {
         })
     }
 
-    /// Learns from `/proc` what a process did while we were not told. Its code is taken to have
-    /// been in place from `since` on.
-    pub fn adopt(&mut self, pid: u32, since: u64) {
+    /// Reads a process's threads and mappings from `/proc`, for when we have no records of them.
+    /// The mappings are assumed to date from `since`.
+    pub fn read_from_proc(&mut self, pid: u32, since: u64) {
         let now = kernel::now();
         self.end(pid, since);
         let threads = procfs::threads(pid);
@@ -149,19 +155,19 @@ impl Processes {
                 self.insert(pid, &region, image, since);
             }
         }
-        self.live.entry(pid).and_modify(|process| process.adopted = now);
+        self.live.entry(pid).and_modify(|process| process.proc_read_at = now);
     }
 
-    /// After records were lost, nothing that they may have changed can be trusted.
-    pub fn adopt_again(&mut self, since: u64) {
+    /// For when records were lost: any process may have changed without our knowing.
+    pub fn read_all_from_proc(&mut self, since: u64) {
         for pid in Vec::from_iter(self.live.keys().copied()) {
-            self.adopt(pid, since);
+            self.read_from_proc(pid, since);
         }
     }
 
     /// Whether `/proc` has already told us what a record of this time says.
     pub fn knows(&self, pid: u32, ts: u64) -> bool {
-        self.live.get(&pid).is_some_and(|process| ts < process.adopted)
+        self.live.get(&pid).is_some_and(|process| ts < process.proc_read_at)
     }
 
     pub fn map(&mut self, pid: u32, tid: u32, region: &Region, ts: u64) {
@@ -172,7 +178,8 @@ impl Processes {
     fn insert(&mut self, pid: u32, region: &Region, image: Arc<Image>, since: u64) {
         let Region { start, end, offset, .. } = *region;
         let process = self.live.entry(pid).or_default();
-        // A compiler that flips its pages between writable and executable tells us nothing new.
+        // A JIT compiler switches its pages between writable and executable, and each switch is
+        // reported as a new mapping. Those are ignored.
         let same = |old: &Mapping| old.end >= end && Arc::ptr_eq(&old.image, &image);
         if !image.has_offsets() && process.mapping(start).is_some_and(same) {
             return;
@@ -198,7 +205,14 @@ impl Processes {
             let mut mappings = parent.map(|parent| parent.mappings.clone()).unwrap_or_default();
             mappings.values_mut().for_each(|mapping| mapping.since = ts);
             self.end(pid, ts);
-            self.live.insert(pid, Process { mappings, unnoted: true, ..Process::default() });
+            self.live.insert(
+                pid,
+                WatchedProcess {
+                    mappings,
+                    has_unwritten_mappings: true,
+                    ..WatchedProcess::default()
+                },
+            );
         }
         self.name(pid, tid, name.or_else(|| procfs::thread_name(pid, tid)).unwrap_or_default());
     }
@@ -253,7 +267,7 @@ mod tests {
             let image = Arc::new(Image::unknown(Path::new(name), None));
             Mapping { start, end, offset, since: 0, image }
         };
-        let mut process = Process::default();
+        let mut process = WatchedProcess::default();
         process.map(mapping("old", 0x1000, 0x5000, 0x100));
         assert_eq!(process.map(mapping("new", 0x2000, 0x3000, 0)).len(), 1);
         let at = |address| {

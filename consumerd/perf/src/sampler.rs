@@ -36,7 +36,7 @@ impl Sampler {
         if options.kernel && !Image::kernel_has_names() {
             timeline.warn("kernel functions have no names: kernel.kptr_restrict hides them".into());
         }
-        let (epoll, wake) = doorbells(&timeline).map_err(Error::io("wait for samples"))?;
+        let (epoll, wake) = wakeup_sources(&timeline).map_err(Error::io("wait for samples"))?;
         let search = attach(&mut timeline, &options.subjects(), target)?;
         let timeline = Arc::new(Mutex::new(Some(timeline)));
         let shared = Arc::clone(&timeline);
@@ -71,7 +71,7 @@ impl Drop for Sampler {
     }
 }
 
-fn doorbells(timeline: &Timeline) -> nix::Result<(Epoll, EventFd)> {
+fn wakeup_sources(timeline: &Timeline) -> nix::Result<(Epoll, EventFd)> {
     let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
     let wake = EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?;
     for fd in timeline.watch.feeds.iter().map(|feed| feed.ring.as_fd()).chain([wake.as_fd()]) {

@@ -9,11 +9,11 @@ use ust_ctf::journal::{self, Entry};
 use crate::error::Error;
 use crate::kernel::record::{Record, Sample, Stamp};
 use crate::kernel::{self, Subject};
-use crate::namer::Namer;
+use crate::locations::Locations;
 use crate::output::{Counts, Output, Sink};
-use crate::places::Places;
 use crate::process::Processes;
 use crate::request::Options;
+use crate::symbolizer::Symbolizer;
 use crate::unwind::unwind;
 use crate::watch::Watch;
 
@@ -25,14 +25,15 @@ const MAX_ADDRESSES: usize = 1 << 18;
 
 /// How far one feed has been read.
 #[derive(Default)]
-struct Lane {
+struct FeedCursor {
     /// The next record, which has left the ring, and its stamp.
     record: Vec<u8>,
     next: Option<Stamp>,
     last_pid: u32,
     lost: u64,
-    /// For each thread, the one event that we listen to.
-    speakers: HashMap<u32, u64>,
+    /// For each thread, the perf event whose records we keep. A thread can have two, one inherited
+    /// and one of its own, and would then be counted twice.
+    chosen_events: HashMap<u32, u64>,
 }
 
 pub struct Timeline {
@@ -40,8 +41,8 @@ pub struct Timeline {
     pub processes: Processes,
     sink: Arc<dyn Sink>,
     options: Options,
-    lanes: Vec<Lane>,
-    places: Places,
+    cursors: Vec<FeedCursor>,
+    locations: Locations,
     output: Output,
     /// Every record up to this time has been applied.
     horizon: u64,
@@ -57,10 +58,10 @@ impl Timeline {
     pub fn new(options: Options, sink: Arc<dyn Sink>) -> Result<Self, Error> {
         let watch = Watch::new(&options.subjects())?;
         Ok(Self {
-            lanes: watch.feeds.iter().map(|_| Lane::default()).collect(),
+            cursors: watch.feeds.iter().map(|_| FeedCursor::default()).collect(),
             watch,
             processes: Processes::new(Arc::clone(&sink)),
-            places: Places::new(Namer::start(Arc::clone(&sink))?),
+            locations: Locations::new(Symbolizer::start(Arc::clone(&sink))?),
             output: Output::new(Arc::clone(&sink), options.sampling, options.sched),
             sink,
             options,
@@ -82,37 +83,39 @@ impl Timeline {
 
     fn advance_to(&mut self, horizon: u64) {
         let lost_tasks = self.lost_tasks;
-        let lanes = 0..self.lanes.len();
-        let mut queue: BinaryHeap<_> = lanes.filter_map(|lane| self.peek(lane)).collect();
-        while let Some(Reverse((_, lane))) = queue.pop().filter(|next| next.0.0 <= horizon) {
-            let bytes = std::mem::take(&mut self.lanes[lane].record);
+        let feeds = 0..self.cursors.len();
+        let mut queue: BinaryHeap<_> = feeds.filter_map(|index| self.peek(index)).collect();
+        while let Some(Reverse((ts, index))) = queue.pop()
+            && ts <= horizon
+        {
+            let bytes = std::mem::take(&mut self.cursors[index].record);
             if let (Some(stamp), Some(record)) =
-                (self.lanes[lane].next.take(), Record::parse(&bytes))
+                (self.cursors[index].next.take(), Record::parse(&bytes))
             {
-                self.apply(lane, stamp, record);
+                self.apply(index, stamp, record);
             }
-            self.lanes[lane].record = bytes;
-            queue.extend(self.peek(lane));
+            self.cursors[index].record = bytes;
+            queue.extend(self.peek(index));
         }
         if self.lost_tasks > lost_tasks {
-            self.processes.adopt_again(horizon);
+            self.processes.read_all_from_proc(horizon);
         }
         self.horizon = horizon;
     }
 
     fn peek(&mut self, index: usize) -> Option<Reverse<(u64, usize)>> {
-        let lane = &mut self.lanes[index];
-        while lane.next.is_none() && self.watch.feeds[index].ring.pop(&mut lane.record) {
-            lane.next = Stamp::of(&lane.record);
+        let cursor = &mut self.cursors[index];
+        while cursor.next.is_none() && self.watch.feeds[index].ring.pop(&mut cursor.record) {
+            cursor.next = Stamp::of(&cursor.record);
         }
-        Some(Reverse((lane.next?.ts, index)))
+        Some(Reverse((cursor.next?.ts, index)))
     }
 
-    fn apply(&mut self, lane: usize, stamp: Stamp, record: Record<'_>) {
-        let (cpu, ts) = (self.watch.feeds[lane].cpu, stamp.ts);
+    fn apply(&mut self, index: usize, stamp: Stamp, record: Record<'_>) {
+        let (cpu, ts) = (self.watch.feeds[index].cpu, stamp.ts);
         match record {
             Record::Sample(_) | Record::SwitchIn | Record::SwitchOut { .. }
-                if !self.listens(lane, stamp) => {}
+                if !self.is_from_chosen_event(index, stamp) => {}
             Record::Sample(sample) => self.sample(stamp, cpu, &sample),
             Record::SwitchIn => self.output.switch(stamp, cpu, None),
             Record::SwitchOut { preempted } => self.output.switch(stamp, cpu, Some(preempted)),
@@ -124,39 +127,41 @@ impl Timeline {
                 if exec {
                     self.processes.end(pid, ts);
                     // A thread that calls `exec` takes the main thread's id, and brings its events.
-                    self.forget_speakers(tid);
+                    self.forget_chosen_events(tid);
                 }
                 self.processes.name(pid, tid, name);
             }
             Record::Fork { pid, tid, parent_pid, parent_tid } => {
-                self.forget_speakers(tid);
+                self.forget_chosen_events(tid);
                 self.processes.fork((pid, tid), (parent_pid, parent_tid), ts);
             }
             Record::Exit { pid, tid } => {
-                self.forget_speakers(tid);
+                self.forget_chosen_events(tid);
                 self.processes.exit(pid, tid, ts);
             }
             Record::Lost(count) => {
-                self.lanes[lane].lost += count;
-                self.lose(lane, count);
+                self.cursors[index].lost += count;
+                self.lose(index, count);
             }
-            Record::Missed(count) => self.lose(lane, count),
+            Record::Missed(count) => self.lose(index, count),
             Record::Throttled => self.throttled += 1,
         }
     }
 
-    fn listens(&mut self, lane: usize, stamp: Stamp) -> bool {
+    fn is_from_chosen_event(&mut self, index: usize, stamp: Stamp) -> bool {
         // The idle task, a task outside our PID namespace, and one that has been reaped.
         if matches!(stamp.pid, 0 | u32::MAX) {
             return false;
         }
-        let lane = &mut self.lanes[lane];
-        lane.last_pid = stamp.pid;
-        *lane.speakers.entry(stamp.tid).or_insert(stamp.event) == stamp.event
+        let cursor = &mut self.cursors[index];
+        cursor.last_pid = stamp.pid;
+        *cursor.chosen_events.entry(stamp.tid).or_insert(stamp.event) == stamp.event
     }
 
-    fn forget_speakers(&mut self, tid: u32) {
-        self.lanes.iter_mut().for_each(|lane| _ = lane.speakers.remove(&tid));
+    fn forget_chosen_events(&mut self, tid: u32) {
+        for cursor in &mut self.cursors {
+            cursor.chosen_events.remove(&tid);
+        }
     }
 
     fn sample(&mut self, stamp: Stamp, cpu: u32, sample: &Sample<'_>) {
@@ -164,7 +169,7 @@ impl Timeline {
         self.addresses.clear();
         for (depth, address) in sample.kernel_chain.iter().enumerate() {
             let call = address.wrapping_sub((depth > 0).into());
-            self.stack.push(self.places.in_kernel(call).to_le_bytes());
+            self.stack.push(self.locations.in_kernel(call).to_le_bytes());
         }
         let process = self.processes.running(stamp.pid);
         if let Some(process) = process {
@@ -175,20 +180,23 @@ impl Timeline {
         }
         for &address in &self.addresses {
             let mapping = process.and_then(|process| process.mapping(address));
-            self.stack.push(self.places.in_process(mapping, address).to_le_bytes());
+            self.stack.push(self.locations.in_process(mapping, address).to_le_bytes());
         }
         self.output.sample(stamp, cpu, sample.ip, &self.stack);
     }
 
-    fn lose(&mut self, lane: usize, count: u64) {
-        let feed = &self.watch.feeds[lane];
+    fn lose(&mut self, index: usize, count: u64) {
+        let feed = &self.watch.feeds[index];
         let lost = match feed.subject {
             _ if count == 0 => return,
             Subject::Samples { .. } => Counts { samples: count, switches: 0 },
             Subject::Switches => Counts { samples: 0, switches: count },
-            Subject::Tasks => return self.lost_tasks += count,
+            Subject::Tasks => {
+                self.lost_tasks += count;
+                return;
+            }
         };
-        self.output.lose(self.lanes[lane].last_pid, feed.cpu, lost);
+        self.output.lose(self.cursors[index].last_pid, feed.cpu, lost);
     }
 
     /// Notes in the journal what code `pid` had at `address` at the time `ts`.
@@ -202,7 +210,7 @@ impl Timeline {
             self.named.clear();
         }
         if self.named.insert((pid, address, since)) {
-            let location = self.places.in_process(mapping, address);
+            let location = self.locations.in_process(mapping, address);
             self.sink.note(Entry::Address { pid, address, since, location });
         }
     }
@@ -226,7 +234,8 @@ impl Timeline {
 
     fn note_sampling(&self) -> Option<journal::Sampling> {
         let (sampling, coverage) = (self.options.sampling?, self.watch.coverage);
-        // Only hardware counters take turns. For the others, a gap is the time it took to open them.
+        // Only hardware counters are multiplexed. For a software event, the difference between the
+        // two times is only how long it took to open.
         let shared = sampling.event().is_hardware();
         let unscheduled = coverage.enabled_ns.saturating_sub(coverage.running_ns);
         let sampling = journal::Sampling {
@@ -245,8 +254,8 @@ impl Timeline {
         self.watch.close_all();
         self.advance();
         // The kernel reports a loss with the next record that fits, and there may have been none.
-        for lane in 0..self.lanes.len() {
-            self.lose(lane, self.watch.feeds[lane].lost.saturating_sub(self.lanes[lane].lost));
+        for index in 0..self.cursors.len() {
+            self.lose(index, self.watch.feeds[index].lost.saturating_sub(self.cursors[index].lost));
         }
         self.output.flush(|_| false);
         if self.lost_tasks > 0 {
@@ -256,7 +265,7 @@ impl Timeline {
             ));
         }
         let sampling = self.note_sampling();
-        self.places.finish();
+        self.locations.finish();
         sampling
     }
 }

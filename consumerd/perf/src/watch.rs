@@ -15,7 +15,8 @@ use crate::procfs;
 const SAMPLE_MEMORY: usize = 64 << 20;
 /// Holds the largest record.
 const SMALLEST_RING: usize = 64 << 10;
-/// A process that starts threads without pause is covered by inheritance after this many rounds.
+/// How often a process's threads are listed, at most. Threads that start after that have inherited
+/// their events from one that was listed.
 const LISTINGS: usize = 8;
 
 /// Fails, with the reason, unless we may sample ourselves in this way.
@@ -83,8 +84,11 @@ impl Watch {
             match places.map(|(subject, cpu)| Feed::new(subject, cpu, len)).collect() {
                 Err(Error::LockedMemory) if len > SMALLEST_RING => len /= 2,
                 feeds => {
-                    let (coverage, groups) = Default::default();
-                    return Ok(Self { feeds: feeds?, coverage, groups });
+                    return Ok(Self {
+                        feeds: feeds?,
+                        coverage: Coverage::default(),
+                        groups: Vec::new(),
+                    });
                 }
             }
         }
@@ -104,7 +108,7 @@ impl Watch {
     }
 
     /// Watches each thread of a process. One that starts meanwhile may both inherit events and be
-    /// given its own; the timeline listens to just one of them.
+    /// given its own; the timeline keeps the records of just one.
     pub fn open_process(&mut self, subject: Subject, pid: u32) -> Result<(), Error> {
         let (mut listed, before) = (HashSet::new(), self.groups.len());
         for _ in 0..LISTINGS {
@@ -125,7 +129,7 @@ impl Watch {
         if self.groups.len() > before { Ok(()) } else { Err(Error::NoProcess(pid)) }
     }
 
-    /// Closes the events whose threads, and the heirs of those, have all ended.
+    /// Closes the events whose threads, and all threads that inherited them, have all ended.
     pub fn close_ended(&mut self) {
         for group in std::mem::take(&mut self.groups) {
             if group.has_ended() { self.close(group) } else { self.groups.push(group) }
@@ -133,9 +137,11 @@ impl Watch {
     }
 
     pub fn close_all(&mut self) {
-        // Mappings are reported to the last, so that every sample has its own.
+        // The events that report mappings are closed last, so that no sample lacks its mapping.
         self.groups.sort_by_key(|group| group.subject == Subject::Tasks);
-        std::mem::take(&mut self.groups).into_iter().for_each(|group| self.close(group));
+        for group in std::mem::take(&mut self.groups) {
+            self.close(group);
+        }
     }
 
     fn close(&mut self, group: Group) {
@@ -160,7 +166,7 @@ impl Watch {
 
 impl Group {
     fn has_ended(&self) -> bool {
-        // The first was opened first, so it has every heir that the others have.
+        // The first was opened first, so every thread that inherited any of them has it.
         self.counters.first().is_none_or(|(_, counter)| {
             let mut fds = [PollFd::new(counter.as_fd(), PollFlags::empty())];
             poll(&mut fds, PollTimeout::ZERO) == Ok(1)
@@ -176,10 +182,10 @@ impl Feed {
             // A mapped file is best opened at once, while its process lives.
             Subject::Tasks => (sample_len / 8, 1),
         };
-        let scope = Scope::Anchor { watermark: watermark as u32 };
-        let anchor = Counter::open(Request { subject, scope, cpu })
+        let scope = Scope::RingOwner { watermark: watermark as u32 };
+        let owner = Counter::open(Request { subject, scope, cpu })
             .map_err(|cause| Error::opening(cause, None, false))?;
-        let ring = Ring::map(anchor, len).map_err(|cause| match cause.raw_os_error() {
+        let ring = Ring::map(owner, len).map_err(|cause| match cause.raw_os_error() {
             Some(libc::EPERM | libc::ENOMEM) => Error::LockedMemory,
             _ => Error::Io { action: "map a perf ring", cause },
         })?;

@@ -35,6 +35,7 @@ const TICK_MS: u16 = 500;
 /// Drain the rings of traced programs into CTF traces
 #[derive(Debug, Parser)]
 #[command(name = "ust-consumerd", version)]
+#[command(after_help = "Example:\n  ust-consumerd --daemonize --output /var/tmp/traces")]
 pub struct Options {
     /// Put traces that name no folder under DIR [default: ~/.usttraces]
     #[arg(short, long, value_name = "DIR")]

@@ -15,7 +15,7 @@ use nix::sys::socket::{
     self, AddressFamily, Backlog, ControlMessageOwned, MsgFlags, Shutdown, SockFlag, SockType,
     UnixAddr, sockopt,
 };
-use ust_abi::inbox::{self, Door};
+use ust_abi::inbox::{self, Endpoint};
 
 use crate::target::{Segment, segments_of};
 
@@ -54,10 +54,10 @@ impl Inbox {
             socket::listen(&socket, backlog).map(|()| socket.into())
         };
         let doors = Arc::new([
-            listen(Door::Segments, Backlog::new(SEGMENTS_BACKLOG)?)
+            listen(Endpoint::Segments, Backlog::new(SEGMENTS_BACKLOG)?)
                 .context("cannot listen for new processes")?,
-            listen(Door::Missed, Backlog::MAXCONN)?,
-            listen(Door::Unfit, Backlog::MAXCONN)?,
+            listen(Endpoint::Missed, Backlog::MAXCONN)?,
+            listen(Endpoint::Unfit, Backlog::MAXCONN)?,
         ]);
         let served = Arc::clone(&doors);
         let thread = std::thread::Builder::new()

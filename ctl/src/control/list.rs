@@ -67,7 +67,7 @@ pub struct Markers {
     /// Print JSON
     #[arg(long)]
     json: bool,
-    /// Print UST's lines
+    /// Print the lines that UST's `ustctl --list-markers` printed
     #[arg(long, conflicts_with = "json")]
     classic: bool,
 }
@@ -140,10 +140,11 @@ impl Listed {
             ("level", json!(site.level_name())),
             ("span", json!((site.form == Form::Span).then_some(true))),
         ];
-        optional
-            .into_iter()
-            .filter(|(_, value)| !value.is_null())
-            .for_each(|(key, value)| entry[key] = value);
+        for (key, value) in optional {
+            if !value.is_null() {
+                entry[key] = value;
+            }
+        }
         entry
     }
 }

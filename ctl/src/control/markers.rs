@@ -12,6 +12,7 @@ use crate::words::{self, Misuse};
 
 #[derive(Debug, clap::Args)]
 pub struct Enable {
+    /// The traced process, as `list-pids` shows it
     pid: u32,
     /// The trace [default: auto], then markers; `*` stands for any text
     #[arg(value_name = "[TRACE] MARKER", required = true)]
@@ -26,6 +27,7 @@ pub struct Enable {
 
 #[derive(Debug, clap::Args)]
 pub struct Disable {
+    /// The traced process, as `list-pids` shows it
     pid: u32,
     /// The trace [default: auto], then markers; `*` stands for any text
     #[arg(value_name = "[TRACE] MARKER", required = true)]

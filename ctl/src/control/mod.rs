@@ -18,38 +18,55 @@ use crate::words;
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
     /// List the processes that can be traced
+    #[command(after_help = "Example:\n  ustctl list-pids")]
     ListPids(list::Pids),
     /// List the markers of a process, or of an ELF file
+    #[command(after_help = "Example:\n  ustctl list-markers 4121\n  ustctl list-markers ./app")]
     ListMarkers(list::Markers),
     /// Show traces, and the daemon
+    #[command(after_help = "Example:\n  ustctl status 4121")]
     Status(status::Status),
     /// Turn markers on for a trace, which need not exist yet
+    #[command(after_help = "Example:\n  ustctl enable-marker 4121 'db/*' --filter 'rows > 100'")]
     EnableMarker(markers::Enable),
     /// Turn markers off
+    #[command(after_help = "Example:\n  ustctl disable-marker 4121 db/ping")]
     DisableMarker(markers::Disable),
     /// Make a trace, with no rings yet
+    #[command(after_help = "Example:\n  ustctl create-trace 4121 db -o db-trace --buffer-size 4M")]
     CreateTrace(traces::Setup),
     /// Give a trace its rings
-    AllocTrace(Subject),
+    #[command(after_help = "Example:\n  ustctl alloc-trace 4121 db")]
+    AllocTrace(WhichTrace),
     /// Start a trace, which the daemon records; creates and allocates it if need be
+    #[command(after_help = "Example:\n  ustctl start-trace 4121 -o db-trace")]
     StartTrace(traces::Setup),
     /// Stop a trace, and return when every event is on disk
-    StopTrace(Subject),
+    #[command(after_help = "Example:\n  ustctl stop-trace 4121")]
+    StopTrace(WhichTrace),
     /// Stop a trace and free its rings
-    DestroyTrace(Subject),
+    #[command(after_help = "Example:\n  ustctl destroy-trace 4121")]
+    DestroyTrace(WhichTrace),
     /// Return when every event so far is on disk
-    ForceSubbufSwitch(Subject),
+    #[command(after_help = "Example:\n  ustctl force-subbuf-switch 4121")]
+    ForceSubbufSwitch(WhichTrace),
     /// Give a channel rings of its own, with sub-buffers of N bytes
+    #[command(after_help = "Example:\n  ustctl set-subbuf-size 4121 db/64k")]
     SetSubbufSize(subbuf::Set),
     /// Give a channel rings of its own, with N sub-buffers
+    #[command(after_help = "Example:\n  ustctl set-subbuf-num 4121 db/8")]
     SetSubbufNum(subbuf::Set),
     /// Print the size of a channel's sub-buffers
+    #[command(after_help = "Example:\n  ustctl get-subbuf-size 4121 db")]
     GetSubbufSize(subbuf::Get),
     /// Print the number of a channel's sub-buffers
+    #[command(after_help = "Example:\n  ustctl get-subbuf-num 4121 db")]
     GetSubbufNum(subbuf::Get),
     /// Save what the rings of an overwriting trace hold now
+    #[command(after_help = "Example:\n  ustctl snapshot 4121 -o incident")]
     Snapshot(snapshot::Snapshot),
     /// Save what dead programs left under UST_SHM_DIR
+    #[command(after_help = "Example:\n  ustctl recover /dev/shm/app -o recovered")]
     Recover(snapshot::Recover),
 }
 
@@ -78,8 +95,10 @@ impl Command {
 }
 
 #[derive(Debug, clap::Args)]
-pub struct Subject {
+pub struct WhichTrace {
+    /// The traced process, as `list-pids` shows it
     pid: u32,
+    /// The trace's name
     #[arg(default_value = DEFAULT_NAME, value_parser = words::trace)]
     trace: String,
 }

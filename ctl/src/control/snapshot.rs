@@ -18,8 +18,9 @@ use crate::words;
 
 #[derive(Debug, clap::Args)]
 pub struct Snapshot {
+    /// The traced process, as `list-pids` shows it
     pid: u32,
-    /// [default: auto, or the process's only trace]
+    /// The trace's name [default: auto, or the process's only trace]
     #[arg(value_parser = words::trace)]
     trace: Option<String>,
     /// Save it to DIR [default: snapshot-N in the trace's folder]
@@ -29,7 +30,7 @@ pub struct Snapshot {
 
 #[derive(Debug, clap::Args)]
 pub struct Recover {
-    /// What UST_SHM_DIR was
+    /// The folder that UST_SHM_DIR named when the programs ran
     shm_dir: PathBuf,
     /// Save the events to DIR [default: a fresh folder under ~/.usttraces]
     #[arg(short, long, value_name = "DIR")]
@@ -73,8 +74,9 @@ fn only_trace(pid: u32) -> Result<String> {
         .filter(|trace| trace.spec.settings.area != 0)
         .collect::<Vec<_>>();
     let first = traces.first().map_or(DEFAULT_NAME, |trace| &trace.spec.name);
-    Ok(if traces.iter().all(|trace| trace.spec.name == first) { first } else { DEFAULT_NAME }
-        .to_owned())
+    let is_only = traces.iter().all(|trace| trace.spec.name == first);
+    let name = if is_only { first } else { DEFAULT_NAME };
+    Ok(name.to_owned())
 }
 
 impl Recover {

@@ -18,7 +18,7 @@ use crate::render::units::{Bytes, Count};
 
 #[derive(Debug, clap::Args)]
 pub struct Status {
-    /// [default: every process that has a trace]
+    /// The process to show [default: every process that has a trace]
     pid: Option<u32>,
     /// Print JSON
     #[arg(long)]
@@ -28,7 +28,7 @@ pub struct Status {
 #[derive(Serialize)]
 struct Report {
     daemon: Option<Daemon>,
-    processes: Vec<Process>,
+    processes: Vec<ProcessReport>,
 }
 
 #[derive(Serialize)]
@@ -38,7 +38,7 @@ struct Daemon {
 }
 
 #[derive(Serialize)]
-struct Process {
+struct ProcessReport {
     pid: u32,
     name: String,
     ring: &'static str,
@@ -90,7 +90,7 @@ impl Status {
     }
 }
 
-fn process(segments: &[Segment], recordings: &[RecordingStatus]) -> Process {
+fn process(segments: &[Segment], recordings: &[RecordingStatus]) -> ProcessReport {
     let mut traces: Vec<TraceReport> = Vec::new();
     for segment in segments {
         for Trace { slot, spec } in segment.traces() {
@@ -121,7 +121,7 @@ fn process(segments: &[Segment], recordings: &[RecordingStatus]) -> Process {
         }
     }
     let ring = if segments[0].protocol() == Protocol::Rseq { "rseq" } else { "portable" };
-    Process { pid: segments[0].pid, name: segments[0].program(), ring, traces }
+    ProcessReport { pid: segments[0].pid, name: segments[0].program(), ring, traces }
 }
 
 impl Report {
@@ -132,7 +132,7 @@ impl Report {
             }
             None => writeln!(out, "daemon: none")?,
         }
-        for Process { pid, name, ring, traces } in &self.processes {
+        for ProcessReport { pid, name, ring, traces } in &self.processes {
             writeln!(
                 out,
                 "process {pid} ({}), {ring} rings: {}",
@@ -165,13 +165,15 @@ impl TraceReport {
                 Plain(&filter)
             )?;
         }
-        self.output.iter().try_for_each(|dir| writeln!(out, "    to {}", Plain(dir)))?;
+        if let Some(dir) = &self.output {
+            writeln!(out, "    to {}", Plain(dir))?;
+        }
         if let Some((events, dropped)) = self.events.zip(self.dropped) {
             writeln!(out, "    {}, {} dropped", Count(events).of("event"), Count(dropped))?;
         }
-        self.error
-            .iter()
-            .try_for_each(|error| writeln!(out, "    incomplete: {}", Plain(error)))?;
+        if let Some(error) = &self.error {
+            writeln!(out, "    incomplete: {}", Plain(error))?;
+        }
         if self.state == State::Running.name() && !self.has_consumer {
             writeln!(out, "    no consumer; `ustctl start-trace {pid} {name}` starts one")?;
         }

@@ -37,6 +37,7 @@ impl Dimension {
 
 #[derive(Debug, clap::Args)]
 pub struct Set {
+    /// The traced process, as `list-pids` shows it
     pid: u32,
     /// The trace [default: auto], then the channel and the value
     #[arg(value_name = "[TRACE] CHANNEL/N", required = true, num_args = 1..=2)]
@@ -45,13 +46,14 @@ pub struct Set {
 
 #[derive(Debug, clap::Args)]
 pub struct Get {
+    /// The traced process, as `list-pids` shows it
     pid: u32,
     /// The trace [default: auto], then the channel
     #[arg(value_name = "[TRACE] CHANNEL", required = true, num_args = 1..=2)]
     words: Vec<String>,
 }
 
-/// Gives the last word.
+/// Splits `[TRACE] WORD` into the trace's name and the word.
 fn last_word(words: &[String]) -> Result<(&str, &str)> {
     match split_trace(words) {
         (name, [word]) => Ok((name, word)),

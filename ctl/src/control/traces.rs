@@ -11,7 +11,7 @@ use ust_consumerd::recording::{Note, default_root, vouch};
 use ust_consumerd::target::{Segment, Trace};
 use uuid::Uuid;
 
-use super::Subject;
+use super::WhichTrace;
 use super::reached::{Reached, Undo};
 use crate::plain::{note, print_folder};
 use crate::record::options::{TraceOptions, advance};
@@ -20,7 +20,7 @@ use crate::selection::Selection;
 #[derive(Debug, clap::Args)]
 pub struct Setup {
     #[command(flatten)]
-    subject: Subject,
+    subject: WhichTrace,
     #[command(flatten)]
     options: TraceOptions,
     /// Accept triggers on markers that the process has yet to load
@@ -28,7 +28,7 @@ pub struct Setup {
     pending: bool,
 }
 
-impl Subject {
+impl WhichTrace {
     fn reach(&self) -> Result<Reached> {
         Reached::new(self.pid, &self.trace)
     }
@@ -92,7 +92,7 @@ pub fn create(setup: &Setup) -> Result<()> {
     setup.apply(&reached, State::Created, None).map(drop)
 }
 
-pub fn alloc(subject: &Subject) -> Result<()> {
+pub fn alloc(subject: &WhichTrace) -> Result<()> {
     let allocate = |_: &Segment, spec: &mut Spec| {
         advance(spec, State::Allocated);
         Ok(())
@@ -158,7 +158,7 @@ fn stop_and_save(reached: &Reached, socket: &Socket) -> Result<Option<PathBuf>> 
     Ok(Note::of(&trace.spec).output.map(PathBuf::from))
 }
 
-pub fn stop(subject: &Subject, socket: &Socket) -> Result<()> {
+pub fn stop(subject: &WhichTrace, socket: &Socket) -> Result<()> {
     let reached = subject.reach()?;
     let spec = &reached.existing()?.spec;
     ensure!(
@@ -177,7 +177,7 @@ pub fn stop(subject: &Subject, socket: &Socket) -> Result<()> {
     dir.iter().try_for_each(|dir| print_folder(dir))
 }
 
-pub fn destroy(subject: &Subject, socket: &Socket) -> Result<()> {
+pub fn destroy(subject: &WhichTrace, socket: &Socket) -> Result<()> {
     let reached = subject.reach()?;
     let uuid = reached.existing()?.uuid();
     if state(&reached) == State::Running {
@@ -190,7 +190,7 @@ pub fn destroy(subject: &Subject, socket: &Socket) -> Result<()> {
     reached.segments.iter().try_for_each(|segment| segment.destroy(uuid))
 }
 
-pub fn flush(subject: &Subject, socket: &Socket) -> Result<()> {
+pub fn flush(subject: &WhichTrace, socket: &Socket) -> Result<()> {
     let reached = subject.reach()?;
     let trace = reached.existing()?;
     ensure!(

@@ -70,7 +70,7 @@ pub struct TraceOptions {
     /// How long a program in block mode waits for a consumer that makes no progress [default: 5s]
     #[arg(long, value_name = "TIME", value_parser = words::time)]
     pub block_timeout: Option<Duration>,
-    /// [default: tsc where the kernel uses it]
+    /// The clock that programs read for each event [default: tsc where the kernel uses it]
     #[arg(long, value_parser = one_of(Clock::ALL, Clock::name))]
     pub clock: Option<Clock>,
     /// Keep one hit of each marker in N

@@ -14,18 +14,18 @@ type Stacks = HashMap<Vec<u32>, u64>;
 
 /// What the sampler has sent since it was last asked.
 #[derive(Default)]
-pub struct Inbox {
+pub struct SampleSink {
     classes: Classes,
-    news: Mutex<(Decoder, News)>,
+    pending: Mutex<(Decoder, Pending)>,
 }
 
 #[derive(Default)]
-struct News {
+struct Pending {
     stacks: Stacks,
     entries: Vec<Entry>,
 }
 
-impl ust_perf::Sink for Inbox {
+impl ust_perf::Sink for SampleSink {
     fn classes(&self) -> &Classes {
         &self.classes
     }
@@ -35,14 +35,14 @@ impl ust_perf::Sink for Inbox {
             entry,
             Entry::Location { .. } | Entry::Tally { .. } | Entry::Sampling(_) | Entry::Warning(_)
         ) {
-            lock(&self.news).1.entries.push(entry);
+            lock(&self.pending).1.entries.push(entry);
         }
     }
 
     fn append(&self, packet: &mut Packet) -> bool {
-        let (decoder, news) = &mut *lock(&self.news);
+        let (decoder, pending) = &mut *lock(&self.pending);
         for sample in decoder.events(&self.classes, packet) {
-            *news.stacks.entry(stack_of(&sample).collect()).or_default() += 1;
+            *pending.stacks.entry(stack_of(&sample).collect()).or_default() += 1;
         }
         true
     }
@@ -65,8 +65,8 @@ pub struct Hotspots {
 
 impl Hotspots {
     /// Moves the window on by one tick.
-    pub fn tick(&mut self, inbox: &Inbox) {
-        let News { stacks, entries } = std::mem::take(&mut lock(&inbox.news).1);
+    pub fn tick(&mut self, samples: &SampleSink) {
+        let Pending { stacks, entries } = std::mem::take(&mut lock(&samples.pending).1);
         if self.window.len() == WINDOW {
             self.window.pop_front();
         }

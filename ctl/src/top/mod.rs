@@ -1,6 +1,6 @@
 //! `ustctl top`: the hottest functions and the busiest markers, live.
 
-mod backstage;
+mod held_output;
 mod hotspots;
 mod markers;
 mod report;
@@ -23,11 +23,11 @@ use ust_ctf::journal::Entry;
 use ust_ctf::{Classes, Decoder};
 use ust_perf::{Event, Sampler};
 
-use self::backstage::Backstage;
-use self::hotspots::{Hotspots, Inbox};
+use self::held_output::HeldOutput;
+use self::hotspots::{Hotspots, SampleSink};
 use self::markers::{Markers, Row};
 use self::report::{Order, Report};
-use self::terminal::{Guardian, Input, Screen};
+use self::terminal::{Input, Restorer, Screen};
 use self::view::View;
 use crate::plain::{Plain, note};
 use crate::record::session::{Session, Target};
@@ -38,7 +38,7 @@ const TICK: Duration = Duration::from_secs(1);
 /// The figures are of this many ticks.
 const WINDOW: usize = 5;
 /// How long a signal may go unheard while we wait for a key.
-const GLANCE: Duration = Duration::from_millis(100);
+const SIGNAL_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 const RING_BYTES: u64 = 4 << 20;
 
 #[derive(Debug, clap::Args)]
@@ -73,8 +73,8 @@ impl Top {
         let (options, title) = (self.samples.options(best), self.title());
         options.check()?;
         let is_dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
-        let guardian = (io::stdin().is_terminal() && io::stdout().is_terminal() && !is_dumb)
-            .then(Guardian::start);
+        let restorer = (io::stdin().is_terminal() && io::stdout().is_terminal() && !is_dumb)
+            .then(Restorer::start);
 
         let (mut session, items) =
             Session::live("top", RING_BYTES, self.selection, &self.pids, true)?;
@@ -85,15 +85,15 @@ impl Top {
         } else {
             sampling::target(&self.pids)
         };
-        let sampler = Sampler::start(options, &watched, figures.inbox.clone())
+        let sampler = Sampler::start(options, &watched, figures.samples.clone())
             .inspect_err(|_| session.end())?;
         let mut command = Target { pids: self.pids, command: self.command }.command();
-        let backstage = command.as_mut().filter(|_| guardian.is_some()).map(Backstage::new);
-        let backstage = backstage.transpose().inspect_err(|_| session.end())?;
+        let held_output = command.as_mut().filter(|_| restorer.is_some()).map(HeldOutput::new);
+        let held_output = held_output.transpose().inspect_err(|_| session.end())?;
         let launched = command.map(|command| session.launch(command)).transpose()?;
 
-        let ending = match guardian {
-            Some(guardian) => display(&mut session, &mut figures, guardian, title),
+        let ending = match restorer {
+            Some(restorer) => display(&mut session, &mut figures, restorer, title),
             None => print_each_tick(&mut session, &mut figures),
         };
         session.end();
@@ -102,7 +102,7 @@ impl Top {
                 // The terminal, being raw, has not passed Ctrl-C on.
                 let interrupt = |pid| _ = kill(Pid::from_raw(pid as i32), Signal::SIGINT);
                 procfs::family(launched).into_iter().for_each(interrupt);
-                // Nobody wants the names that the sampler would wait for.
+                // Dropping the sampler would wait for symbols that will never be shown.
                 std::mem::forget(sampler);
                 return Ok(());
             }
@@ -112,7 +112,9 @@ impl Top {
         });
         session.misgiving().into_iter().for_each(|misgiving| note(format!("warning: {misgiving}")));
         let status = session.exit_code();
-        backstage.into_iter().for_each(Backstage::reveal);
+        if let Some(held_output) = held_output {
+            held_output.print();
+        }
         if status == ExitCode::SUCCESS {
             shown?;
         }
@@ -130,7 +132,7 @@ impl Top {
 
 /// All that is shown, as of the latest tick.
 struct Figures {
-    inbox: Arc<Inbox>,
+    samples: Arc<SampleSink>,
     hotspots: Hotspots,
     markers: Arc<Mutex<Markers>>,
     rows: Vec<Row>,
@@ -160,8 +162,13 @@ impl Figures {
                 }
             }
         });
-        let (inbox, hotspots, rows) = Default::default();
-        Self { inbox, hotspots, markers, rows, ticked: Instant::now() }
+        Self {
+            samples: Arc::default(),
+            hotspots: Hotspots::default(),
+            markers,
+            rows: Vec::new(),
+            ticked: Instant::now(),
+        }
     }
 
     fn until_tick(&self) -> Duration {
@@ -170,7 +177,7 @@ impl Figures {
 
     fn tick(&mut self, session: &Session) {
         self.ticked = Instant::now();
-        self.hotspots.tick(&self.inbox);
+        self.hotspots.tick(&self.samples);
         self.rows = lock(&self.markers).tick();
         if let Some(message) = session.recording.output.take_messages().pop() {
             self.hotspots.warning = Some(message);
@@ -182,7 +189,9 @@ impl Figures {
     }
 
     fn print(&mut self) -> Result<()> {
-        self.hotspots.warning.take().into_iter().for_each(|text| note(format!("warning: {text}")));
+        if let Some(text) = self.hotspots.warning.take() {
+            note(format!("warning: {text}"));
+        }
         Ok(self
             .report(Order::default())
             .print(&mut io::stdout().lock(), &self.hotspots.functions)?)
@@ -190,7 +199,7 @@ impl Figures {
 }
 
 fn print_each_tick(session: &mut Session, figures: &mut Figures) -> Result<Ending> {
-    while session.wait(figures.until_tick().min(GLANCE)) {
+    while session.wait(figures.until_tick().min(SIGNAL_CHECK_INTERVAL)) {
         if figures.until_tick().is_zero() {
             figures.tick(session);
             figures.print()?;
@@ -202,15 +211,15 @@ fn print_each_tick(session: &mut Session, figures: &mut Figures) -> Result<Endin
 fn display(
     session: &mut Session,
     figures: &mut Figures,
-    guardian: Guardian,
+    restorer: Restorer,
     title: String,
 ) -> Result<Ending> {
-    let (mut screen, mut view) = (Screen::enter(guardian)?, View::new(title));
+    let (mut screen, mut view) = (Screen::enter(restorer)?, View::new(title));
     let mut report = figures.report(view.order);
     while session.wait(Duration::ZERO) {
         screen.terminal.draw(|frame| view.draw(frame, &report, &figures.hotspots.functions))?;
         let order = view.order;
-        match screen.input(GLANCE)? {
+        match screen.input(SIGNAL_CHECK_INTERVAL)? {
             Input::Key(key) if view.press(key, &report) => {}
             Input::Key(_) | Input::HungUp => return Ok(Ending::UserQuit),
             Input::Nothing => {}

@@ -10,24 +10,25 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use ratatui::backend::CrosstermBackend;
 use ratatui::crossterm::event::{self, KeyEvent};
 
-/// Outlives us even if we are killed. It notes the terminal's modes and closes its output; then,
-/// unless a line tells it that all is well before its input ends, it puts them back.
-const GUARDIAN: &str = r#"
+/// Saves the terminal's modes, and closes its output to say that it is ready. When we end normally
+/// we send it a line. If its input ends without one, we were killed, and it restores the terminal.
+const RESTORER_SCRIPT: &str = r#"
 trap '' HUP INT QUIT TERM TSTP TTOU USR1 USR2
 modes=$(stty -g <&2)
 exec >&-
-read -r farewell || { stty "$modes" <&2; printf '\033[?1049l\033[?25h' >&2; }
+read -r ended_well || { stty "$modes" <&2; printf '\033[?1049l\033[?25h' >&2; }
 "#;
 
-/// Started before any watch is set, so that it is not taken for the user's command.
-pub struct Guardian(Option<Child>);
+/// A shell that restores the terminal if we are killed. It is started before sampling begins, so
+/// that it is not taken for the user's command.
+pub struct Restorer(Option<Child>);
 
-impl Guardian {
-    /// Without a shell there is no guardian, and only `kill -9` leaves the terminal as we had it.
+impl Restorer {
+    /// Without a shell there is no restorer, and `kill -9` leaves the terminal in raw mode.
     pub fn start() -> Self {
         let spawn = || -> io::Result<Child> {
             let mut shell = Command::new("/bin/sh");
-            shell.args(["-c", GUARDIAN]).stdin(Stdio::piped()).stdout(Stdio::piped());
+            shell.args(["-c", RESTORER_SCRIPT]).stdin(Stdio::piped()).stdout(Stdio::piped());
             let mut child = shell.stderr(io::stdout().as_fd().try_clone_to_owned()?).spawn()?;
             child.stdout.take().map(|mut ready| ready.read_to_end(&mut Vec::new())).transpose()?;
             Ok(child)
@@ -36,10 +37,10 @@ impl Guardian {
     }
 }
 
-impl Drop for Guardian {
+impl Drop for Restorer {
     fn drop(&mut self) {
         if let Some(mut child) = self.0.take() {
-            // One that has died needs neither.
+            // Both fail if the shell has died, which does no harm.
             _ = child.stdin.take().map(|mut input| input.write_all(b"\n"));
             _ = child.wait();
         }
@@ -55,13 +56,13 @@ pub enum Input {
 /// The alternate screen, in raw mode, until this is dropped or a thread panics.
 pub struct Screen {
     pub terminal: ratatui::Terminal<CrosstermBackend<Stdout>>,
-    _guardian: Guardian,
+    _restorer: Restorer,
 }
 
 impl Screen {
-    pub fn enter(guardian: Guardian) -> anyhow::Result<Self> {
+    pub fn enter(restorer: Restorer) -> anyhow::Result<Self> {
         let terminal = ratatui::try_init().inspect_err(|_| drop(ratatui::try_restore()));
-        Ok(Self { terminal: terminal.context("cannot use the terminal")?, _guardian: guardian })
+        Ok(Self { terminal: terminal.context("cannot use the terminal")?, _restorer: restorer })
     }
 
     /// Waits for `timeout` at most.

@@ -135,7 +135,7 @@ fn a_callsite_that_was_never_evaluated_is_listed_without_types_and_can_be_filter
         fields_of_row(),
         [json!([{"name": "id", "type": null}, {"name": "cached", "type": null}])]
     );
-    assert!(ctl("list-markers PID").ok().contains(" (id, cached) "));
+    assert!(ctl("list-markers PID").ok().stdout.contains(" (id, cached) "));
     let misspelt = ctl("enable-marker PID server/row --filter 'cachd'");
     assert!(misspelt.status != 0 && misspelt.stderr.contains(r#"did you mean "cached""#));
 

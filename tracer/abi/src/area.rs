@@ -34,7 +34,7 @@ pub enum Miss {
 #[repr(C)]
 pub struct Thinning {
     pub hits: AtomicU64,
-    /// The second (bits 32-63), and the hits kept in it.
+    /// The current second of the clock (bits 32-63), and how many hits were kept in it (bits 0-31).
     pub window: AtomicU64,
 }
 
@@ -92,7 +92,7 @@ impl std::fmt::Display for Refusal {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Layout {
-    /// Each CPU's, and the shared one.
+    /// The rings in a lane: one for each CPU, and the shared one.
     rings: usize,
     tallies_per_ring: usize,
     plans: usize,
@@ -163,10 +163,10 @@ pub struct Area<'a> {
     start: *mut u8,
     layout: Layout,
     pub settings: Settings,
-    /// That of the CPUs' own rings.
+    /// How the CPUs' own rings are written. The shared ring always uses the portable protocol.
     protocol: Protocol,
     marks: Marks,
-    /// Those past the trace's last repeat it, so that a writer checks nothing.
+    /// Entries past the trace's last lane repeat that lane, so a writer needs no bounds check.
     lanes: [LanePlace; limits::LANES],
     memory: PhantomData<&'a [AtomicU64]>,
 }
@@ -283,7 +283,7 @@ impl<'a> Area<'a> {
         self.plans()[site % limits::SITES].store(word, Pair::Publish.release());
     }
 
-    /// The words from the start of a program on.
+    /// The filter program that begins at `start`, and whatever follows it.
     #[inline]
     pub fn program(&self, start: usize) -> &'a [AtomicU64] {
         self.programs().get(start..).unwrap_or_default()
@@ -346,7 +346,7 @@ impl<'a> Area<'a> {
         }
     }
 
-    /// Reading the tallies of a CPU that has none would make their pages exist.
+    /// Ask this first: reading the tallies of a CPU that has none would allocate their pages.
     pub fn has_tallies(&self, ring: usize) -> bool {
         self.tally_state(ring).load(Relaxed) != Self::UNTOUCHED
     }

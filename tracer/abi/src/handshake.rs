@@ -1,14 +1,14 @@
 //! How a program that adds sites and a controller that changes rules both end with the right
 //! gates, though neither ever waits for the other.
 //!
-//! Each publishes its news, then passes through one shared word, then sets gates from all that it
-//! can see. Whichever passes second sees the other's news. The program might still set a gate from
-//! old rules after the controller has set it from new ones, so it passes through again, and
-//! repeats its work if the controller came in between.
+//! Each side publishes its change, then makes an atomic addition to one shared counter, then sets
+//! gates from all that it can see. Whichever side adds second sees the other's change. The program
+//! might still set a gate from old rules after the controller has set it from new ones. So it reads
+//! the counter again, and repeats its work if a controller has raised it meanwhile.
 
 use crate::sync::{AtomicU32, Pair};
 
-/// Bounds the program's work when the word is being scribbled on.
+/// Bounds the program's work if something keeps overwriting the counter.
 const ATTEMPTS: usize = 64;
 
 #[derive(Debug, Default)]
@@ -24,13 +24,16 @@ impl Handshake {
 
     /// For a program that has published sites. `set_gates` reads the rules afresh.
     pub fn after_new_sites(&self, mut set_gates: impl FnMut()) {
-        let pass = || self.0.fetch_add(0, Pair::Handshake.both());
-        let mut seen = pass();
+        // Adding 0, unlike a load, both reads the latest value and releases our sites.
+        let read_counter = || self.0.fetch_add(0, Pair::Handshake.both());
+        let mut before = read_counter();
         for _ in 0..ATTEMPTS {
             set_gates();
-            if std::mem::replace(&mut seen, pass()) == seen {
+            let after = read_counter();
+            if after == before {
                 return;
             }
+            before = after;
         }
     }
 }

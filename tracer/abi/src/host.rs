@@ -1,11 +1,12 @@
-//! What whoever begins a trace must learn about the machine.
+//! The facts about the machine that go into a new trace's settings.
 
 use std::fs;
 
 use crate::limits;
 use crate::spec::Clock;
 
-/// The TSC where the kernel trusts it to agree between CPUs.
+/// The TSC if it is the kernel's clock source, and so agrees between CPUs. Otherwise the monotonic
+/// clock.
 pub fn best_clock() -> Clock {
     let source = fs::read("/sys/devices/system/clocksource/clocksource0/current_clocksource");
     let has_tsc = cfg!(any(target_arch = "x86", target_arch = "x86_64"));

@@ -1,21 +1,25 @@
 //! Where a new process hands its segment to a consumer.
 //!
-//! An inbox is three abstract Unix stream sockets. The first takes one byte with the segment's
-//! descriptors attached. Descriptors in flight count against all of a user's programs, so its
-//! backlog is short. A process that finds it full for [`PATIENCE_MS`] connects to the second and
-//! sends nothing, which tells the consumer its pid. One that has no room for the trace's rings
-//! connects to the third.
+//! An inbox is three abstract Unix stream sockets, one for each [`Endpoint`]. Linux limits how many
+//! descriptors all of a user's programs together may have in flight, so the socket that takes
+//! segments has a short backlog.
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-pub const PATIENCE_MS: u32 = 20;
+/// How long a new process waits for room in the consumer's backlog.
+pub const CONNECT_TIMEOUT_MS: u32 = 20;
 /// Holds the spec of each trace that a new process should join, in hexadecimal, with `:` between.
 pub const SPECS_VARIABLE: &std::ffi::CStr = c"UST_JOIN";
 
+/// The sockets of an inbox.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Door {
+pub enum Endpoint {
+    /// Takes one byte, with the segment's descriptors attached.
     Segments,
+    /// For a process that found the backlog of `Segments` full. It sends nothing: connecting is
+    /// enough to tell the consumer its pid.
     Missed,
+    /// The same, for a process that has no room for the trace's rings.
     Unfit,
 }
 
@@ -39,12 +43,12 @@ impl Inbox {
     }
 
     /// The socket's abstract name, without the leading NUL.
-    pub fn address(&self, door: Door) -> [u8; 38] {
+    pub fn address(&self, endpoint: Endpoint) -> [u8; 38] {
         let mut name = [0; 38];
-        name[..6].copy_from_slice(match door {
-            Door::Segments => b"ust/i/",
-            Door::Missed => b"ust/m/",
-            Door::Unfit => b"ust/u/",
+        name[..6].copy_from_slice(match endpoint {
+            Endpoint::Segments => b"ust/i/",
+            Endpoint::Missed => b"ust/m/",
+            Endpoint::Unfit => b"ust/u/",
         });
         name[6..].iter_mut().zip(hex(&self.key)).for_each(|(place, digit)| *place = digit);
         name

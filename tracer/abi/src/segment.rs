@@ -91,7 +91,7 @@ pub struct Identity {
     pub heirloom_bytes: u32,
     /// In the owner's own namespace.
     pub pid: u32,
-    /// After a raw `clone`, libc still takes the main thread for this one.
+    /// After a raw `clone`, the parent's thread id, which libc wrongly gives for the child's thread.
     pub stale_tid: u32,
     pub pointer_bits: u8,
     pub uses_rseq: u8,
@@ -106,7 +106,7 @@ pub struct Identity {
 pub struct Slot {
     /// Counts the specs published here. Its lowest bit tells which buffer holds the latest.
     revision: AtomicU32,
-    /// A copy of the spec's, for writers. 0 while the trace has no area.
+    /// A copy of the spec's `first_lane`, for writers. 0 while the trace has no area.
     pub first_lane: AtomicU32,
     /// A futex: 1 while the consumer sleeps and wants to hear of each full sub-buffer.
     pub doorbell: AtomicU32,

@@ -9,7 +9,7 @@ use ust_abi::area::Layout;
 use ust_abi::catalog::{Field, Form, Kind, Scalar, Site};
 use ust_abi::filter::{Binary, Expr, Program, Schema, Term};
 use ust_abi::gate::{Gate, Route};
-use ust_abi::inbox::{Door, Inbox, hex};
+use ust_abi::inbox::{Endpoint, Inbox, hex};
 use ust_abi::record::{Header, Role, Tail};
 use ust_abi::ring::{Checksum, Cursors, Marks};
 use ust_abi::segment::{self, Base, Identity, Slot};
@@ -145,7 +145,7 @@ fn words_have_these_bits() {
         [2, 6, u64::MAX - 6, 1]
     );
     assert_eq!(
-        &Inbox::of_daemon(0, None).address(Door::Segments)[..],
+        &Inbox::of_daemon(0, None).address(Endpoint::Segments)[..],
         b"ust/i/3df0802e9de806b8777275167c38ad66"
     );
 }

@@ -117,26 +117,23 @@ impl Autoprobe {
         let value = os::variable(c"UST_AUTOPROBE").filter(|value| value != b"0")?;
         let Some(expression) = value.strip_prefix(b"/") else { return Some(Self::All) };
         let expression = CString::new(expression).ok()?;
-        // SAFETY: `regcomp` fills the structure, which is kept only if it succeeds.
-        unsafe {
-            let mut compiled = Box::new(std::mem::zeroed());
-            (libc::regcomp(
-                &mut *compiled,
-                expression.as_ptr(),
-                libc::REG_EXTENDED | libc::REG_NOSUB,
-            ) == 0)
-                .then(|| Self::Matching(compiled))
-        }
+        // SAFETY: zeros are valid for the structure, which is kept only if `regcomp` fills it.
+        let mut compiled = Box::new(unsafe { std::mem::zeroed() });
+        let flags = libc::REG_EXTENDED | libc::REG_NOSUB;
+        // SAFETY: the structure is alive, and the expression is a C string.
+        let status = unsafe { libc::regcomp(&mut *compiled, expression.as_ptr(), flags) };
+        (status == 0).then(|| Self::Matching(compiled))
     }
 
     /// The expression may match `channel/event`, or the event's name alone.
     pub fn chooses(&self, name: &str) -> bool {
         let Self::Matching(compiled) = self else { return true };
-        let mut names = [name, name.split_once('/').map_or(name, |name| name.1)]
-            .into_iter()
-            .flat_map(CString::new);
-        // SAFETY: the expression is compiled, and no places are asked for.
-        names.any(|name| unsafe { libc::regexec(&**compiled, name.as_ptr(), 0, std::ptr::null_mut(), 0) } == 0)
+        let matches = |text: CString| {
+            // SAFETY: the expression is compiled, and no positions of matches are asked for.
+            unsafe { libc::regexec(&**compiled, text.as_ptr(), 0, std::ptr::null_mut(), 0) == 0 }
+        };
+        let event = name.split_once('/').map_or(name, |(_, event)| event);
+        [name, event].into_iter().flat_map(CString::new).any(matches)
     }
 }
 

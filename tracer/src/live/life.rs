@@ -44,7 +44,7 @@ pub fn start() -> bool {
         let (_errno, _unchecked) = (KeepErrno::new(), Unchecked::begin());
         // A C linker takes from a static library only what is referred to.
         std::hint::black_box((&CONSTRUCTOR, &DESTRUCTOR));
-        loader::survey();
+        loader::inspect_modules();
         let traces = environment::traces(!is_in_executable(construct as *const u8));
         let uses_rseq = !AVOIDS_RSEQ.load(Relaxed) && record::detect_rseq();
         let protocol = if uses_rseq { Protocol::Rseq } else { Protocol::Portable };
@@ -90,7 +90,7 @@ pub fn unregister_module(section: *const u8) {
 extern "C" fn destruct() {
     let (_errno, _unchecked) = (KeepErrno::new(), Unchecked::begin());
     if USES_SHM_DIR.load(Relaxed) {
-        process::tidy_at_exit();
+        process::remove_unused_file();
     }
     if loader::is_unloading() {
         // SAFETY: this is the last code of a library that is being unloaded.
@@ -106,7 +106,7 @@ extern "C" fn destruct() {
         // Valgrind can list every block and descriptor that is left. Other threads, and later
         // destructors, may still hit markers, but that needs neither.
         table::close();
-        process::exclusively(|process| process.close_descriptors());
+        process::exclusively(|segment| segment.close_descriptors());
     }
 }
 

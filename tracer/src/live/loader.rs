@@ -14,7 +14,7 @@ static WATCHES_FOR_DLCLOSE: AtomicBool = AtomicBool::new(false);
 
 /// Looks at the loaded modules once, at start-up: a forked child may find the loader's lock held
 /// for good.
-pub fn survey() {
+pub fn inspect_modules() {
     /// The executable comes first. The walk ends at the module that holds this code.
     unsafe extern "C" fn visit(info: *mut libc::dl_phdr_info, _: usize, _: *mut c_void) -> c_int {
         // SAFETY: libc gives a valid description.
@@ -24,7 +24,7 @@ pub fn survey() {
             EXECUTABLE[0].store(addresses.start, Relaxed);
             EXECUTABLE[1].store(addresses.end, Relaxed);
         }
-        let is_ours = addresses.contains(&(survey as *const u8).addr());
+        let is_ours = addresses.contains(&(inspect_modules as *const u8).addr());
         WATCHES_FOR_DLCLOSE.store(is_ours && !is_executable && !module.is_nodelete(), Relaxed);
         is_ours.into()
     }

@@ -10,7 +10,7 @@ use super::os;
 const FREE: u32 = 0;
 const HELD: u32 = 1;
 const WANTED: u32 = 2;
-const NAP: Duration = Duration::from_millis(1);
+const SLEEP: Duration = Duration::from_millis(1);
 
 pub struct Lock(AtomicU32);
 
@@ -21,22 +21,22 @@ impl Lock {
         Self(AtomicU32::new(FREE))
     }
 
-    pub fn acquire(&self, patience: Duration) -> Option<Guard<'_>> {
+    pub fn acquire(&self, timeout: Duration) -> Option<Guard<'_>> {
         // Acquire, here and below, with the release in `drop`.
         if self.0.compare_exchange(FREE, HELD, Acquire, Acquire).is_ok() {
             return Some(Guard(self));
         }
-        // A nap is cut short if seccomp denies `futex`, so the clock must agree that time is up. If
-        // the clock is denied, it reads 0, and the naps alone decide.
+        // We give up only when both our sleeps and the clock say that the time is up, since seccomp
+        // may deny either. A denied sleep returns at once, and a denied clock reads 0.
         let now = || Duration::from_nanos(os::clock_ns(libc::CLOCK_MONOTONIC));
-        let (began, mut napped) = (now(), Duration::ZERO);
-        while napped < patience || (!began.is_zero() && (began..began + patience).contains(&now()))
-        {
+        let (began, mut slept) = (now(), Duration::ZERO);
+        let clock_has_time_left = || !began.is_zero() && (began..began + timeout).contains(&now());
+        while slept < timeout || clock_has_time_left() {
             if self.0.swap(WANTED, Acquire) == FREE {
                 return Some(Guard(self));
             }
-            os::futex_wait(&self.0, WANTED, NAP);
-            napped += NAP;
+            os::futex_wait(&self.0, WANTED, SLEEP);
+            slept += SLEEP;
         }
         None
     }

@@ -27,7 +27,10 @@ unsafe extern "C" {
 const CANCEL_DISABLE: c_int = 1;
 
 /// Puts `errno` back when it is dropped.
-pub struct KeepErrno(*mut c_int, c_int);
+pub struct KeepErrno {
+    place: *mut c_int,
+    saved: c_int,
+}
 
 impl KeepErrno {
     #[inline]
@@ -35,7 +38,7 @@ impl KeepErrno {
         // SAFETY: libc gives a valid pointer to this thread's `errno`.
         unsafe {
             let place = libc::__errno_location();
-            Self(place, *place)
+            Self { place, saved: *place }
         }
     }
 }
@@ -44,24 +47,24 @@ impl Drop for KeepErrno {
     #[inline]
     fn drop(&mut self) {
         // SAFETY: the guard holds a raw pointer, so it is still on the thread that made it.
-        unsafe { *self.0 = self.1 };
+        unsafe { *self.place = self.saved };
     }
 }
 
 pub fn errno() -> c_int {
-    KeepErrno::new().1
+    KeepErrno::new().saved
 }
 
 /// While it lives, the thread is neither cancelled nor interrupted by a signal handler, nor
 /// reported by the program's checkers. Afterwards `errno` is as it was.
-pub struct Undisturbed {
+pub struct NoInterruptions {
     signals: Option<libc::sigset_t>,
     cancel_state: c_int,
     _unchecked: Unchecked,
     _errno: KeepErrno,
 }
 
-impl Undisturbed {
+impl NoInterruptions {
     pub fn new() -> Self {
         let (errno, mut cancel_state) = (KeepErrno::new(), 0);
         let unchecked = Unchecked::begin();
@@ -70,7 +73,7 @@ impl Undisturbed {
             pthread_setcancelstate(CANCEL_DISABLE, &mut cancel_state);
             let (mut blocked, mut old) = std::mem::zeroed();
             libc::sigfillset(&mut blocked);
-            // Blocking a signal that the thread's own deeds raise would turn it into a kill.
+            // Faults stay unblocked: the kernel kills a thread that causes one while it is blocked.
             for signal in [libc::SIGSYS, libc::SIGSEGV, libc::SIGBUS, libc::SIGTRAP] {
                 libc::sigdelset(&mut blocked, signal);
             }
@@ -80,7 +83,7 @@ impl Undisturbed {
     }
 }
 
-impl Drop for Undisturbed {
+impl Drop for NoInterruptions {
     fn drop(&mut self) {
         // SAFETY: both calls restore what `new` saved.
         unsafe {
@@ -124,8 +127,8 @@ pub fn cpu() -> u32 {
     unsafe { libc::sched_getcpu() as u32 }
 }
 
-/// The id that libc keeps for the thread. The id of its CPU clock holds it, and costs no system
-/// call.
+/// The thread id that libc has cached. It is decoded from the id of the thread's CPU clock, which
+/// libc gives without a system call.
 #[inline]
 pub fn tid() -> u32 {
     let mut clock = 0;

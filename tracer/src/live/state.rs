@@ -1,4 +1,4 @@
-//! The private word of a site that leads to its shared gate.
+//! Each site's data in the program's own memory, by which its code finds its gate in the segment.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicIsize, AtomicU32, AtomicU64};

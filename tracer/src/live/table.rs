@@ -30,15 +30,15 @@ use crate::argument::Argument;
 use crate::marker::MarkerInfo;
 use crate::probe::{Callback, Event, Phase};
 
-/// Adding a site copies one chunk, and not every site.
+/// Sites are kept in chunks of this many, so that adding one copies a chunk and not the whole table.
 const CHUNK: usize = 256;
 /// How long a writer waits for another.
-const PATIENCE: Duration = Duration::from_secs(30);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
 struct Entry {
     bytes: Arc<[u8]>,
-    /// A program that nobody traces never decodes its sites.
+    /// Decoded at first use, so that a program that nobody traces does not pay for it.
     site: OnceLock<Option<Arc<Site>>>,
 }
 
@@ -167,11 +167,11 @@ impl Editor {
 /// Does nothing before [`start`], or after [`close`].
 fn edit<T>(change: impl FnOnce(&mut Draft, &'static Base) -> T) -> Option<T> {
     let base = process::base_for_writing()?;
-    Some(change(Editor::acquire(PATIENCE)?.draft().as_mut()?, base))
+    Some(change(Editor::acquire(LOCK_TIMEOUT)?.draft().as_mut()?, base))
 }
 
 pub fn start(autoprobe: Option<Autoprobe>) {
-    if let Some(mut editor) = Editor::acquire(PATIENCE) {
+    if let Some(mut editor) = Editor::acquire(LOCK_TIMEOUT) {
         *editor.draft() = Some(Draft { autoprobe, ..Draft::default() });
     }
 }
@@ -203,7 +203,7 @@ impl Draft {
         }
         let count = self.ids.len();
         if count > first
-            && process::exclusively(|process| process.add_to_catalog(&entries, count))
+            && process::exclusively(|segment| segment.add_to_catalog(&entries, count))
                 .flatten()
                 .is_some()
         {
@@ -274,7 +274,7 @@ impl Draft {
                     let (first_lane, mut area) =
                         (spec.as_ref().map_or(0, |spec| spec.settings.first_lane), None);
                     let map = || {
-                        process::exclusively(|process| process.area(first_lane).copied()).flatten()
+                        process::exclusively(|segment| segment.area(first_lane).copied()).flatten()
                     };
                     // With no room for its filter, a site records every hit.
                     _ = arm::set_gates(
@@ -307,7 +307,7 @@ impl Draft {
         let old = Arc::clone(&self.latest);
         let mut table = Table::clone(&old);
         change(&mut table.probes);
-        // The table first: whoever sees the gate then finds the probe.
+        // The table is published before the gates are set, so whoever sees a gate finds the probe.
         self.publish(table);
         self.arm_probes(base, 0..self.users.len());
         old
@@ -363,7 +363,7 @@ pub fn remove_module(section: usize) {
     });
 }
 
-/// Says whether there was room.
+/// Returns whether the catalog had room for the site.
 pub fn add_site(state: &State, entry: &[u8]) -> bool {
     edit(|draft, base| !draft.add(base, [(state, entry.into())].into_iter()).is_empty())
         == Some(true)

@@ -32,9 +32,9 @@ pub enum Scope {
     /// The programs that the calling thread starts, from their `exec` on.
     Launched,
     Everyone,
-    /// Nobody. The event only owns a ring, which so outlives the threads that write to it. Its
+    /// Nobody. The event only owns a ring, so that the ring outlives the threads that write. Its
     /// reader is woken each time this many bytes have been written.
-    Anchor {
+    RingOwner {
         watermark: u32,
     },
 }
@@ -73,7 +73,7 @@ impl Request {
                 attr.set_enable_on_exec(1);
             }
             Scope::Everyone => {}
-            Scope::Anchor { watermark } => {
+            Scope::RingOwner { watermark } => {
                 attr.set_disabled(1);
                 attr.set_watermark(1);
                 attr.__bindgen_anon_2.wakeup_watermark = watermark;
@@ -122,7 +122,7 @@ impl Counter {
             Scope::Thread(tid) => tid as i32,
             Scope::Launched => 0,
             Scope::Everyone => -1,
-            Scope::Anchor { .. } => std::process::id() as i32,
+            Scope::RingOwner { .. } => std::process::id() as i32,
         };
         let mut attr = request.attributes();
         loop {
@@ -142,10 +142,10 @@ impl Counter {
         }
     }
 
-    /// Sends this event's records to the ring of `anchor`.
-    pub fn write_to(&self, anchor: BorrowedFd<'_>) -> io::Result<()> {
+    /// Sends this event's records to the ring of `owner`.
+    pub fn write_to(&self, owner: BorrowedFd<'_>) -> io::Result<()> {
         // SAFETY: both descriptors are open, and the request takes no pointer.
-        let status = unsafe { ioctls::SET_OUTPUT(self.0.as_raw_fd(), anchor.as_raw_fd()) };
+        let status = unsafe { ioctls::SET_OUTPUT(self.0.as_raw_fd(), owner.as_raw_fd()) };
         if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
     }
 

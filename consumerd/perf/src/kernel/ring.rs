@@ -13,7 +13,7 @@ use super::Counter;
 /// A control page, then `len` bytes of records. The kernel moves the head and we move the tail.
 #[derive(Debug)]
 pub struct Ring {
-    anchor: Counter,
+    owner: Counter,
     map: MmapRaw,
     len: usize,
     tail: u64,
@@ -21,12 +21,12 @@ pub struct Ring {
 
 impl Ring {
     /// Maps a ring of `len` bytes, which is a power of two, or of one page if that is more.
-    pub fn map(anchor: Counter, len: usize) -> io::Result<Self> {
+    pub fn map(owner: Counter, len: usize) -> io::Result<Self> {
         // SAFETY: the call has no preconditions.
         let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
         let len = len.max(page);
-        let map = MmapOptions::new().len(page + len).map_raw(anchor.as_fd().as_raw_fd())?;
-        Ok(Self { anchor, map, len, tail: 0 })
+        let map = MmapOptions::new().len(page + len).map_raw(owner.as_fd().as_raw_fd())?;
+        Ok(Self { owner, map, len, tail: 0 })
     }
 
     fn position(&self, offset: usize) -> &AtomicU64 {
@@ -75,6 +75,6 @@ impl Ring {
 
 impl AsFd for Ring {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.anchor.as_fd()
+        self.owner.as_fd()
     }
 }

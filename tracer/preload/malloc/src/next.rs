@@ -17,7 +17,7 @@ macro_rules! next {
         // Relaxed: each leads to code, which the loader has mapped before any of this runs.
         static FOUND: Found = Found { $($name: AtomicPtr::new(ptr::null_mut()),)+ };
 
-        /// `dlsym` may allocate and free, and manages without. So a call from within finds only what
+        /// `dlsym` may call the allocator, and copes if that fails. So a call from within it gets only what
         /// has been found. `pthread_create` allocates, so this ends before there is a second thread.
         #[cold]
         fn look_up_all() {

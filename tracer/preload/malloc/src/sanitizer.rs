@@ -1,7 +1,8 @@
 //! A sanitizer's allocator, which tells us of its blocks through hooks.
 //!
-//! Coming ahead of it would not do. Linked into the executable, it comes first whatever is
-//! preloaded. As a library, it serves `new` and `strdup` without calling `malloc`.
+//! Preloading our `malloc` is not enough under a sanitizer. If its runtime is linked into the
+//! executable, its `malloc` is found before ours. If it is a library, it serves `new` and `strdup`
+//! without calling `malloc` at all.
 
 use std::ffi::c_void;
 use std::sync::atomic::AtomicBool;

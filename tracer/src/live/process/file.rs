@@ -7,16 +7,18 @@ use ust_abi::ring::Protocol;
 use ust_abi::segment::{self, ALIGN, BASE_BYTES, HEAP_START, Identity};
 use zerocopy::FromZeros;
 
-use super::{POINTER_BITS, Process};
+use super::{OwnSegment, POINTER_BITS};
 use crate::live::arch;
 use crate::live::os::{self, Descriptor, Mapping};
 
-/// A file that people may copy is kept to a length that their tools can bear.
+/// A file under `UST_SHM_DIR` is shorter than a memfd: people may copy it, with tools that do not
+/// skip holes.
 const NAMED_FILE_BYTES: u64 = 64 << 30;
 
 pub struct File {
     pub descriptor: Descriptor,
-    /// Kept private, since a store beyond it would raise `SIGBUS`.
+    /// The file's length. It is not kept in shared memory, where it could be changed: a store
+    /// beyond the real length raises `SIGBUS`.
     pub bytes: u64,
     /// It is on a file system, which may fill up.
     pub is_named: bool,
@@ -28,8 +30,8 @@ impl File {
     }
 }
 
-/// Where segments are made.
-pub struct Home {
+/// Where this process makes its segments' files.
+pub struct Storage {
     /// `None` for memfds.
     folder: Option<Folder>,
     has_file: bool,
@@ -85,12 +87,12 @@ impl Drop for Folder {
     }
 }
 
-impl Home {
+impl Storage {
     pub fn new(folder: Option<Vec<u8>>) -> Self {
         Self { folder: folder.and_then(|folder| Folder::new(&folder)), has_file: false }
     }
 
-    /// A folder that cannot be used costs only the file: the segment is then a memfd.
+    /// If `UST_SHM_DIR` cannot be used, the segment is a memfd instead.
     pub fn create_file(&mut self) -> Option<File> {
         self.has_file = false;
         let limit = os::file_size_limit()?.min(segment::file_bytes(POINTER_BITS)) / ALIGN * ALIGN;
@@ -106,7 +108,7 @@ impl Home {
             }
             sized.map(|()| File { descriptor, bytes: limit, is_named: false })
         })?;
-        // A consumer takes a segment without this lock for one that its program has left.
+        // Without this lock, a consumer would conclude that the program has ended.
         if file.descriptor.lock_byte(segment::OWNER_LOCK).is_none() {
             file.descriptor.close();
             self.remove_file();
@@ -135,7 +137,7 @@ impl Home {
     }
 }
 
-impl Process {
+impl OwnSegment {
     /// Running traces go on, as they do when the program closes the descriptors.
     pub fn close_descriptors(&self) {
         self.file.descriptor.close();
@@ -143,7 +145,7 @@ impl Process {
     }
 }
 
-/// That of a segment that this process makes now.
+/// The identity for a segment that this process makes now.
 pub fn identity(protocol: Protocol) -> Identity {
     let mut identity = Identity {
         magic: segment::MAGIC,

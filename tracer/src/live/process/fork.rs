@@ -12,7 +12,9 @@ use ust_abi::segment::{BASE_BYTES, Base, Version};
 use ust_abi::spec::{Settings, State};
 
 use super::file::{self, File};
-use super::{BASE, CHANGING, Exclusive, PER_PROCESS, PID, POINTER_BITS, Process, areas, handoff};
+use super::{
+    BASE, CHANGING, Exclusive, OwnSegment, PER_PROCESS, PID, POINTER_BITS, areas, handoff,
+};
 use crate::live::os::{self, Mapping};
 
 /// Held across `fork`, so that the child finds the segment between changes.
@@ -22,8 +24,8 @@ impl Forking {
     pub fn begin() -> Option<Self> {
         super::base_for_writing()?;
         let mut exclusive = Exclusive::acquire()?;
-        let process = exclusive.process().as_mut()?;
-        process.catalog.prepare_heirloom(&process.file);
+        let segment = exclusive.segment().as_mut()?;
+        segment.catalog.prepare_heirloom(&segment.file);
         // Another library's handler may hit a marker in the child before ours runs. Release, with
         // the swap in `Exclusive::acquire`.
         CHANGING.store(false, Release);
@@ -37,7 +39,7 @@ impl Forking {
             // The kernel has freed the lock, and a marker in another handler may have taken it, or
             // given the child its segment already.
             Some(Self(exclusive)) => {
-                let _quiet = exclusive.forget_lock();
+                let _no_interruptions = exclusive.forget_lock();
                 notice();
             }
             None => {
@@ -61,37 +63,37 @@ pub(super) fn notice() -> Option<()> {
 
 fn adopt(exclusive: &mut Exclusive) {
     PID.store(os::pid(), Relaxed);
-    let torn = exclusive.torn;
-    let process = exclusive.process();
-    if torn || process.as_mut().and_then(Process::adopt).is_none() {
+    let was_mid_change = exclusive.was_mid_change;
+    let segment = exclusive.segment();
+    if was_mid_change || segment.as_mut().and_then(OwnSegment::adopt).is_none() {
         // The parent's rings must not be written to. With zeros for gates, no marker is on.
         if let Some(start) = NonNull::new(BASE.swap(ptr::null_mut(), Relaxed)) {
             // SAFETY: the base is mapped, and holds only atomics.
             unsafe { Mapping { start: start.cast(), len: BASE_BYTES }.replace(None, 0) };
         }
         areas::move_mapped_to(None);
-        if let Some(process) = process.take() {
-            process.file.descriptor.close();
-            if !torn {
-                let Process { catalog, mut areas, .. } = process;
+        if let Some(segment) = segment.take() {
+            segment.file.descriptor.close();
+            if !was_mid_change {
+                let OwnSegment { catalog, mut areas, .. } = segment;
                 areas.move_to(None);
                 // SAFETY: no change was under way.
                 unsafe { catalog.release() };
             }
             // Freeing is not safe in every child.
-            std::mem::forget(process.home);
+            std::mem::forget(segment.storage);
         }
     }
     // Release, with the load in `base_for_writing`.
     PER_PROCESS.owner.store(true, Release);
 }
 
-impl Process {
+impl OwnSegment {
     fn adopt(&mut self) -> Option<()> {
         // First, so that a child with no descriptor to spare can still have a segment.
         self.file.descriptor.close();
         let parent_bytes = self.file.bytes;
-        self.file = self.home.create_file()?;
+        self.file = self.storage.create_file()?;
         let staging = Mapping::shared(self.file.descriptor.number, 0, BASE_BYTES)?;
         // SAFETY: it is the front of the new file, and outlives `child`.
         let filled = self.fill(unsafe { Base::at(staging.start.as_ptr()) }, parent_bytes);

@@ -5,35 +5,37 @@ use std::mem;
 use std::sync::atomic::AtomicU32;
 use std::time::Duration;
 
-use ust_abi::inbox::{Door, Inbox, PATIENCE_MS};
+use ust_abi::inbox::{CONNECT_TIMEOUT_MS, Endpoint, Inbox};
 
 use crate::live::os::{self, Descriptor};
 
-enum Knock {
-    Answered(Descriptor),
-    Busy,
-    Nobody,
+enum Connection {
+    Open(Descriptor),
+    BacklogFull,
+    /// Nobody listens, or a user whom we do not trust.
+    NoListener,
 }
 
-/// Says whether a consumer is there. One that is too busy to take the segment is told so, and can
-/// still find it through `/proc`.
+/// Returns whether a consumer is listening. If it is too busy to take the segment, it is told our pid
+/// instead, and can still find the segment through `/proc`.
 pub fn send(inbox: &Inbox, segment: Descriptor, heirloom: Option<Descriptor>) -> bool {
-    const NAP: Duration = Duration::from_millis(1);
+    const RETRY_INTERVAL: Duration = Duration::from_millis(1);
     let now = || os::clock_ns(libc::CLOCK_MONOTONIC);
-    let deadline = now() + u64::from(PATIENCE_MS - 2) * 1_000_000;
-    for _ in 0..PATIENCE_MS {
-        match knock(inbox, Door::Segments) {
-            Knock::Answered(socket) => {
+    // A little early, so that the last try ends within the timeout.
+    let deadline = now() + u64::from(CONNECT_TIMEOUT_MS - 2) * 1_000_000;
+    for _ in 0..CONNECT_TIMEOUT_MS {
+        match connect(inbox, Endpoint::Segments) {
+            Connection::Open(socket) => {
                 send_descriptors(socket, segment, heirloom);
                 socket.close();
                 return true;
             }
-            Knock::Nobody => return false,
-            Knock::Busy if now() >= deadline => break,
-            Knock::Busy => os::futex_wait(&AtomicU32::new(0), 0, NAP),
+            Connection::NoListener => return false,
+            Connection::BacklogFull if now() >= deadline => break,
+            Connection::BacklogFull => os::futex_wait(&AtomicU32::new(0), 0, RETRY_INTERVAL),
         }
     }
-    if let Knock::Answered(socket) = knock(inbox, Door::Missed) {
+    if let Connection::Open(socket) = connect(inbox, Endpoint::Missed) {
         socket.close();
     }
     true
@@ -41,45 +43,47 @@ pub fn send(inbox: &Inbox, segment: Descriptor, heirloom: Option<Descriptor>) ->
 
 /// Tells the consumer that this process has no room for the trace's rings.
 pub fn report_unfit(inbox: &Inbox) {
-    if let Knock::Answered(socket) = knock(inbox, Door::Unfit) {
+    if let Connection::Open(socket) = connect(inbox, Endpoint::Unfit) {
         socket.close();
     }
 }
 
-fn knock(inbox: &Inbox, door: Door) -> Knock {
+fn connect(inbox: &Inbox, endpoint: Endpoint) -> Connection {
     let kind = libc::SOCK_STREAM | libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK;
     // SAFETY: it takes no pointers.
     let Some(socket) = Descriptor::adopt(unsafe { libc::socket(libc::AF_UNIX, kind, 0) }) else {
-        return Knock::Nobody;
+        return Connection::NoListener;
     };
-    let name = inbox.address(door);
-    // SAFETY: zeros are valid for both structures, and each call is given a live one and its size.
-    let knock = unsafe {
-        let (mut address, mut peer): (libc::sockaddr_un, libc::ucred) = mem::zeroed();
-        address.sun_family = libc::AF_UNIX as _;
-        address.sun_path[1..].iter_mut().zip(name).for_each(|(place, byte)| *place = byte as _);
-        let (len, mut peer_len) = (
-            mem::offset_of!(libc::sockaddr_un, sun_path) + 1 + name.len(),
-            size_of_val(&peer) as _,
-        );
-        if libc::connect(socket.number, (&raw const address).cast(), len as _) != 0 {
-            if os::errno() == libc::EAGAIN { Knock::Busy } else { Knock::Nobody }
-        } else if libc::getsockopt(
-            socket.number,
-            libc::SOL_SOCKET,
-            libc::SO_PEERCRED,
-            (&raw mut peer).cast(),
-            &mut peer_len,
-        ) == 0
-            && (peer.uid == inbox.uid || peer.uid == os::uid())
-        {
-            return Knock::Answered(socket);
-        } else {
-            Knock::Nobody
-        }
-    };
+    // SAFETY: zeros are a valid address.
+    let mut address: libc::sockaddr_un = unsafe { mem::zeroed() };
+    address.sun_family = libc::AF_UNIX as _;
+    // The path's first byte stays NUL, which makes the name an abstract one.
+    let name = inbox.address(endpoint);
+    for (place, byte) in address.sun_path[1..].iter_mut().zip(name) {
+        *place = byte as _;
+    }
+    let len = mem::offset_of!(libc::sockaddr_un, sun_path) + 1 + name.len();
+    // SAFETY: the address is alive, and at least that long.
+    let status = unsafe { libc::connect(socket.number, (&raw const address).cast(), len as _) };
+
+    let is_trusted = |uid| uid == inbox.uid || uid == os::uid();
+    if status == 0 && peer_uid(socket).is_some_and(is_trusted) {
+        return Connection::Open(socket);
+    }
+    let is_full = status != 0 && os::errno() == libc::EAGAIN;
     socket.close();
-    knock
+    if is_full { Connection::BacklogFull } else { Connection::NoListener }
+}
+
+/// The user at the other end of a connected socket.
+fn peer_uid(socket: Descriptor) -> Option<u32> {
+    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
+    let mut len = size_of_val(&peer) as libc::socklen_t;
+    let (level, option) = (libc::SOL_SOCKET, libc::SO_PEERCRED);
+    // SAFETY: the call is given a live structure and its size.
+    let status =
+        unsafe { libc::getsockopt(socket.number, level, option, (&raw mut peer).cast(), &mut len) };
+    (status == 0).then_some(peer.uid)
 }
 
 /// If this fails, the consumer sees a connection without a segment, and reports that.

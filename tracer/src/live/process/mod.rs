@@ -1,6 +1,6 @@
 //! This process's segment.
 //!
-//! All of it but `Process::create` may run in a signal handler or a forked child, so it allocates
+//! All of it but `OwnSegment::create` may run in a signal handler or a forked child, so it allocates
 //! nothing.
 
 mod areas;
@@ -26,15 +26,16 @@ use ust_abi::spec::{Settings, Spec, State};
 use self::areas::Areas;
 pub use self::areas::View;
 use self::catalog::Catalog;
-use self::file::{File, Home};
+use self::file::{File, Storage};
 pub use self::fork::Forking;
 use super::lock::{Guard, Lock};
-use super::os::{self, Mapping, Undisturbed};
+use super::os::{self, Mapping, NoInterruptions};
 
 pub const POINTER_BITS: u8 = usize::BITS as u8;
 
-pub struct Process {
-    home: Home,
+/// The segment as its owner holds it: the file, and the parts of it that are mapped.
+pub struct OwnSegment {
+    storage: Storage,
     file: File,
     base: Mapping,
     catalog: Catalog,
@@ -42,7 +43,8 @@ pub struct Process {
     protocol: Protocol,
 }
 
-/// What the kernel zeroes in a forked child.
+/// A page that the kernel zeroes in a forked child (`MADV_WIPEONFORK`), which is how the child
+/// learns that it is one.
 #[cfg_attr(target_arch = "aarch64", repr(align(65536)))]
 #[cfg_attr(not(target_arch = "aarch64"), repr(align(4096)))]
 struct PerProcess {
@@ -51,43 +53,45 @@ struct PerProcess {
     lock: Lock,
 }
 
-struct Guarded(UnsafeCell<Option<Process>>);
+struct Guarded(UnsafeCell<Option<OwnSegment>>);
 
 // SAFETY: it is reached only through `Exclusive`, which holds the lock.
 unsafe impl Sync for Guarded {}
 
 static PER_PROCESS: PerProcess = PerProcess { owner: AtomicBool::new(false), lock: Lock::new() };
-static PROCESS: Guarded = Guarded(UnsafeCell::new(None));
+static SEGMENT: Guarded = Guarded(UnsafeCell::new(None));
 /// Set while the lock is held. A child that finds it set was cloned in the middle of a change.
 static CHANGING: AtomicBool = AtomicBool::new(false);
 static BASE: AtomicPtr<Base> = AtomicPtr::new(ptr::null_mut());
 static PID: AtomicU32 = AtomicU32::new(0);
 
-/// The right to change the [`Process`]. Its holder makes a few system calls and no more.
+/// The lock on the [`OwnSegment`]. It is held only briefly, for a few system calls.
 struct Exclusive {
     // Dropped in this order.
     changing: Changing,
     lock: Guard<'static>,
-    quiet: Undisturbed,
-    torn: bool,
+    no_interruptions: NoInterruptions,
+    was_mid_change: bool,
 }
 
 impl Exclusive {
     fn acquire() -> Option<Self> {
-        let quiet = Undisturbed::new();
+        let no_interruptions = NoInterruptions::new();
         let lock = PER_PROCESS.lock.acquire(Duration::from_secs(2))?;
-        Some(Self { changing: Changing, lock, quiet, torn: CHANGING.swap(true, Acquire) })
+        // Acquire, with the store in `Changing::drop`.
+        let was_mid_change = CHANGING.swap(true, Acquire);
+        Some(Self { changing: Changing, lock, no_interruptions, was_mid_change })
     }
 
     /// For a child whose copy of the lock the kernel has wiped.
-    fn forget_lock(self) -> Undisturbed {
+    fn forget_lock(self) -> NoInterruptions {
         std::mem::forget((self.changing, self.lock));
-        self.quiet
+        self.no_interruptions
     }
 
-    fn process(&mut self) -> &mut Option<Process> {
+    fn segment(&mut self) -> &mut Option<OwnSegment> {
         // SAFETY: this value holds the lock, and is borrowed for as long as the result.
-        unsafe { &mut *PROCESS.0.get() }
+        unsafe { &mut *SEGMENT.0.get() }
     }
 }
 
@@ -102,19 +106,19 @@ impl Drop for Changing {
 
 /// Makes the segment, and says whether that worked.
 pub fn create(shm_dir: Option<Vec<u8>>, protocol: Protocol) -> bool {
-    let Some(process) = Process::create(Home::new(shm_dir), protocol) else { return false };
+    let Some(segment) = OwnSegment::create(Storage::new(shm_dir), protocol) else { return false };
     let Some(mut exclusive) = Exclusive::acquire() else { return false };
     Mapping { start: NonNull::from(&PER_PROCESS).cast(), len: size_of::<PerProcess>() }
         .advise(libc::MADV_WIPEONFORK);
     PID.store(os::pid(), Relaxed);
     // Release, both, with the loads in `base_for_writing`.
-    BASE.store(process.base.start.as_ptr().cast(), Release);
+    BASE.store(segment.base.start.as_ptr().cast(), Release);
     PER_PROCESS.owner.store(true, Release);
-    *exclusive.process() = Some(process);
+    *exclusive.segment() = Some(segment);
     true
 }
 
-/// The segment, if there is one. In a child that has yet to notice its fork, this makes its own.
+/// The segment, if there is one. A child that no fork handler ran in makes its own on its first call.
 #[inline(always)]
 pub fn base_for_writing() -> Option<&'static Base> {
     // Acquire, both, with the stores in `create` and in `fork`.
@@ -130,9 +134,9 @@ pub fn pid() -> u32 {
 }
 
 /// `work` must not allocate: an allocator may hold a marker, which may come here.
-pub fn exclusively<T>(work: impl FnOnce(&mut Process) -> T) -> Option<T> {
+pub fn exclusively<T>(work: impl FnOnce(&mut OwnSegment) -> T) -> Option<T> {
     base_for_writing()?;
-    Exclusive::acquire()?.process().as_mut().map(work)
+    Exclusive::acquire()?.segment().as_mut().map(work)
 }
 
 /// Gives the new segment its first traces, and only then shows it to controllers, who therefore
@@ -144,7 +148,7 @@ pub fn open(traces: Vec<Spec>) -> Option<()> {
         let is_running = spec.settings.state() == State::Running;
         if is_running {
             let spare = Spare::of("/proc/self".as_ref());
-            if exclusively(|process| process.allot(&mut spec.settings, spare)).flatten().is_none() {
+            if exclusively(|segment| segment.allot(&mut spec.settings, spare)).flatten().is_none() {
                 handoff::report_unfit(&spec.settings.inbox);
                 continue;
             }
@@ -153,22 +157,21 @@ pub fn open(traces: Vec<Spec>) -> Option<()> {
             running.push((slot, spec.settings));
         }
     }
-    exclusively(|process| {
-        base.initialize(&file::identity(process.protocol));
+    exclusively(|segment| {
+        base.initialize(&file::identity(segment.protocol));
         for (slot, settings) in &running {
-            process.offer(*slot, settings);
+            segment.offer(*slot, settings);
         }
     })
 }
 
-/// Leaves no file behind that holds no trace.
-pub fn tidy_at_exit() {
+/// For the exit: removes the segment's file from `UST_SHM_DIR`, unless it has rings to recover.
+pub fn remove_unused_file() {
     if PER_PROCESS.owner.load(Relaxed) {
-        exclusively(|process| {
-            if (0..limits::TRACES)
-                .all(|slot| process.base().settings(slot).is_none_or(|s| s.area == 0))
-            {
-                process.home.remove_file();
+        exclusively(|segment| {
+            let mut traces = (0..limits::TRACES).filter_map(|slot| segment.base().settings(slot));
+            if traces.all(|settings| settings.area == 0) {
+                segment.storage.remove_file();
             }
         });
     }
@@ -177,22 +180,22 @@ pub fn tidy_at_exit() {
 /// # Safety
 /// No code of this copy of the tracer runs again.
 pub unsafe fn release() {
-    let process = Exclusive::acquire().and_then(|mut exclusive| exclusive.process().take());
+    let segment = Exclusive::acquire().and_then(|mut exclusive| exclusive.segment().take());
     BASE.store(ptr::null_mut(), Relaxed);
-    if let Some(process) = process {
-        process.file.descriptor.close();
+    if let Some(segment) = segment {
+        segment.file.descriptor.close();
         // SAFETY: as the caller vouches.
         unsafe {
-            process.catalog.release();
-            process.areas.release();
-            process.base.unmap();
+            segment.catalog.release();
+            segment.areas.release();
+            segment.base.unmap();
         }
     }
 }
 
-impl Process {
-    fn create(mut home: Home, protocol: Protocol) -> Option<Self> {
-        let file = home.create_file()?;
+impl OwnSegment {
+    fn create(mut storage: Storage, protocol: Protocol) -> Option<Self> {
+        let file = storage.create_file()?;
         let number = file.descriptor.number;
         let (base, catalog, areas) = (
             Mapping::shared(number, 0, BASE_BYTES),
@@ -203,17 +206,23 @@ impl Process {
             (Some(base), Some(catalog), Some(areas)) => (base, catalog, areas),
             (base, catalog, areas) => {
                 file.descriptor.close();
-                home.remove_file();
+                storage.remove_file();
                 // SAFETY: nobody has seen these mappings.
                 unsafe {
-                    base.into_iter().for_each(|base| base.unmap());
-                    catalog.into_iter().for_each(|catalog| catalog.release());
-                    areas.into_iter().for_each(|areas| areas.release());
+                    if let Some(base) = base {
+                        base.unmap();
+                    }
+                    if let Some(catalog) = catalog {
+                        catalog.release();
+                    }
+                    if let Some(areas) = areas {
+                        areas.release();
+                    }
                 }
                 return None;
             }
         };
-        Some(Self { home, file, base, catalog, areas, protocol })
+        Some(Self { storage, file, base, catalog, areas, protocol })
     }
 
     pub fn base(&self) -> &'static Base {
@@ -266,7 +275,7 @@ impl Process {
         let goes_on =
             handoff::send(&settings.inbox, self.file.descriptor, heirloom) || settings.patient != 0;
         if !goes_on {
-            // No spec is too short.
+            // Publishing fails only for a spec that is too long, and this is none.
             _ = self.base().publish_spec(slot, None);
         }
         goes_on

@@ -155,16 +155,16 @@ pub fn lookup(slot: &Slot, first_lane: u32) -> Lookup {
 
 #[cold]
 fn first_hit(slot: &Slot, first_lane: u32) -> Lookup {
-    let opened = process::exclusively(|process| {
+    let opened = process::exclusively(|segment| {
         let lane = by_number(first_lane, 0);
         // Another thread may have come first.
         if lane.first_lane() != first_lane {
-            let sites = process.sites();
-            let view = process.view(first_lane).filter(|view| pages::prepare(&view.area, sites));
+            let sites = segment.sites();
+            let view = segment.view(first_lane).filter(|view| pages::prepare(&view.area, sites));
             if slot.first_lane.load(Relaxed) != first_lane {
                 return Lookup::Gone;
             }
-            open_trace(process.base(), slot, view, first_lane);
+            open_trace(segment.base(), slot, view, first_lane);
         }
         lane.view().map_or(Lookup::Unreachable, Lookup::Mapped)
     });

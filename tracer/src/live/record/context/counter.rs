@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU64};
 
 use super::page::Page;
-use crate::live::os::{self, Descriptor, Mapping, Undisturbed};
+use crate::live::os::{self, Descriptor, Mapping, NoInterruptions};
 
 /// `PERF_EVENT_IOC_ID`, whose number holds the size of a pointer.
 const GET_ID: u32 = 0x8000_2407 | (size_of::<usize>() as u32) << 16;
@@ -75,7 +75,7 @@ impl Counter {
     }
 
     fn ask_kernel(&self, event: Event) -> Option<u64> {
-        let _calm = Undisturbed::new();
+        let _no_interruptions = NoInterruptions::new();
         if let Some(descriptor) = self.own_descriptor() {
             let [count, enabled_ns] = read(descriptor)?;
             // Time stands still for the event of a dead thread whose id we have been given.

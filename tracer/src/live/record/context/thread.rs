@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU32};
 
 use super::counter::Counter;
-use crate::live::os::{Mapping, Undisturbed};
+use crate::live::os::{Mapping, NoInterruptions};
 use crate::live::record::rseq::tid;
 use crate::live::thread::Thread;
 
@@ -40,7 +40,7 @@ fn block(pointer: *mut Counters) -> Option<&'static Counters> {
 
 #[cold]
 fn claim(entry: &AtomicPtr<()>, tid: u32) -> Option<&'static Counters> {
-    let _calm = Undisturbed::new();
+    let _no_interruptions = NoInterruptions::new();
     let block = block(entry.load(Relaxed).cast()).or_else(map_block)?;
     entry.store(ptr::from_ref(block).cast_mut().cast(), Relaxed);
     // A signal handler may have come here first.

@@ -11,15 +11,15 @@ use super::lock;
 
 const KEPT_BYTES: usize = 64 << 10;
 /// A command's orphans may keep the pipe open for ever.
-const PATIENCE: Duration = Duration::from_millis(500);
+const END_TIMEOUT: Duration = Duration::from_millis(500);
 
-pub struct Backstage {
+pub struct HeldOutput {
     latest: Arc<Mutex<VecDeque<u8>>>,
     /// Disconnected once the pipe has ended.
     ended: Receiver<()>,
 }
 
-impl Backstage {
+impl HeldOutput {
     /// Takes the terminal away from `command`.
     pub fn new(command: &mut Command) -> io::Result<Self> {
         let (mut reader, writer) = io::pipe()?;
@@ -27,10 +27,12 @@ impl Backstage {
             command.stderr(writer.try_clone()?);
         }
         command.stdin(Stdio::null()).stdout(writer);
-        let (latest, (reading, ended)) = (Arc::<Mutex<VecDeque<u8>>>::default(), mpsc::channel());
+        let latest = Arc::new(Mutex::new(VecDeque::<u8>::new()));
+        let (reading, ended) = mpsc::channel();
         let kept = Arc::clone(&latest);
         std::thread::spawn(move || {
-            let (_reading, mut bytes) = (reading, [0; 4096]);
+            let _disconnects_when_the_thread_ends = reading;
+            let mut bytes = [0; 4096];
             while let Ok(count @ 1..) = reader.read(&mut bytes) {
                 let mut kept = lock(&kept);
                 kept.extend(&bytes[..count]);
@@ -42,8 +44,8 @@ impl Backstage {
     }
 
     /// Prints the last of the command's output, as the command itself would have.
-    pub fn reveal(self) {
-        _ = self.ended.recv_timeout(PATIENCE);
+    pub fn print(self) {
+        _ = self.ended.recv_timeout(END_TIMEOUT);
         // After a hang-up there is nobody to show it to.
         _ = io::stdout().write_all(lock(&self.latest).make_contiguous());
     }

@@ -11,32 +11,32 @@ use crate::error::Error;
 use crate::image::Image;
 use crate::output::Sink;
 
-pub struct Namer {
-    /// Holds each place in the code once at most.
+pub struct Symbolizer {
+    /// Holds each location in the code once at most.
     queue: Sender<(u32, Arc<Image>, u64)>,
     thread: JoinHandle<()>,
 }
 
-impl Namer {
+impl Symbolizer {
     pub fn start(sink: Arc<dyn Sink>) -> Result<Self, Error> {
-        let (queue, places) = mpsc::channel::<(u32, Arc<Image>, u64)>();
+        let (queue, locations) = mpsc::channel::<(u32, Arc<Image>, u64)>();
         let work = move || {
-            for (id, image, offset) in places {
+            for (id, image, offset) in locations {
                 let frames = image.frames(offset);
                 let image = image.path.to_string_lossy().into_owned();
                 sink.note(Entry::Location { id, location: Location { image, offset, frames } });
             }
         };
-        let thread = thread::Builder::new().name("ust-namer".to_owned()).spawn(work);
+        let thread = thread::Builder::new().name("ust-symbols".to_owned()).spawn(work);
         Ok(Self { queue, thread: thread.map_err(Error::io("start a thread"))? })
     }
 
     pub fn name(&self, id: u32, image: &Arc<Image>, offset: u64) {
-        // If the thread has died, the place stays unresolved.
+        // If the thread has died, the location stays unresolved.
         _ = self.queue.send((id, Arc::clone(image), offset));
     }
 
-    /// Waits until every place has its name.
+    /// Waits until every location has its name.
     pub fn finish(self) {
         drop(self.queue);
         // A panic has been printed, and costs only names.
