@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -69,6 +69,17 @@ impl Link {
     }
 }
 
+/// Holds on to the segment's file that `path` leads to, without opening it. The process may have
+/// closed the descriptor since we listed it, and reused the number; that counts as not found.
+fn hold_segment_file(path: &std::path::Path) -> Result<File> {
+    let file = File::options().read(true).custom_flags(libc::O_PATH).open(path)?;
+    let target = fs::read_link(procfs::own_descriptor(&file))?;
+    if !segment::is_named(target.as_os_str().as_bytes(), NAME) {
+        return Err(io::Error::from(ErrorKind::NotFound).into());
+    }
+    Ok(file)
+}
+
 fn descriptors(pid: u32) -> io::Result<Vec<Link>> {
     let mut links = Vec::new();
     for entry in fs::read_dir(procfs::path(pid, "fd"))?.flatten() {
@@ -113,7 +124,8 @@ fn open_all(process: Process, links: &[Link]) -> Result<Vec<Segment>> {
     };
     let mut segments: Vec<Segment> = Vec::new();
     for link in links.iter().filter(|link| !link.is_heirloom) {
-        match Segment::open(&link.path, Some(pid), heirloom) {
+        let open = |file: File| Segment::open(&procfs::own_descriptor(&file), Some(pid), heirloom);
+        match hold_segment_file(&link.path).and_then(open) {
             Ok(segment) => {
                 let is_new =
                     |segment: &Segment| segments.iter().all(|known| known.inode != segment.inode);
