@@ -5,6 +5,7 @@
 //! more, it sleeps on those of the busy processes, and looks at the rest every few milliseconds.
 
 use std::collections::VecDeque;
+use std::io::ErrorKind::{PermissionDenied, Unsupported};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
@@ -170,8 +171,10 @@ impl Pool {
             let words = doorbells.iter().map(|doorbell| (doorbell.word(), doorbell.silent_value()));
             match futex_wait_any(&Vec::from_iter(words.chain([(&self.news, news)])), timeout) {
                 Ok(index) => woken = index.and_then(|index| doorbells.get(index).cloned()),
-                // The kernel is older than 5.16.
-                Err(error) if error.kind() == std::io::ErrorKind::Unsupported => capacity = 0,
+                // The kernel is older than 5.16, or seccomp forbids the call.
+                Err(error) if matches!(error.kind(), Unsupported | PermissionDenied) => {
+                    capacity = 0
+                }
                 // One of the segments has been cut short, say.
                 Err(_) => futex_wait(&self.news, news, timeout.min(SHORTEST_SWEEP)),
             }

@@ -10,7 +10,7 @@ use ust_ctf::Source;
 
 use crate::lock;
 
-/// Messages beyond this many wait for nobody, and are let go.
+/// So many messages are kept until someone takes them. Later ones are discarded.
 const MESSAGES: usize = 100;
 
 #[derive(Default)]
@@ -67,7 +67,7 @@ impl Report {
         self.missed.fetch_add(1, Relaxed);
     }
 
-    /// Remembers a failure, and tells of the first in a row. Says whether there was none.
+    /// Returns whether `outcome` is a success. Of several failures in a row, the user is told the first.
     pub fn check(&self, outcome: Result<()>) -> bool {
         let Err(error) = outcome else { return true };
         if !self.is_failing.swap(true, Relaxed) {

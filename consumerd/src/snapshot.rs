@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use ust_abi::spec::{Anchor, Mode};
-use ust_capture::{Rings, Snapshot, Tables, Timeline, clock};
+use ust_capture::{Rings, Saver, Snapshot, Tables, Timeline, clock};
 use ust_control::{Segment, Trace};
 use ust_ctf::journal::Entry;
 use ust_ctf::{Classes, Origin, Packet, Sink, Writer, WriterOptions};
@@ -76,9 +76,13 @@ pub fn save(parts: Vec<(Segment, Trace)>, dir: &Path) -> Result<u64> {
     let mut events = 0;
     while !batch.is_empty() {
         for (rings, snapshot) in batch {
-            events += snapshot.save(&rings, &tables, &sink);
+            events += Saver::of_snapshot(Arc::new(rings), &tables, snapshot).run(&sink);
         }
-        batch = copy_batch(&mut parts)?;
+        batch = copy_batch(&mut parts).inspect_err(|error| {
+            sink.note(Entry::Warning(format!("this snapshot lacks some processes: {error:#}")));
+            // The first failure is the one to report.
+            _ = sink.finish();
+        })?;
     }
     if mode != Mode::Overwrite {
         let warning =

@@ -38,7 +38,7 @@ pub use self::drain::Drain;
 pub use self::merge::Merger;
 pub use self::poll::{Doorbell, Orders, Poll, Scratch, Wait};
 pub use self::rings::Rings;
-pub use self::snapshot::{Snapshot, save_ring_by_ring};
+pub use self::snapshot::{Saver, Snapshot};
 pub use self::timeline::Timeline;
 pub use self::translate::Tables;
 pub use self::watch::{Fired, Triggers, Watch};

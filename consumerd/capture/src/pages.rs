@@ -6,15 +6,13 @@
 
 use std::ops::Range;
 use std::path::Path;
-use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::fence;
+use std::sync::atomic::{AtomicU64, fence};
 use std::time::{Duration, Instant};
 
 use ust_abi::memory::memory_headroom;
 use ust_abi::ring::Ring;
 
-use crate::lock;
 use crate::rings::{self, Rings};
 
 /// A ring that comes into use has this many sub-buffers made ready, and more under rationing, where
@@ -31,7 +29,7 @@ const PAUSE: Duration = Duration::from_millis(100);
 const STEP_BYTES: u64 = 1 << 20;
 
 /// The bytes that this process has allocated, in all the rings that it still follows.
-static ALLOCATED: Mutex<u64> = Mutex::new(0);
+static ALLOCATED: AtomicU64 = AtomicU64::new(0);
 
 pub struct Pages {
     rings: Vec<RingPages>,
@@ -40,7 +38,7 @@ pub struct Pages {
     pub was_refused: bool,
 }
 
-/// The shared cursors of the same names are only ever written.
+/// `released` and `allocated` are private copies of the shared cursors, which the program could change.
 struct RingPages {
     released: u64,
     allocated: u64,
@@ -95,8 +93,9 @@ impl Pages {
         }
     }
 
-    /// Gives back the pages of a ring that has been drained up to `drained`, if it is idle. So does
-    /// one whose writers wait for pages that cannot be had, which lets them move on with their own.
+    /// Gives back the pages of a ring that has been drained up to `drained`, if it is idle, or if its
+    /// writers are waiting for pages that cannot be had. In the second case the program's allowance
+    /// of sub-buffers begins again at the head, so the ring goes on.
     pub fn release(&mut self, rings: &Rings, index: usize, drained: u64, now: Instant) {
         let (ring, pages) = (rings.ring(index), &mut self.rings[index]);
         let (head, subbuf) = (ring.head(), ring.subbuf_start(ring.head()));
@@ -133,14 +132,16 @@ impl RingPages {
 
     /// Rings take no more than half of the headroom that this process would have without them.
     fn allocate(&mut self, rings: &Rings, ring: &Ring<'_>, end: u64) -> bool {
-        let (bytes, mut total) = (end - self.allocated, lock(&ALLOCATED));
+        // It is counted first, so that workers who ask at one moment see each other's requests.
+        let bytes = end - self.allocated;
+        let total = ALLOCATED.fetch_add(bytes, Relaxed) + bytes;
         let has_room = memory_headroom(Path::new("/proc/self"))
-            .is_none_or(|headroom| headroom >= *total + 2 * bytes);
+            .is_none_or(|headroom| headroom >= total + bytes);
         let allocate = |(offset, bytes)| rings.segment.allocate(offset, bytes).is_ok();
         if !has_room || !in_file(rings, ring, self.allocated..end).all(allocate) {
+            ALLOCATED.fetch_sub(bytes, Relaxed);
             return false;
         }
-        *total += bytes;
         (self.allocated, self.charged) = (end, self.charged + bytes);
         ring.cursors.consumer.allocated.store(end, Relaxed);
         rings::wake_writers(ring);
@@ -149,8 +150,9 @@ impl RingPages {
 
     /// Gives back all pages but those of `kept`, which begins with the head's sub-buffer.
     ///
-    /// The tail is first moved back, so that the ring looks full beyond `kept`. A writer that saw
-    /// the old tail can enter only the sub-buffer after the head's, which is kept.
+    /// No writer may be in a page as it goes. So the tail is first moved back, which makes the ring
+    /// look full beyond `kept`. A writer may already have read the old tail, but that lets it enter
+    /// just one sub-buffer, the one after the head's, and that is kept.
     fn release(&mut self, rings: &Rings, ring: &Ring<'_>, kept: Range<u64>, drained: u64) {
         let consumer = &ring.cursors.consumer;
         let open_up_to = |end: u64| ring.free(end.wrapping_sub(ring.bytes()));
@@ -173,13 +175,13 @@ impl RingPages {
         }
         rings::free(ring, drained);
         (self.released, self.allocated) = (kept.start, kept.end);
-        *lock(&ALLOCATED) -= std::mem::take(&mut self.charged);
+        ALLOCATED.fetch_sub(std::mem::take(&mut self.charged), Relaxed);
     }
 }
 
 impl Drop for RingPages {
     fn drop(&mut self) {
-        *lock(&ALLOCATED) -= self.charged;
+        ALLOCATED.fetch_sub(self.charged, Relaxed);
     }
 }
 

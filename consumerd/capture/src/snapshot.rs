@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use ust_abi::ring::{Holes, Piece, Protocol};
@@ -56,22 +57,6 @@ impl Snapshot {
             copy.extend(rings, index);
         }
     }
-
-    /// Gives the number of events that the sink took.
-    pub fn save(self, rings: &Rings, tables: &Tables, sink: &dyn Sink) -> u64 {
-        save(rings, self.0.into_iter(), tables, sink)
-    }
-}
-
-/// As [`Snapshot::save`], with only one ring's copy in memory at a time. That suits rings that have
-/// stopped, since they need not be copied at one moment.
-pub fn save_ring_by_ring(rings: &Rings, tables: &Tables, sink: &dyn Sink) -> u64 {
-    let copy = |index| {
-        let mut copy = RingCopy::default();
-        copy.extend(rings, index);
-        copy
-    };
-    save(rings, (0..rings.count()).map(copy), tables, sink)
 }
 
 impl RingCopy {
@@ -104,19 +89,66 @@ impl RingCopy {
     }
 }
 
-fn save(
-    rings: &Rings,
-    copies: impl Iterator<Item = RingCopy>,
-    tables: &Tables,
-    sink: &dyn Sink,
-) -> u64 {
-    let (mut translator, mut tallies) = (Translator::new(rings, tables), Tallies::default());
-    for entry in tallies.update(rings, &mut translator.catalog, false) {
-        sink.note(entry);
+/// Gives rings to a sink, one in each step.
+pub struct Saver {
+    rings: Arc<Rings>,
+    /// `None` if each ring is copied only in its step.
+    copies: Option<Snapshot>,
+    next_ring: usize,
+    translator: Translator,
+    tallies: Tallies,
+    is_damaged: bool,
+    /// The events that the sink has taken.
+    pub events: u64,
+}
+
+impl Saver {
+    pub fn of_snapshot(rings: Arc<Rings>, tables: &Tables, snapshot: Snapshot) -> Self {
+        Self { copies: Some(snapshot), ..Self::of_stopped_rings(rings, tables) }
     }
-    let (mut saved, mut is_damaged) = (0, false);
-    for (index, RingCopy { pieces, mut overwritten }) in copies.enumerate() {
-        let origin = rings.origin(index);
+
+    /// Rings that have stopped need not be copied at one moment, so only one copy is ever in memory.
+    pub fn of_stopped_rings(rings: Arc<Rings>, tables: &Tables) -> Self {
+        let translator = Translator::new(&rings, tables);
+        let (copies, next_ring, tallies, is_damaged, events) = Default::default();
+        Self { rings, copies, next_ring, translator, tallies, is_damaged, events }
+    }
+
+    /// Takes all the steps, and gives the number of events.
+    pub fn run(mut self, sink: &dyn Sink) -> u64 {
+        while !self.step(sink) {}
+        self.events
+    }
+
+    /// Says whether that was the last step.
+    pub fn step(&mut self, sink: &dyn Sink) -> bool {
+        let index = self.next_ring;
+        if index == 0 {
+            for entry in self.tallies.update(&self.rings, &mut self.translator.catalog, false) {
+                sink.note(entry);
+            }
+        }
+        let mut copy = RingCopy::default();
+        match &mut self.copies {
+            Some(Snapshot(copies)) => copy = std::mem::take(&mut copies[index]),
+            None => copy.extend(&self.rings, index),
+        }
+        self.save_ring(index, copy, sink);
+        self.next_ring += 1;
+        if self.next_ring < self.rings.count() {
+            return false;
+        }
+        self.translator.news.drain(..).for_each(|entry| sink.note(entry));
+        self.rings.report_losses(sink);
+        if self.is_damaged {
+            self.rings.report_damage(sink);
+        }
+        self.rings.unmap_pages();
+        true
+    }
+
+    fn save_ring(&mut self, index: usize, copy: RingCopy, sink: &dyn Sink) {
+        let (RingCopy { pieces, mut overwritten }, origin) = (copy, self.rings.origin(index));
         let (mut packet, mut events) = (Packet::new(origin), 0);
         for piece in pieces.into_values() {
             // An rseq sub-buffer says how many events came before it. The newest one's count is used,
@@ -126,25 +158,18 @@ fn save(
             }
             packet.reset(origin, packet.last_ts());
             packet.covers = piece.start..piece.end;
-            is_damaged |= translator.translate(&piece.words, &mut packet).is_err();
-            is_damaged |= piece.is_damaged;
+            let translated = self.translator.translate(&piece.words, &mut packet);
+            self.is_damaged |= translated.is_err() || piece.is_damaged;
             events += u64::from(packet.events());
             if packet.events() > 0 && sink.append(&mut packet) {
-                saved += u64::from(packet.events());
+                self.events += u64::from(packet.events());
             }
         }
         if let Some(events) = overwritten.filter(|&events| events > 0) {
             sink.note(Entry::Overwritten { source: origin.source, events });
         }
-        sink.close(origin, tallies.dropped(rings, index));
+        sink.close(origin, self.tallies.dropped(&self.rings, index));
     }
-    translator.news.into_iter().for_each(|entry| sink.note(entry));
-    rings.report_losses(sink);
-    if is_damaged {
-        rings.report_damage(sink);
-    }
-    rings.unmap_pages();
-    saved
 }
 
 #[cfg(test)]
@@ -159,8 +184,9 @@ mod tests {
         let program = Program::new(Mode::Overwrite, 64 << 10);
         program.emit(0..10_000);
         let (at_once, by_ring) = (Collected::new(&program), Collected::new(&program));
-        let saved = Snapshot::of(&program.rings).save(&program.rings, &program.tables, &at_once);
-        assert_eq!(save_ring_by_ring(&program.rings, &program.tables, &by_ring), saved);
+        let saved = program.save(Snapshot::of(&program.rings), &at_once);
+        let saver = Saver::of_stopped_rings(Arc::clone(&program.rings), &program.tables);
+        assert_eq!(saver.run(&by_ring), saved);
         for sink in [at_once, by_ring] {
             assert!(saved > 1900);
             assert_eq!(sink.numbers(), Vec::from_iter(10_000 - saved..10_000));
@@ -177,7 +203,7 @@ mod tests {
             snapshot.extend(&program.rings);
         }
         let sink = Collected::new(&program);
-        snapshot.save(&program.rings, &program.tables, &sink);
+        program.save(snapshot, &sink);
         assert_eq!((sink.numbers(), sink.overwritten()), (Vec::from_iter(0..5000), 0));
     }
 }

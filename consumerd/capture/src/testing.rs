@@ -18,7 +18,7 @@ use ust_ctf::journal::Entry;
 use ust_ctf::{Classes, Decoder, Origin, Packet, Sink};
 use zerocopy::{FromZeros, IntoBytes};
 
-use crate::{Rings, Tables, Timeline, clock};
+use crate::{Rings, Saver, Snapshot, Tables, Timeline, clock};
 
 /// The header, the time and one field.
 const RECORD_WORDS: usize = 3;
@@ -93,6 +93,10 @@ impl Program {
                 Self::commit(reservation, number);
             }
         }
+    }
+
+    pub fn save(&self, snapshot: Snapshot, sink: &Collected) -> u64 {
+        Saver::of_snapshot(Arc::clone(&self.rings), &self.tables, snapshot).run(sink)
     }
 
     pub fn exit(&self) {

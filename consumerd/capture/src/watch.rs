@@ -253,7 +253,7 @@ mod tests {
         assert!(emit_and_poll(1600..1700, 4 * AFTER).is_none());
 
         let sink = Collected::new(&program);
-        fired.snapshot.save(&program.rings, &program.tables, &sink);
+        program.save(fired.snapshot, &sink);
         assert_eq!(sink.numbers(), Vec::from_iter(0..800));
         assert!(!watch.was_lapped);
     }

@@ -56,12 +56,16 @@ impl Snapshots {
         lock(&self.closing).writer.clone()
     }
 
-    /// Comes before a segment's rings are added to the closing snapshot. If they are there already,
-    /// from an earlier stop, that snapshot is finished and a new one begins.
-    pub fn make_way_for(&self, segment_key: u64, is_living: bool) -> Result<()> {
+    /// Notes that the closing snapshot has the rings of a process that lives on.
+    pub fn remember(&self, segment_key: u64) {
+        lock(&self.closing).living.insert(segment_key);
+    }
+
+    /// For a segment in which the trace is running again. If the closing snapshot has its rings from
+    /// an earlier stop, that snapshot is finished, and the next stop gets a new one.
+    pub fn restart(&self, segment_key: u64) -> Result<()> {
         let mut closing = lock(&self.closing);
         let earlier = closing.living.contains(&segment_key).then(|| std::mem::take(&mut *closing));
-        closing.living.extend(is_living.then_some(segment_key));
         Ok(earlier.and_then(|earlier| earlier.writer).map_or(Ok(()), |writer| writer.finish())?)
     }
 }

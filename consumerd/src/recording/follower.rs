@@ -1,12 +1,12 @@
 //! The job that serves one trace in one segment, until either ends.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
-use ust_abi::spec::Mode;
-use ust_capture::{Drain, Fired, Orders, Poll, Rings, Scratch, Watch, clock, save_ring_by_ring};
+use ust_abi::spec::{Mode, State};
+use ust_capture::{Drain, Fired, Orders, Poll, Rings, Saver, Scratch, Watch, clock};
 
 use super::Recording;
 use super::members::Member;
@@ -20,14 +20,15 @@ const LIVE_FLUSH: Duration = Duration::from_millis(20);
 /// So many processes that have ended keep their rings until a full disk has room.
 const MOST_HELD: usize = 64;
 
-/// Each follower that is held by a full disk has a clone.
-static HELD: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
-
 enum Stage {
     Draining(Box<Drain>),
     Watching(Box<Watch>),
     /// The closing snapshot waits for those of triggers, so that it is the last.
-    Closing,
+    AwaitingSnapshots,
+    Closing {
+        saver: Box<Saver>,
+        sum_of_heads: u64,
+    },
     Done,
 }
 
@@ -35,6 +36,7 @@ pub struct Follower {
     recording: Arc<Recording>,
     member: Arc<Member>,
     stage: Stage,
+    /// One of the recording's places for a process that waits for the disk.
     held: Option<Arc<()>>,
     /// Each job that is saving a trigger's snapshot has a clone.
     saving: Arc<()>,
@@ -53,6 +55,10 @@ impl Follower {
             ));
         }
         let stage = if settings.mode() == Mode::Overwrite {
+            if rings.state() == Some(State::Running) {
+                let restart = output.snapshots().and_then(|it| it.restart(rings.segment.key()));
+                recording.report.check(restart);
+            }
             let triggers = Arc::clone(&recording.triggers);
             Stage::Watching(Box::new(Watch::new(rings, tables, triggers, now)))
         } else {
@@ -79,7 +85,9 @@ impl Follower {
                 watermark.store(drain.watermark, Relaxed);
                 let (is_held, lacked_memory) = (drain.is_held_by_sink, drain.lacked_memory());
                 if is_held && self.held.is_none() {
-                    self.held = (Arc::strong_count(&HELD) <= MOST_HELD).then(|| Arc::clone(&HELD));
+                    let places = &self.recording.held_by_disk;
+                    self.held =
+                        (Arc::strong_count(places) <= MOST_HELD).then(|| Arc::clone(places));
                     must_leave.fetch_or(self.held.is_none(), Relaxed);
                 }
                 self.report_if_lacking(lacked_memory);
@@ -95,13 +103,23 @@ impl Follower {
                 }
                 self.report_if_lapped(was_lapped);
                 self.report_if_lacking(lacked_memory);
+                if matches!(poll, Poll::Done) {
+                    self.stage = Stage::AwaitingSnapshots;
+                    return Poll::at(now);
+                }
                 poll
             }
-            Stage::Closing if Arc::strong_count(&self.saving) > 1 => {
+            Stage::AwaitingSnapshots if Arc::strong_count(&self.saving) > 1 => {
                 Poll::at(now + Duration::from_millis(1))
             }
-            Stage::Closing => {
-                self.recording.report.check(self.save_closing_snapshot());
+            Stage::AwaitingSnapshots => self.begin_closing(now),
+            Stage::Closing { saver, sum_of_heads } => {
+                if !saver.step(&*self.recording) {
+                    return Poll::at(now);
+                }
+                if self.recording.report.failure().is_none() {
+                    self.member.rings.mark_saved(*sum_of_heads);
+                }
                 Poll::Done
             }
             Stage::Done => Poll::Done,
@@ -129,31 +147,31 @@ impl Follower {
     }
 
     /// Another job writes the snapshot, so that the next trigger is not missed meanwhile.
-    fn begin_saving(&self, fired: Fired) -> Result<()> {
+    fn begin_saving(&self, Fired { snapshot, trigger, .. }: Fired) -> Result<()> {
+        let (rings, recording) = (Arc::clone(&self.member.rings), Arc::clone(&self.recording));
         pool::spawn(Saving {
-            sink: SnapshotWriter::new(self.recording.output.snapshots()?.begin()?),
-            fired: Some(fired),
-            recording: Arc::clone(&self.recording),
-            rings: Arc::clone(&self.member.rings),
+            what: format!("`{trigger}` fired in process {}", rings.segment.pid),
+            sink: SnapshotWriter::new(recording.output.snapshots()?.begin()?),
+            saver: Saver::of_snapshot(rings, &recording.tables, snapshot),
+            recording,
             _saving: Arc::clone(&self.saving),
         })
     }
 
-    fn save_closing_snapshot(&self) -> Result<()> {
-        let (rings, recording) = (self.rings(), &*self.recording);
+    fn begin_closing(&mut self, now: Instant) -> Poll {
+        let rings = Arc::clone(&self.member.rings);
         if rings.state().is_none() || rings.are_saved() {
-            return Ok(());
+            return Poll::Done;
         }
-        recording
-            .output
-            .snapshots()?
-            .make_way_for(rings.segment.key(), rings.segment.is_in_use())?;
+        if let Ok(snapshots) = self.recording.output.snapshots()
+            && rings.segment.is_in_use()
+        {
+            snapshots.remember(rings.segment.key());
+        }
         let sum_of_heads = rings.sum_of_heads();
-        save_ring_by_ring(rings, &recording.tables, recording);
-        if recording.report.failure().is_none() {
-            rings.mark_saved(sum_of_heads);
-        }
-        Ok(())
+        let saver = Box::new(Saver::of_stopped_rings(rings, &self.recording.tables));
+        self.stage = Stage::Closing { saver, sum_of_heads };
+        Poll::at(now)
     }
 
     /// Deals with the segment once its events are in the output.
@@ -194,10 +212,6 @@ impl Job for Follower {
         if let Poll::Wait(wait) = self.step(scratch, now) {
             return Poll::Wait(wait);
         }
-        if matches!(self.stage, Stage::Watching(_)) {
-            self.stage = Stage::Closing;
-            return Poll::at(now);
-        }
         self.conclude();
         self.stage = Stage::Done;
         Poll::Done
@@ -216,23 +230,21 @@ impl Drop for Follower {
 
 /// The job that writes a trigger's snapshot.
 struct Saving {
-    fired: Option<Fired>,
+    what: String,
+    saver: Saver,
     sink: SnapshotWriter,
     recording: Arc<Recording>,
-    rings: Arc<Rings>,
     _saving: Arc<()>,
 }
 
 impl Job for Saving {
-    fn poll(&mut self, _: &mut Scratch, _: Instant) -> Poll {
-        let Some(Fired { snapshot, trigger, .. }) = self.fired.take() else { return Poll::Done };
-        let events = snapshot.save(&self.rings, &self.recording.tables, &self.sink);
-        if self.recording.report.check(self.sink.finish()) {
-            self.recording.report.say(format!(
-                "`{trigger}` fired in process {}: saved {events} events in {:?}",
-                self.rings.segment.pid,
-                self.sink.dir()
-            ));
+    fn poll(&mut self, _: &mut Scratch, now: Instant) -> Poll {
+        if !self.saver.step(&self.sink) {
+            return Poll::at(now);
+        }
+        let (report, events, dir) = (&self.recording.report, self.saver.events, self.sink.dir());
+        if report.check(self.sink.finish()) {
+            report.say(format!("{}: saved {events} events in {dir:?}", self.what));
         }
         Poll::Done
     }

@@ -36,7 +36,7 @@ pub enum Joined {
 
 impl Recording {
     pub fn join(self: &Arc<Self>, segment: Segment, how: Join) -> Result<Joined> {
-        let is_new = self.members.meet(segment.key());
+        let is_new = self.members.mark_as_seen(segment.key());
         if how == Join::Install && !is_new {
             return Ok(Joined::PassedOver);
         }
@@ -47,7 +47,13 @@ impl Recording {
         // The edit also sets the gates afresh. They may be stale in a child that was forked while a
         // controller was setting its parent's, or where a controller was killed.
         if segment.is_in_use() {
-            segment.edit(&self.spec.name, |spec| self.bring_in(&segment, spec, how))?;
+            match segment.edit(&self.spec.name, |spec| self.bring_in(&segment, spec, how)) {
+                // Its markers are on regardless, so it must be followed.
+                Err(error) if was_there && how != Join::Start => {
+                    self.report.say(format!("in process {}: {error:#}", segment.pid))
+                }
+                edited => edited?,
+            }
         }
 
         let trace = segment.trace(self.uuid).filter(|trace| trace.spec.settings.area != 0);

@@ -35,7 +35,7 @@ struct State {
     /// By the key of their segment.
     followed: HashMap<u64, Arc<Member>>,
     /// The keys of the segments that have been offered the trace, and may still be in use.
-    met: HashSet<u64>,
+    seen: HashSet<u64>,
     ever: u64,
     /// The trace is being destroyed, so a segment that comes now is only emptied.
     is_ending: bool,
@@ -61,8 +61,8 @@ impl Members {
     }
 
     /// Says whether this is the first time.
-    pub fn meet(&self, segment_key: u64) -> bool {
-        lock(&self.state).met.insert(segment_key)
+    pub fn mark_as_seen(&self, segment_key: u64) -> bool {
+        lock(&self.state).seen.insert(segment_key)
     }
 
     pub fn add(&self, rings: Rings) -> Arc<Member> {
@@ -88,7 +88,7 @@ impl Members {
         segment.let_go(member.rings.slot_index);
         state.followed.remove(&key);
         if !is_in_use {
-            state.met.remove(&key);
+            state.seen.remove(&key);
         }
         self.departure.notify_all();
     }

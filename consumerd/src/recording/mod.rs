@@ -38,6 +38,8 @@ pub struct Recording {
     pub tables: Tables,
     triggers: Arc<Triggers>,
     members: Members,
+    /// Each follower of an ended process that waits for room on the disk has a clone.
+    held_by_disk: Arc<()>,
     observer: OnceLock<Observer>,
 }
 
@@ -56,6 +58,7 @@ impl Recording {
             output,
             report: Report::default(),
             members: Members::default(),
+            held_by_disk: Arc::default(),
             observer: OnceLock::new(),
         });
         pool::spawn(Ticker { recording: Arc::downgrade(&recording), due: Instant::now() + TICK })?;

@@ -19,7 +19,7 @@ pub const SUBCOMMAND: &str = "rescue";
 pub struct Rescuer(Child);
 
 impl Rescuer {
-    pub fn post(trace: Uuid) -> Result<Self> {
+    pub fn spawn(trace: Uuid) -> Result<Self> {
         let mut command = Command::new("/proc/self/exe");
         command
             .arg0("ustctl")

@@ -35,7 +35,8 @@ const SETTLING: Duration = Duration::from_secs(1);
 const SCAN: Duration = Duration::from_millis(200);
 /// A scan of `/proc` is followed by a pause this many times as long, of two seconds at most.
 const SCAN_REST: u32 = 1000;
-/// Among hundreds of processes that bound would make scans the recorder's main cost, so it gives way.
+/// Among hundreds of processes a scan every two seconds would be the recorder's main cost. So the pause
+/// is never less than this many times the scan, up to the limit below.
 const LEAST_SCAN_REST: u32 = 400;
 const LONGEST_SCAN_REST: Duration = Duration::from_secs(10);
 
@@ -109,7 +110,7 @@ impl Session {
         let receiver = Arc::clone(&recording);
         let inbox =
             Inbox::open(request.spec.settings.inbox, move |arrival| receiver.receive(arrival))?;
-        let (inbox, rescuer) = (Some(inbox), Some(Rescuer::post(recording.uuid)?));
+        let (inbox, rescuer) = (Some(inbox), Some(Rescuer::spawn(recording.uuid)?));
         let mut session = Self {
             recording,
             request,

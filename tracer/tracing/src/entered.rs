@@ -12,14 +12,29 @@ thread_local! {
     static ENTERED: RefCell<Vec<(Key, u64)>> = const { RefCell::new(Vec::new()) };
 }
 
+/// A guard that is held across `.await` may be dropped on another thread, and then its entry is never
+/// removed. So beyond this many, the oldest is forgotten.
+const MOST_ENTERED: usize = 256;
+
+/// Does nothing in a thread that is ending, or within an allocation that `change` itself makes.
+fn with_entered(change: impl FnOnce(&mut Vec<(Key, u64)>)) {
+    _ = ENTERED.try_with(|entered| entered.try_borrow_mut().map(|mut it| change(&mut it)).is_ok());
+}
+
 pub fn enter(key: Key, span: u64) {
-    _ = ENTERED.try_with(|entered| entered.borrow_mut().push((key, __private::enter(span))));
+    with_entered(|entered| {
+        if entered.len() == MOST_ENTERED {
+            // The next inherits its way back, so that the thread still ends up outside them all.
+            let (_, outermost) = entered.remove(0);
+            entered[0].1 = outermost;
+        }
+        entered.push((key, __private::enter(span)));
+    });
 }
 
 /// Spans may be left in any order.
 pub fn exit(key: Key) {
-    _ = ENTERED.try_with(|entered| {
-        let mut entered = entered.borrow_mut();
+    with_entered(|entered| {
         let Some(at) = entered.iter().rposition(|entry| entry.0 == key) else { return };
         let (_, outer) = entered.remove(at);
         match entered.get_mut(at) {

@@ -26,7 +26,7 @@ const GRACE: Duration = Duration::from_millis(100);
 const HOLE_RETRY: Duration = Duration::from_micros(500);
 const SINK_RETRY: Duration = Duration::from_millis(20);
 
-/// How far one ring has been drained. The shared tail is only ever written.
+/// How far one ring has been drained. It is private, since the program could change the tail.
 #[derive(Clone, Copy, Default)]
 struct Cursor {
     position: u64,

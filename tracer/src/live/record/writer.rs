@@ -72,7 +72,7 @@ impl Writer {
     }
 
     pub fn ring_doorbell(self) {
-        // With the fence in the consumer's `doze`: it sees the new head, or this sees it asleep.
+        // With the fence in the consumer's `Doorbell::set`: it sees the new head, or this sees it asleep.
         fence(SeqCst);
         let doorbell = &self.slot().doorbell;
         if doorbell.load(Relaxed) != 0 && doorbell.swap(0, Relaxed) != 0 {
