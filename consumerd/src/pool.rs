@@ -1,8 +1,9 @@
 //! The few threads that poll every process of every recording.
 //!
-//! A job waits until its deadline comes or its doorbell rings. One *dispatcher* watches for both, and
-//! hands the job to a *worker*. It sleeps on as many doorbells as the kernel allows. Where there are
-//! more, it sleeps on those of the busy processes, and looks at the rest every few milliseconds.
+//! A job waits until its deadline comes or its doorbell rings. A *dispatcher* watches for both, and
+//! hands the job to a *worker*. The kernel lets a thread sleep on 127 doorbells, so there is a
+//! dispatcher for each 127 jobs, up to a limit. One that has more sleeps on those of the busy
+//! processes, and *sweeps* the rest: it reads them every few milliseconds.
 
 use std::collections::VecDeque;
 use std::io::ErrorKind::{PermissionDenied, Unsupported};
@@ -20,17 +21,19 @@ use crate::lock;
 
 /// There is a worker for each CPU, within these bounds.
 const LEAST_WORKERS: usize = 2;
-const MOST_WORKERS: usize = 8;
+const MOST_WORKERS: usize = 6;
+const MOST_DISPATCHERS: usize = 8;
+/// A dispatcher also sleeps on its own futex.
+const DOORBELLS: usize = MOST_FUTEXES - 1;
 /// A process counts as busy for this long after its doorbell has rung.
 const BUSY: Duration = Duration::from_secs(1);
 /// A worker with nothing else to do waits this long for a busy process's next sub-buffer, which
 /// spares two thread switches for each.
 const LINGER: Duration = Duration::from_millis(2);
-/// The time between looks at doorbells that the dispatcher does not sleep on, for each of them and
-/// within these bounds.
-const SWEEP_EACH: Duration = Duration::from_micros(10);
+/// The time between a dispatcher's sweeps, for each doorbell that it sweeps and within these bounds.
+const SWEEP_EACH: Duration = Duration::from_micros(200);
 const SHORTEST_SWEEP: Duration = Duration::from_millis(2);
-const LONGEST_SWEEP: Duration = Duration::from_millis(10);
+const LONGEST_SWEEP: Duration = Duration::from_millis(40);
 const FOREVER: Duration = Duration::from_secs(3600);
 
 pub trait Job: Send {
@@ -40,55 +43,69 @@ pub trait Job: Send {
 
 struct Entry {
     job: Box<dyn Job>,
+    dispatcher: usize,
     busy_until: Instant,
 }
 
-struct State {
+#[derive(Default)]
+struct Dispatcher {
+    /// How many jobs are its own, whether or not they are waiting.
+    jobs: usize,
     waiting: Vec<(Entry, Wait)>,
-    ready: VecDeque<Entry>,
-    threads: usize,
-    /// While the dispatcher is sweeping, when it looks next.
+    /// While it is sweeping, when it looks next.
     next_sweep: Option<Instant>,
+}
+
+struct State {
+    dispatchers: Vec<Dispatcher>,
+    ready: VecDeque<Entry>,
+    workers: usize,
 }
 
 struct Pool {
     state: Mutex<State>,
     has_ready_jobs: Condvar,
-    /// A futex, which changes when the dispatcher must look again. It is changed under the lock.
-    news: AtomicU32,
+    /// For each dispatcher, a futex that changes when it must look again. It is changed under the lock.
+    news: [AtomicU32; MOST_DISPATCHERS],
 }
 
 static POOL: Pool = Pool {
-    state: Mutex::new(State {
-        waiting: Vec::new(),
-        ready: VecDeque::new(),
-        threads: 0,
-        next_sweep: None,
-    }),
+    state: Mutex::new(State { dispatchers: Vec::new(), ready: VecDeque::new(), workers: 0 }),
     has_ready_jobs: Condvar::new(),
-    news: AtomicU32::new(0),
+    news: [const { AtomicU32::new(0) }; MOST_DISPATCHERS],
 };
 
 static WORKERS: LazyLock<usize> = LazyLock::new(|| {
     std::thread::available_parallelism().map_or(1, usize::from).clamp(LEAST_WORKERS, MOST_WORKERS)
 });
 
-/// Polls the job at once, and then until it is done. The first call starts the threads.
+/// Polls the job at once, and then until it is done. Threads are started as they are needed.
 pub fn spawn(job: impl Job + 'static) -> Result<()> {
+    // On an error the lock is released before the job is dropped, which may take other locks.
     let mut state = lock(&POOL.state);
-    while state.threads <= *WORKERS {
-        let (name, run): (_, fn(&Pool)) =
-            if state.threads == 0 { ("dispatch", Pool::dispatch) } else { ("drain", Pool::work) };
-        let thread = std::thread::Builder::new().name(name.into());
-        if let Err(error) = thread.spawn(move || run(&POOL)) {
-            // The job may take other locks as it goes.
-            drop(state);
-            return Err(error).context("cannot start a thread");
-        }
-        state.threads += 1;
+    while state.workers < *WORKERS {
+        start_thread("drain", || POOL.work())?;
+        state.workers += 1;
     }
-    state.ready.push_back(Entry { job: Box::new(job), busy_until: Instant::now() });
+    let with_room = state.dispatchers.iter().position(|it| it.jobs < DOORBELLS);
+    let count = state.dispatchers.len();
+    let dispatcher = match with_room {
+        Some(index) => index,
+        None if count < MOST_DISPATCHERS => {
+            start_thread("dispatch", move || POOL.dispatch(count))?;
+            state.dispatchers.push(Dispatcher::default());
+            count
+        }
+        None => (0..count).min_by_key(|&index| state.dispatchers[index].jobs).unwrap_or(0),
+    };
+    state.dispatchers[dispatcher].jobs += 1;
+    state.ready.push_back(Entry { job: Box::new(job), dispatcher, busy_until: Instant::now() });
     POOL.has_ready_jobs.notify_one();
+    Ok(())
+}
+
+fn start_thread(name: &str, run: impl FnOnce() + Send + 'static) -> Result<()> {
+    std::thread::Builder::new().name(name.into()).spawn(run).context("cannot start a thread")?;
     Ok(())
 }
 
@@ -106,8 +123,9 @@ impl Pool {
             if let Ok(Poll::Wait(wait)) = polled {
                 state = self.put_back(entry, wait);
             } else {
-                drop(entry);
+                drop(entry.job);
                 state = lock(&self.state);
+                state.dispatchers[entry.dispatcher].jobs -= 1;
             }
         }
     }
@@ -139,53 +157,55 @@ impl Pool {
             state.ready.push_back(entry);
             return state;
         }
-        let can_wait_for_sweep = state.next_sweep.is_some_and(|sweep| sweep <= wait.until);
+        let (dispatcher, news) =
+            (&mut state.dispatchers[entry.dispatcher], &self.news[entry.dispatcher]);
+        let can_wait_for_sweep = dispatcher.next_sweep.is_some_and(|sweep| sweep <= wait.until);
         if !can_wait_for_sweep || now < entry.busy_until {
-            self.news.fetch_add(1, Relaxed);
-            futex_wake(&self.news);
+            news.fetch_add(1, Relaxed);
+            futex_wake(news);
         }
-        state.waiting.push((entry, wait));
+        dispatcher.waiting.push((entry, wait));
         state
     }
 
-    fn dispatch(&self) {
-        // How many doorbells it may sleep on, beside `news`.
-        let mut capacity = MOST_FUTEXES - 1;
-        let mut woken = None;
+    fn dispatch(&self, index: usize) {
+        let (news, mut capacity, mut woken) = (&self.news[index], DOORBELLS, None);
         loop {
             let (mut state, now) = (lock(&self.state), Instant::now());
-            match state.promote(now, woken.take()) {
+            let State { dispatchers, ready, .. } = &mut *state;
+            let before = ready.len();
+            ready.extend(dispatchers[index].take_due(now, woken.take()));
+            match ready.len() - before {
                 0 => {}
                 1 => self.has_ready_jobs.notify_one(),
                 _ => self.has_ready_jobs.notify_all(),
             }
-            let (doorbells, wakes_at) = state.plan_sleep(now, capacity);
-            let news = self.news.load(Relaxed);
+            let (doorbells, wakes_at) = dispatchers[index].plan_sleep(now, capacity);
+            let seen = news.load(Relaxed);
             drop(state);
 
             let timeout = wakes_at.saturating_duration_since(Instant::now());
             if doorbells.is_empty() {
-                futex_wait(&self.news, news, timeout);
+                futex_wait(news, seen, timeout);
                 continue;
             }
             let words = doorbells.iter().map(|doorbell| (doorbell.word(), doorbell.silent_value()));
-            match futex_wait_any(&Vec::from_iter(words.chain([(&self.news, news)])), timeout) {
+            match futex_wait_any(&Vec::from_iter(words.chain([(news, seen)])), timeout) {
                 Ok(index) => woken = index.and_then(|index| doorbells.get(index).cloned()),
                 // The kernel is older than 5.16, or seccomp forbids the call.
                 Err(error) if matches!(error.kind(), Unsupported | PermissionDenied) => {
                     capacity = 0
                 }
                 // One of the segments has been cut short, say.
-                Err(_) => futex_wait(&self.news, news, timeout.min(SHORTEST_SWEEP)),
+                Err(_) => futex_wait(news, seen, timeout.min(SHORTEST_SWEEP)),
             }
         }
     }
 }
 
-impl State {
-    /// Makes ready the jobs whose wait is over, and says how many there are. A doorbell that is not
-    /// armed shows no change when it is `woken`.
-    fn promote(&mut self, now: Instant, woken: Option<Doorbell>) -> usize {
+impl Dispatcher {
+    /// The jobs whose wait is over. A doorbell that is not armed shows no change when it is `woken`.
+    fn take_due(&mut self, now: Instant, woken: Option<Doorbell>) -> Vec<Entry> {
         let has_rung = |doorbell: &Doorbell| {
             doorbell.has_rung()
                 || woken.as_ref().is_some_and(|woken| std::ptr::eq(woken.word(), doorbell.word()))
@@ -197,9 +217,7 @@ impl State {
             }
             was_rung || wait.until <= now
         };
-        let before = self.ready.len();
-        self.ready.extend(self.waiting.extract_if(.., is_over).map(|(entry, _)| entry));
-        self.ready.len() - before
+        self.waiting.extract_if(.., is_over).map(|(entry, _)| entry).collect()
     }
 
     /// Gives the doorbells to sleep on, and when to wake regardless.
@@ -213,8 +231,9 @@ impl State {
             with_doorbell().filter(|&(busy_until, _)| count <= capacity || now < busy_until);
         let doorbells: Vec<_> = chosen.take(capacity).map(|(_, it)| it.clone()).collect();
         // With many jobs about to come back, one sweep costs less than being woken by each.
-        let must_sweep = doorbells.len() < count || self.ready.len() > *WORKERS;
-        let interval = (SWEEP_EACH * count as u32).clamp(SHORTEST_SWEEP, LONGEST_SWEEP);
+        let must_sweep = doorbells.len() < count || self.jobs - self.waiting.len() > *WORKERS;
+        let swept = (count - doorbells.len()) as u32;
+        let interval = (SWEEP_EACH * swept).clamp(SHORTEST_SWEEP, LONGEST_SWEEP);
         self.next_sweep = must_sweep.then(|| now + interval);
         let deadlines = self.waiting.iter().map(|(_, wait)| wait.until).chain(self.next_sweep);
         (doorbells, deadlines.fold(now + FOREVER, Instant::min))

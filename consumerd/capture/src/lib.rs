@@ -36,7 +36,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use self::catalogs::Catalogs;
 pub use self::drain::Drain;
 pub use self::merge::Merger;
-pub use self::poll::{Doorbell, Orders, Poll, Scratch, Wait};
+pub use self::poll::{Doorbell, Orders, Poll, Scratch, Wait, next_multiple};
 pub use self::rings::Rings;
 pub use self::snapshot::{Saver, Snapshot};
 pub use self::timeline::Timeline;

@@ -105,14 +105,18 @@ impl Pace {
 
     /// Says whether a look is due, and if so plans the next.
     pub fn take(&mut self, now: Instant) -> bool {
-        static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
         if now < self.due {
             return false;
         }
         self.interval = self.longest.min(2 * self.interval);
-        // On a common grid, so that one wake-up serves all idle processes.
-        let past_grid = now.saturating_duration_since(*EPOCH).as_nanos() % self.interval.as_nanos();
-        self.due = now + self.interval - Duration::from_nanos(past_grid as u64);
+        self.due = next_multiple(self.interval, now);
         true
     }
+}
+
+/// The next moment on a grid that all jobs share, so that one wake-up serves all that are idle.
+pub fn next_multiple(interval: Duration, now: Instant) -> Instant {
+    static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
+    let past_grid = now.saturating_duration_since(*EPOCH).as_nanos() % interval.as_nanos();
+    now + interval - Duration::from_nanos(past_grid as u64)
 }

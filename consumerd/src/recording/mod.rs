@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use ust_abi::spec::{Spec, State};
 use ust_abi::test_point;
-use ust_capture::{Poll, Scratch, Tables, Timeline, Triggers, clock};
+use ust_capture::{Poll, Scratch, Tables, Timeline, Triggers, clock, next_multiple};
 use ust_ctf::journal::Entry;
 use ust_ctf::{Classes, Origin, Packet, Sink};
 use uuid::Uuid;
@@ -201,7 +201,7 @@ impl Job for Ticker {
             recording.tables.timeline.tick();
             test_point::reach("consumer-publishing");
             recording.publish();
-            self.due = Instant::now() + TICK;
+            self.due = next_multiple(TICK, Instant::now());
         }
         Poll::at(self.due)
     }
