@@ -123,6 +123,10 @@ impl Classes {
         id
     }
 
+    pub(crate) fn count(&self) -> usize {
+        self.lock().by_id.len()
+    }
+
     /// The classes numbered `first` and up.
     pub fn since(&self, first: usize) -> Vec<Arc<Class>> {
         self.lock().by_id.get(first..).unwrap_or_default().to_vec()

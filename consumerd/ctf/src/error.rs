@@ -23,7 +23,7 @@ pub enum Error {
     Headless(PathBuf),
 }
 
-/// Names the file and the deed in an I/O error.
+/// Names the file and the action in an I/O error.
 pub(crate) trait Doing<T> {
     fn doing(self, action: &'static str, path: &Path) -> Result<T, Error>;
 }

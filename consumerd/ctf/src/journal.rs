@@ -11,7 +11,7 @@ use uuid::Uuid;
 
 use crate::class::Class;
 use crate::error::{Doing, Error};
-use crate::layout::JOURNAL;
+use crate::layout::{ChunkName, JOURNAL};
 use crate::packet::Source;
 
 /// The version of the trace format that this build writes.
@@ -182,7 +182,7 @@ pub struct Journal {
     pub overwritten: BTreeMap<Source, u64>,
     pub evicted: u64,
     /// By stream.
-    pub(crate) chunks: BTreeMap<u64, u64>,
+    chunks: BTreeMap<u64, u64>,
     pub locations: BTreeMap<u32, Location>,
     pub mappings: Vec<Mapping>,
     /// By process, address and time. See [`Journal::location_at`].
@@ -195,6 +195,15 @@ pub struct Journal {
 
 impl Journal {
     pub fn load(dir: &Path) -> Result<Self, Error> {
+        Self::load_where(dir, |_| true)
+    }
+
+    /// For a writer, which has the classes in memory already.
+    pub(crate) fn load_without_classes(dir: &Path) -> Result<Self, Error> {
+        Self::load_where(dir, |entry| !matches!(entry, Entry::Class { .. }))
+    }
+
+    fn load_where(dir: &Path, is_wanted: impl Fn(&Entry) -> bool) -> Result<Self, Error> {
         let path = dir.join(JOURNAL);
         let mut file = BufReader::new(File::open(&path).doing("read", &path)?);
         let mut line = Vec::new();
@@ -208,7 +217,8 @@ impl Journal {
                 return Ok(journal);
             }
             match serde_json::from_slice(&line) {
-                Ok(entry) => journal.apply(entry),
+                Ok(entry) if is_wanted(&entry) => journal.apply(entry),
+                Ok(_) => {}
                 Err(_) => journal.damaged.push(offset),
             }
             offset += line.len() as u64;
@@ -243,7 +253,11 @@ impl Journal {
     fn apply(&mut self, entry: Entry) {
         match entry {
             Entry::Header(_) => {}
-            Entry::Class { id, class } => _ = self.classes.insert(id, class),
+            Entry::Class { id, mut class } => {
+                // Parsing leaves spare room, which adds up over many classes.
+                Arc::make_mut(&mut class).fields.shrink_to_fit();
+                self.classes.insert(id, class);
+            }
             Entry::Process { pid, name } => _ = self.processes.insert(pid, name),
             Entry::Thread { pid, tid, name } => _ = self.threads.insert((pid, tid), name),
             Entry::Tally { source, marker, tally } => {
@@ -262,31 +276,32 @@ impl Journal {
         }
     }
 
-    /// The fewest lines that say the same.
-    pub(crate) fn into_entries(self) -> Vec<Entry> {
-        let mut all = vec![Entry::Header(self.header), Entry::Evicted { events: self.evicted }];
-        all.extend(self.classes.into_iter().map(|(id, class)| Entry::Class { id, class }));
-        all.extend(self.processes.into_iter().map(|(pid, name)| Entry::Process { pid, name }));
-        for ((pid, tid), name) in self.threads {
-            all.push(Entry::Thread { pid, tid, name });
-        }
-        for ((source, marker), tally) in self.tallies {
-            all.push(Entry::Tally { source, marker, tally });
-        }
-        for (source, events) in self.overwritten {
-            all.push(Entry::Overwritten { source, events });
-        }
-        all.extend(
-            self.locations.into_iter().map(|(id, location)| Entry::Location { id, location }),
-        );
-        all.extend(self.chunks.into_iter().map(|(id, chunks)| Entry::Stream { id, chunks }));
-        all.extend(self.mappings.into_iter().map(Entry::Mapping));
-        for ((pid, address, since), location) in self.addresses {
-            all.push(Entry::Address { pid, address, since, location });
-        }
-        all.extend(self.sampling.map(Entry::Sampling));
-        all.extend(self.warnings.into_iter().map(Entry::Warning));
-        all
+    /// For each stream, the chunk that would have come next when the trace was last closed.
+    pub(crate) fn chunk_counts(&self) -> impl Iterator<Item = ChunkName> {
+        self.chunks.iter().map(|(&stream, &chunk)| ChunkName { stream, chunk })
+    }
+
+    /// The fewest lines that say the same, without the header and the classes.
+    pub(crate) fn into_entries(self) -> impl Iterator<Item = Entry> {
+        let process = |(pid, name)| Entry::Process { pid, name };
+        let thread = |((pid, tid), name)| Entry::Thread { pid, tid, name };
+        let tally = |((source, marker), tally)| Entry::Tally { source, marker, tally };
+        let overwritten = |(source, events)| Entry::Overwritten { source, events };
+        let location = |(id, location)| Entry::Location { id, location };
+        let stream = |(id, chunks)| Entry::Stream { id, chunks };
+        let address =
+            |((pid, address, since), location)| Entry::Address { pid, address, since, location };
+        std::iter::once(Entry::Evicted { events: self.evicted })
+            .chain(self.processes.into_iter().map(process))
+            .chain(self.threads.into_iter().map(thread))
+            .chain(self.tallies.into_iter().map(tally))
+            .chain(self.overwritten.into_iter().map(overwritten))
+            .chain(self.locations.into_iter().map(location))
+            .chain(self.chunks.into_iter().map(stream))
+            .chain(self.mappings.into_iter().map(Entry::Mapping))
+            .chain(self.addresses.into_iter().map(address))
+            .chain(self.sampling.map(Entry::Sampling))
+            .chain(self.warnings.into_iter().map(Entry::Warning))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File, OpenOptions};
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Seek, Write};
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
@@ -17,6 +17,9 @@ pub(crate) const SIDE: &str = "ust";
 pub(crate) const JOURNAL: &str = "ust/journal.jsonl";
 /// Holds disk space for the closing counts of a trace whose disk has filled up.
 pub(crate) const RESERVE: &str = "ust/.reserve";
+pub(crate) const RESERVE_LEN: usize = 32 << 10;
+/// Packets that wait to be merged into a stream.
+pub(crate) const OVERFLOW: &str = "ust/.overflow";
 
 pub fn is_trace(dir: &Path) -> bool {
     dir.join(JOURNAL).is_file()
@@ -39,7 +42,7 @@ pub fn footprint(dir: &Path) -> u64 {
     }
     let last: BTreeMap<_, _> = chunks.iter().map(|(name, &len)| (name.stream, len)).collect();
     let drafts = if is_being_written(dir) { last.into_values().sum() } else { 0 };
-    let others = [METADATA, JOURNAL, RESERVE].map(|name| len(&dir.join(name)));
+    let others = [METADATA, JOURNAL, RESERVE, OVERFLOW].map(|name| len(&dir.join(name)));
     chunks.into_values().chain(others).sum::<u64>() + drafts
 }
 
@@ -48,7 +51,7 @@ pub fn remove_trace(dir: &Path) -> Result<(), Error> {
     let chunks =
         ChunkName::list(dir, "")?.into_values().chain(ChunkName::list(dir, ".")?.into_values());
     for path in chunks
-        .chain([METADATA, RESERVE, JOURNAL].map(|name| dir.join(name)))
+        .chain([METADATA, RESERVE, OVERFLOW, JOURNAL].map(|name| dir.join(name)))
         .filter(|path| path.exists())
     {
         fs::remove_file(&path).doing("remove", &path)?;
@@ -116,14 +119,26 @@ pub(crate) fn private_file() -> OpenOptions {
     options
 }
 
-/// Gives `path` new contents in one step.
-pub(crate) fn replace(path: &Path, contents: &[u8]) -> Result<File, Error> {
+/// Gives `path` what `fill` writes, in one step. Returns the file and its length.
+pub(crate) fn replace(
+    path: &Path,
+    fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> Result<(File, u64), Error> {
     let name = path.file_name().unwrap_or_default().display();
     let draft = path.with_file_name(format!(".{name}"));
-    let write = || -> io::Result<File> {
-        let mut file = private_file().create(true).truncate(true).open(&draft)?;
-        file.write_all(contents)?;
-        fs::rename(&draft, path).map(|()| file)
+    let write = || -> io::Result<(File, u64)> {
+        let file = private_file().create(true).truncate(true).open(&draft)?;
+        let mut out = BufWriter::with_capacity(64 << 10, file);
+        fill(&mut out)?;
+        let mut file = out.into_inner()?;
+        let len = file.stream_position()?;
+        fs::rename(&draft, path)?;
+        Ok((file, len))
     };
-    write().inspect_err(|_| drop(fs::remove_file(&draft))).doing("write", path)
+    let written = write();
+    if written.is_err() {
+        // Readers pass over a draft that stays.
+        _ = fs::remove_file(&draft);
+    }
+    written.doing("write", path)
 }

@@ -56,6 +56,10 @@ impl Head {
         }
     }
 
+    pub fn origin(&self) -> Origin {
+        Origin { source: Source(self.source.get()), pid: self.vpid.get(), cpu: self.cpu() }
+    }
+
     #[inline]
     pub fn cpu(&self) -> Option<u32> {
         Some(self.cpu_id.get()).filter(|&cpu| cpu != NO_CPU)
@@ -87,7 +91,8 @@ pub struct Packet {
     events: u32,
     first_ts: u64,
     last_ts: u64,
-    /// The part of the source that the packet covers, in the source's own units.
+    /// The part of the source that the packet covers, in the source's own units. Each event takes
+    /// at least one unit.
     pub covers: std::ops::Range<u64>,
     /// How many events the source has dropped since it began.
     pub discarded: u64,
@@ -117,11 +122,13 @@ impl Packet {
     /// Empties the packet and keeps its memory. No later event gets a time before `not_before`.
     pub fn reset(&mut self, origin: Origin, not_before: u64) {
         self.len = HEAD_LEN;
-        (self.origin, self.events) = (origin, 0);
-        (self.first_ts, self.last_ts) = (not_before, not_before);
+        self.origin = origin;
+        self.events = 0;
+        self.first_ts = not_before;
+        self.last_ts = not_before;
     }
 
-    /// The `N` bytes after the end.
+    /// The `N` bytes that follow the last one in use.
     #[inline(always)]
     fn room<const N: usize>(&mut self) -> &mut [u8; N] {
         if self.bytes.len() < self.len + N {
@@ -135,8 +142,9 @@ impl Packet {
         self.bytes.resize(2 * (self.len + more), 0);
     }
 
+    /// Adds bytes that are encoded already.
     #[inline]
-    fn put(&mut self, bytes: &[u8]) {
+    pub(crate) fn put(&mut self, bytes: &[u8]) {
         if self.bytes.len() < self.len + bytes.len() {
             self.grow(bytes.len());
         }
@@ -149,12 +157,14 @@ impl Packet {
     pub fn event(&mut self, class: ClassId, ts: u64, tid: u32) {
         let ts = ts.max(self.last_ts);
         if self.events == 0 {
-            (self.first_ts, self.last_ts) = (ts, ts);
+            self.first_ts = ts;
+            self.last_ts = ts;
         }
         if class.0 < u32::from(EXTENDED) && ts - self.last_ts <= u64::from(u32::MAX) {
+            let time_and_tid = u64::from(ts as u32) | u64::from(tid) << 32;
             let [id, rest @ ..] = self.room::<9>();
-            (*id, *rest) =
-                (class.0 as u8, (u64::from(ts as u32) | u64::from(tid) << 32).to_le_bytes());
+            *id = class.0 as u8;
+            *rest = time_and_tid.to_le_bytes();
             self.len += 9;
         } else {
             self.scalar(u64::from(EXTENDED) | u64::from(class.0) << 8, 5);
@@ -228,14 +238,16 @@ impl Packet {
         &self.bytes[HEAD_LEN..self.len]
     }
 
-    /// The head, less what only the stream knows.
-    pub(crate) fn head(&self) -> Head {
+    /// The head, less what only the stream knows. `shown_drops` is how many of the source's drops
+    /// the streams show once this packet is in one.
+    pub(crate) fn head(&self, shown_drops: u64) -> Head {
         let bits = U64::new(self.len as u64 * 8);
         Head {
             magic: MAGIC.into(),
             source: self.origin.source.0.into(),
             source_begin: self.covers.start.into(),
             source_end: self.covers.end.into(),
+            source_discarded: shown_drops.into(),
             event_count: self.events.into(),
             timestamp_begin: self.first_ts.into(),
             timestamp_end: self.last_ts.into(),
@@ -247,8 +259,10 @@ impl Packet {
         }
     }
 
-    pub(crate) fn sealed(&mut self, head: &Head) -> &[u8] {
+    /// The whole packet, with its [`Packet::head`].
+    pub(crate) fn encode(&mut self, shown_drops: u64) -> &mut [u8] {
+        let head = self.head(shown_drops);
         self.bytes[..HEAD_LEN].copy_from_slice(head.as_bytes());
-        &self.bytes[..self.len]
+        &mut self.bytes[..self.len]
     }
 }

@@ -1,34 +1,13 @@
 //! What the writer writes, our reader and babeltrace2 read.
 
+mod fixture;
+
 use std::path::Path;
-use std::process::Command;
 use std::sync::Arc;
 
-use ust_ctf::journal::{FORMAT, Header};
+use fixture::{babeltrace, create, header, origin};
 use ust_ctf::*;
 use uuid::Uuid;
-
-fn header(recording: Uuid, snapshot: bool) -> Header {
-    Header {
-        format: FORMAT,
-        ctf: Default::default(),
-        uuid: Uuid::new_v4(),
-        recording,
-        snapshot,
-        name: "a \"name\"".into(),
-        host: "host".into(),
-        epoch_offset_ns: 1_700_000_000_000_000_123,
-        start_ts: 0,
-    }
-}
-
-fn create(dir: &Path, options: WriterOptions) -> Writer {
-    Writer::create(dir, header(Uuid::new_v4(), false), Arc::default(), options).unwrap()
-}
-
-fn origin(source: u64) -> Origin {
-    Origin { source: Source(source), pid: source as u32, cpu: Some(0) }
-}
 
 /// Writes one packet of events whose field and time are both the number.
 fn write(writer: &Writer, source: u64, numbers: std::ops::Range<u64>, discarded: u64) {
@@ -50,16 +29,6 @@ fn numbers(dir: &Path) -> (Vec<u64>, Reader) {
         numbers.push(event.ts);
     }
     (numbers, reader)
-}
-
-/// The number of events that babeltrace2 prints, and of drops that it warns of.
-fn babeltrace(dir: &Path) -> (usize, u64) {
-    let output = Command::new("babeltrace2").arg(dir).output().expect("babeltrace2 is installed");
-    let warnings = String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.success(), "{warnings}");
-    let counts = warnings.split("Tracer discarded ").skip(1);
-    let drops = counts.map(|rest| rest.split(' ').next().unwrap().parse::<u64>().unwrap());
-    (output.stdout.iter().filter(|&&byte| byte == b'\n').count(), drops.sum())
 }
 
 fn stream_files(dir: &Path) -> usize {
@@ -170,4 +139,54 @@ fn a_bounded_trace_keeps_the_newest_events_and_counts_the_rest() {
     assert!(numbers.len() > 30_000);
     assert_eq!(babeltrace(dir.path()).0, numbers.len());
     assert!(numbers.into_iter().eq(reader.totals().overwritten..300_000));
+}
+
+#[test]
+fn batches_are_decoded_on_other_threads_and_merged_after_a_choice() {
+    let dir = tempfile::tempdir().unwrap();
+    let writer = create(dir.path(), WriterOptions::default());
+    // The last packets are longer than a reader holds at a time.
+    for numbers in [0..10, 10..50_000, 50_000..100_000] {
+        write(&writer, 1, numbers.clone(), 0);
+        write(&writer, 2, numbers, 0);
+    }
+    writer.finish().unwrap();
+    let reader = Reader::open(&[dir.path()]).unwrap();
+
+    let sum = |batch: Batch| {
+        let (mut events, mut sum) = (batch.into_events(), 0);
+        while let Some(event) = events.next_event() {
+            sum += event.ts;
+        }
+        assert_eq!(events.take_damage(), None);
+        sum
+    };
+    let batches = reader.runs().flatten().map(Result::unwrap);
+    let threads: Vec<_> = batches.map(|batch| std::thread::spawn(move || sum(batch))).collect();
+    let total: u64 = threads.into_iter().map(|thread| thread.join().unwrap()).sum();
+    assert_eq!(total, 2 * (0..100_000).sum::<u64>());
+
+    let is_early = |batch: &Result<Batch, _>| batch.as_ref().unwrap().last_ts() < 50_000;
+    let mut merge = Merge::new(reader.runs().map(|run| run.skip_while(is_early)));
+    let events = std::iter::from_fn(|| merge.next_event().map(|event| (event.ts, event.pid)));
+    assert!(events.eq((50_000..100_000).flat_map(|ts| [(ts, 1), (ts, 2)])));
+}
+
+#[test]
+fn an_event_that_is_longer_than_a_read_is_whole() {
+    let dir = tempfile::tempdir().unwrap();
+    let writer = create(dir.path(), WriterOptions::default());
+    let fields = vec![Field { name: "text".into(), ty: Type::Text }];
+    let class = writer.classes().intern(Class { name: "t/t".into(), fields, ..Class::default() });
+    let lengths = [3, 1 << 20, 0, 300_000];
+    let mut packet = Packet::new(origin(1));
+    for length in lengths {
+        packet.event(class, 5, 1);
+        packet.text(&vec![b'x'; length]);
+    }
+    writer.append(&mut packet).unwrap();
+    writer.finish().unwrap();
+    let mut reader = Reader::open(&[dir.path()]).unwrap();
+    let bodies = std::iter::from_fn(|| reader.next_event().map(|event| event.body.len() - 1));
+    assert!(bodies.eq(lengths));
 }

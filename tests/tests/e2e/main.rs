@@ -11,4 +11,5 @@ mod load;
 mod memory;
 mod rare;
 mod record;
+mod streams;
 mod values;

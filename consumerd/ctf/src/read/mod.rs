@@ -1,16 +1,27 @@
-//! Reads any number of traces as one sequence of events in time order.
+//! Reads any number of traces.
+//!
+//! `plan` divides their packets into runs, each in time order. A [`Run`] yields each packet as a
+//! [`Batch`], which any thread can decode. [`Merge`] puts the events of many runs in time order,
+//! and [`Reader`] does that for all of them.
 
-mod cursor;
+mod batch;
+mod damage;
+mod merge;
+mod plan;
+mod run;
 mod trace;
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
 
-pub use self::cursor::Damage;
-use self::cursor::{Cursor, Log};
-use self::trace::{Extent, Plan};
+pub(crate) use self::batch::Schema;
+pub use self::batch::{Batch, Events};
+pub use self::damage::Damage;
+pub use self::merge::Merge;
+use self::plan::Plan;
+pub(crate) use self::run::Extent;
+pub use self::run::Run;
 pub use self::trace::{Trace, find_traces};
 use crate::class::Class;
 use crate::error::Error;
@@ -26,19 +37,17 @@ pub struct Totals {
     pub overwritten: u64,
 }
 
-/// Holds one packet for each stream that is under way, however long the traces are.
+/// Its buffers have a fixed total size, however long the traces are.
 #[derive(Debug)]
 pub struct Reader {
     traces: Vec<Trace>,
-    runs: Vec<Vec<Extent>>,
-    cursors: Vec<Cursor>,
-    /// The cursor whose event was given last.
-    current: Option<usize>,
-    /// The others, by the rank of their next event.
-    waiting: BinaryHeap<Reverse<(i64, usize)>>,
-    log: Log,
-    /// How much of the log's damage was found on opening, and so is not found again on a rewind.
-    journal_damage: usize,
+    /// By trace.
+    schemas: Vec<Arc<Schema>>,
+    /// Each at its start.
+    runs: Vec<Run>,
+    merge: Merge<Run>,
+    /// What was found wrong on opening, in journals and lists of files.
+    opening_damage: Vec<Damage>,
     bytes: u64,
     overwritten: u64,
 }
@@ -46,60 +55,60 @@ pub struct Reader {
 impl Reader {
     /// Opens the traces in and below `dirs`. A trace that is found twice is read once.
     pub fn open(dirs: &[impl AsRef<Path>]) -> Result<Self, Error> {
-        let (mut traces, mut log) = (Vec::new(), Log::default());
-        let mut unreadable = Vec::new();
+        let (mut traces, mut unreadable) = (Vec::new(), Vec::new());
         for dir in dirs {
             for dir in find_traces(dir.as_ref())? {
-                match Trace::open(dir.clone()) {
+                match Trace::open(dir.clone(), traces.last()) {
                     Ok(trace) => traces.push(trace),
                     Err(error) => unreadable.push((dir, error)),
                 }
             }
         }
+        let mut damage = Vec::new();
         for (dir, error) in unreadable {
             if traces.is_empty() {
                 return Err(error);
             }
-            log.damage.push(Damage { path: dir.join(JOURNAL), offset: 0, what: error.to_string() });
+            damage.push(Damage::new(&dir.join(JOURNAL), 0, error));
         }
         let mut seen = HashSet::new();
         traces.retain(|trace| seen.insert(trace.journal.header.uuid));
-        align(&mut traces);
         for trace in &traces {
-            log.damage.extend(trace.journal.damaged.iter().map(|&offset| Damage {
-                path: trace.dir.join(JOURNAL),
-                offset,
-                what: "the line makes no sense".to_owned(),
-            }));
-            let missing = |path| Damage { path, offset: 0, what: "the file is missing".to_owned() };
-            log.damage.extend(trace.missing_chunks().into_iter().map(missing));
+            for &offset in &trace.journal.damaged {
+                damage.push(Damage::new(
+                    &trace.dir.join(JOURNAL),
+                    offset,
+                    "the line makes no sense",
+                ));
+            }
+            for path in trace.missing_chunks() {
+                damage.push(Damage::new(&path, 0, "the file is missing"));
+            }
         }
 
-        let Plan { runs, overwritten } = Plan::new(&traces);
-        let bytes = runs.iter().flatten().map(|extent| extent.bytes.end - extent.bytes.start).sum();
-        let mut reader = Self {
+        let schemas = schemas(&traces);
+        let Plan { runs, overwritten } = Plan::new(&traces, &schemas);
+        let runs = Run::all(runs);
+        Ok(Self {
             traces,
+            schemas,
+            bytes: runs.iter().map(Run::size).sum(),
+            merge: Merge::with_damage(runs.iter().cloned(), damage.clone()),
             runs,
-            cursors: Vec::new(),
-            current: None,
-            waiting: BinaryHeap::new(),
-            journal_damage: log.damage.len(),
-            log,
-            bytes,
+            opening_damage: damage,
             overwritten,
-        };
-        reader.rewind();
-        Ok(reader)
+        })
     }
 
     /// Goes back to the first event. What has been written since the opening stays unseen.
     pub fn rewind(&mut self) {
-        self.cursors = self.runs.iter().cloned().map(Cursor::new).collect();
-        let ranks = self.cursors.iter().map(|cursor| cursor.first_rank(&self.traces));
-        self.waiting = ranks.zip(0..).map(Reverse).collect();
-        self.current = None;
-        self.log.damage.truncate(self.journal_damage);
-        self.log.bytes_read = 0;
+        self.merge = Merge::with_damage(self.runs(), self.opening_damage.clone());
+    }
+
+    /// All the packets, from the start, for a caller that seeks or reads in parallel. Each event is
+    /// in one run.
+    pub fn runs(&self) -> impl ExactSizeIterator<Item = Run> {
+        self.runs.iter().cloned()
     }
 
     pub fn traces(&self) -> &[Trace] {
@@ -108,41 +117,23 @@ impl Reader {
 
     /// Every class, with its [`Event::class_index`].
     pub fn classes(&self) -> impl Iterator<Item = (usize, &Arc<Class>)> {
-        let shapes = self.traces.iter().flat_map(|trace| &trace.shapes);
+        let shapes = self.schemas.iter().flat_map(|schema| &schema.shapes);
         shapes.enumerate().filter_map(|(index, shape)| Some((index, &shape.as_ref()?.class)))
     }
 
-    /// The next event. What cannot be read is passed over and added to [`Reader::damage`].
-    // Returned through memory, an event costs more than its decoding does.
+    /// The next event in time order. What cannot be read is added to [`Reader::damage`].
     #[inline(always)]
     pub fn next_event(&mut self) -> Option<Event<'_>> {
-        loop {
-            if let Some(index) = self.current
-                && let Some(rank) = self.cursors[index].advance(&self.traces, &mut self.log)
-            {
-                // Events come in runs from one stream, which then never touch the heap.
-                let Some(mut next) = self.waiting.peek_mut().filter(|next| next.0 < (rank, index))
-                else {
-                    return self.cursors[index].event(&self.traces);
-                };
-                self.current = Some(std::mem::replace(&mut next.0, (rank, index)).1);
-            } else {
-                self.current = self.waiting.pop().map(|Reverse((_, index))| index);
-            }
-            let index = self.current?;
-            if self.cursors[index].is_started() {
-                return self.cursors[index].event(&self.traces);
-            }
-        }
+        self.merge.next_event()
     }
 
     pub fn damage(&self) -> &[Damage] {
-        &self.log.damage
+        self.merge.damage()
     }
 
     /// Bytes read so far, and in all.
     pub fn progress(&self) -> (u64, u64) {
-        (self.log.bytes_read, self.bytes)
+        (self.merge.bytes_read(), self.bytes)
     }
 
     pub fn totals(&self) -> Totals {
@@ -167,18 +158,23 @@ impl Reader {
 
 /// Numbers the traces' classes, and puts their clocks on one scale: the wall clock, except that
 /// traces from one boot of one host keep their exact monotonic order.
-fn align(traces: &mut [Trace]) {
+fn schemas(traces: &[Trace]) -> Vec<Arc<Schema>> {
     const SAME_BOOT_NS: u64 = 1_000_000_000;
-    let mut boots: Vec<(String, i64)> = Vec::new();
-    let mut classes = 0;
-    for trace in traces {
-        let (host, offset) = (&trace.journal.header.host, trace.journal.header.epoch_offset_ns);
-        let boot = boots.iter().find(|b| b.0 == *host && b.1.abs_diff(offset) < SAME_BOOT_NS);
-        trace.shift = boot.map_or(offset, |boot| boot.1);
-        if boot.is_none() {
-            boots.push((host.clone(), offset));
+    // The host and the clock's offset of each boot.
+    let mut boots: Vec<(&str, i64)> = Vec::new();
+    let (mut schemas, mut first_class) = (Vec::new(), 0);
+    for (index, trace) in traces.iter().enumerate() {
+        let (host, offset) = (&*trace.journal.header.host, trace.journal.header.epoch_offset_ns);
+        let same_boot = boots.iter().find(|(boot_host, boot_offset)| {
+            *boot_host == host && boot_offset.abs_diff(offset) < SAME_BOOT_NS
+        });
+        let clock_shift = same_boot.map_or(offset, |&(_, boot_offset)| boot_offset);
+        if same_boot.is_none() {
+            boots.push((host, offset));
         }
-        trace.first_class = classes;
-        classes += trace.shapes.len();
+        let schema = Schema { trace: index, shapes: trace.shapes(), first_class, clock_shift };
+        first_class += schema.shapes.len();
+        schemas.push(Arc::new(schema));
     }
+    schemas
 }

@@ -1,5 +1,6 @@
 //! CTF 2 metadata. It describes the same bytes as the 1.8 metadata does.
 
+use std::io::{self, Write};
 use std::sync::Arc;
 
 use serde_json::{Value, json};
@@ -12,11 +13,16 @@ use crate::packet::EXTENDED;
 const CLOCK: &str = "monotonic";
 
 /// A JSON text sequence: each fragment follows a record separator.
-pub fn metadata(header: &Header, classes: &[Arc<Class>]) -> String {
+pub fn write_metadata(
+    out: &mut dyn Write,
+    header: &Header,
+    classes: &[Arc<Class>],
+) -> io::Result<()> {
     let preamble = json!({"type": "preamble", "version": 2, "uuid": header.uuid.as_bytes()});
     let events = classes.iter().enumerate().map(|(id, class)| event(id, class));
-    let fragments = [preamble, trace(header), clock(header), stream()].into_iter().chain(events);
-    fragments.map(|fragment| format!("\x1e{fragment}\n")).collect()
+    let mut fragments =
+        [preamble, trace(header), clock(header), stream()].into_iter().chain(events);
+    fragments.try_for_each(|fragment| writeln!(out, "\x1e{fragment}"))
 }
 
 fn trace(header: &Header) -> Value {
@@ -70,7 +76,7 @@ fn stream() -> Value {
     json!({
         "type": "data-stream-class",
         "default-clock-class-id": CLOCK,
-        "packet-context-field-class": past_bookkeeping(structure([
+        "packet-context-field-class": aligned_to_64_bytes(structure([
             ("timestamp_begin", with_role(Scalar::U64, "default-clock-timestamp")),
             ("timestamp_end", with_role(Scalar::U64, "packet-end-default-clock-timestamp")),
             ("content_size", with_role(Scalar::U64, "packet-content-length")),
@@ -128,7 +134,7 @@ fn event(id: usize, class: &Class) -> Value {
 }
 
 /// Aligns the packet context to 64 bytes, which makes our part of the head padding.
-fn past_bookkeeping(mut context: Value) -> Value {
+fn aligned_to_64_bytes(mut context: Value) -> Value {
     context["minimum-alignment"] = 512.into();
     context
 }

@@ -1,34 +1,44 @@
 //! Writes a trace directory that can be read at every moment.
+//!
+//! `pool` chooses a packet's stream, and `overflow` takes the packets for which there is none.
+//! `streams` publishes the streams and bounds their size, and `description` writes the journal and
+//! the metadata.
 
 mod ctf2;
-mod ledger;
+mod description;
 mod names;
+mod overflow;
+mod pool;
 mod resume;
+mod retention;
 mod stream;
+mod streams;
 mod tsdl;
 
-use std::cmp::Reverse;
-use std::collections::{BinaryHeap, HashMap};
 use std::fs;
 use std::io::{ErrorKind, Write};
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::path::Path;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
 
-use self::ledger::Ledger;
-use self::resume::Stock;
-pub use self::stream::Progress;
-use self::stream::{Sealed, Stream};
-use crate::class::{Class, Classes};
+use uuid::Uuid;
+
+use self::description::Description;
+use self::overflow::Overflow;
+use self::pool::Pool;
+pub use self::pool::Progress;
+use self::retention::Retention;
+use self::streams::{Streams, lock};
+use crate::class::Classes;
 use crate::error::{Doing, Error};
-use crate::journal::{Entry, Header, Journal};
-use crate::layout::{self, ChunkName, RESERVE, SIDE};
+use crate::journal::{Entry, Header, Journal, Tally};
+use crate::layout::{self, ChunkName, RESERVE, RESERVE_LEN, SIDE};
 use crate::packet::{Origin, Packet, Source};
+use crate::read::find_traces;
 
-/// A chunk is sealed once it is this large, which keeps the files of a long trace few.
-const CHUNK_LEN: u64 = 16 << 20;
-/// It is also sealed rather than copied from, where that would hold up a busy stream.
-const MOST_LAG: u64 = 2 << 20;
-const RESERVE_LEN: usize = 32 << 10;
+/// The overflow's pieces are written about this many bytes at a time.
+const BLOCK_LEN: u64 = 256 << 10;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct WriterOptions {
@@ -39,35 +49,23 @@ pub struct WriterOptions {
 /// A trace being written, by any number of threads. Each source is written by one at a time.
 #[derive(Debug)]
 pub struct Writer {
-    dir: PathBuf,
     header: Header,
     options: WriterOptions,
     classes: Arc<Classes>,
-    /// Held for [`layout::is_being_written`].
+    /// The locked folder that [`layout::is_being_written`] looks for.
     _side: Option<fs::File>,
-    // Locks are taken in this order: `streams`, one stream, `ledger`.
-    streams: Mutex<Streams>,
-    ledger: Mutex<Ledger>,
+    /// Locked before anything in `streams`.
+    overflow: Mutex<Overflow>,
+    /// The overflow's size, for threads that must not wait for a merge. It orders no other memory.
+    overflow_len: AtomicU64,
+    streams: Streams,
 }
 
-type Shared = Arc<Mutex<Stream>>;
-
-#[derive(Debug)]
-struct Streams {
-    open: HashMap<Source, Shared>,
-    /// Streams whose source has ended. A later source continues one, so a thousand short-lived
-    /// processes do not make a thousand files, which is more than a reader may open.
-    spare: Vec<Shared>,
-    next_id: u64,
-    /// Sources that were closed, or that an earlier writer had, and that may go on.
-    closed: HashMap<Source, Progress>,
-    sealed: BinaryHeap<Reverse<Sealed>>,
-    sealed_bytes: u64,
-    evicted: u64,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+/// Whether a merge of the overflow may be put off to save a stream.
+#[derive(Clone, Copy, Debug)]
+enum Urgency {
+    MayWait,
+    Now,
 }
 
 impl Writer {
@@ -77,7 +75,7 @@ impl Writer {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
             Err(error) => Err(error).doing("write to", dir),
             Ok(None) => Ok(()),
-            Ok(Some(_)) if crate::find_traces(dir).is_ok() => Err(Error::Occupied(dir.to_owned())),
+            Ok(Some(_)) if find_traces(dir).is_ok() => Err(Error::Occupied(dir.to_owned())),
             Ok(Some(_)) => Err(Error::NotEmpty(dir.to_owned())),
         }
     }
@@ -98,57 +96,60 @@ impl Writer {
             }
             created => created.doing("write to", dir)?,
         }
-        let mut ledger = Ledger::create(dir, &[Entry::Header(header.clone())], 0)?;
-        ledger.describe(&header, &classes)?;
-        Ok(Self::new(dir, header, classes, options, ledger, Stock::default()))
+        let description =
+            Description::create(dir, header.clone(), Arc::clone(&classes), std::iter::empty())?;
+        let (pool, retention) = (Pool::default(), Retention::default());
+        let streams =
+            Streams::new(dir, header.uuid, options.max_size, pool, retention, description);
+        Ok(Self::new(header, classes, options, streams, Overflow::new(dir)))
     }
 
     /// Continues a trace, with all that its last writer wrote whole.
     pub fn resume(dir: &Path, options: WriterOptions) -> Result<Self, Error> {
-        let journal = Journal::load(dir)?;
-        let (header, evicted) = (journal.header.clone(), journal.evicted);
+        let mut journal = Journal::load(dir)?;
         let classes = Arc::new(Classes::default());
-        for (&id, class) in &journal.classes {
-            if classes.intern(Class::clone(class)).0 != id {
+        for (id, class) in std::mem::take(&mut journal.classes) {
+            if classes.intern(Arc::unwrap_or_clone(class)).0 != id {
                 return Err(Error::Headless(dir.join(layout::JOURNAL)));
             }
         }
-        let known = journal.classes.len();
-        let mut ledger = Ledger::create(dir, &journal.into_entries(), known)?;
-        ledger.describe(&header, &classes)?;
+        let header = journal.header.clone();
+        let mut retention = Retention::new(journal.evicted);
+        let closed: Vec<ChunkName> = journal.chunk_counts().collect();
+        let description =
+            Description::create(dir, header.clone(), Arc::clone(&classes), journal.into_entries())?;
         resume::salvage_drafts(dir)?;
-        let writer = Self::new(dir, header, classes, options, ledger, resume::take_stock(dir)?);
-        lock(&writer.streams).evicted = evicted;
-        Ok(writer)
+        let mut overflow = Overflow::resume(dir)?;
+        let pool = resume::scan(dir, closed, &mut overflow, &mut retention)?;
+        let streams =
+            Streams::new(dir, header.uuid, options.max_size, pool, retention, description);
+        Ok(Self::new(header, classes, options, streams, overflow))
     }
 
     fn new(
-        dir: &Path,
         header: Header,
         classes: Arc<Classes>,
         options: WriterOptions,
-        ledger: Ledger,
-        stock: Stock,
+        streams: Streams,
+        overflow: Overflow,
     ) -> Self {
+        let dir = streams.dir();
         let reserve = layout::private_file().create(true).open(dir.join(RESERVE));
         // Without it, only the counts of a trace that ends on a full disk are at risk.
         _ = reserve.and_then(|mut file| file.write_all(&[0; RESERVE_LEN]));
-        let streams = Streams {
-            open: HashMap::new(),
-            spare: Vec::new(),
-            next_id: stock.next_stream,
-            closed: stock.progress,
-            sealed_bytes: stock.chunks.iter().map(|chunk| chunk.bytes).sum(),
-            sealed: stock.chunks.into_iter().map(Reverse).collect(),
-            evicted: 0,
-        };
-        let (streams, ledger) = (Mutex::new(streams), Mutex::new(ledger));
-        let side = fs::File::open(dir.join(SIDE)).ok().filter(|side| side.try_lock().is_ok());
-        Self { dir: dir.to_owned(), header, options, classes, _side: side, streams, ledger }
+        Self {
+            header,
+            options,
+            classes,
+            _side: fs::File::open(dir.join(SIDE)).ok().filter(|side| side.try_lock().is_ok()),
+            overflow_len: AtomicU64::new(overflow.footprint()),
+            overflow: Mutex::new(overflow),
+            streams,
+        }
     }
 
     pub fn dir(&self) -> &Path {
-        &self.dir
+        self.streams.dir()
     }
 
     pub fn header(&self) -> &Header {
@@ -159,166 +160,179 @@ impl Writer {
         &self.classes
     }
 
-    /// How much of `source` the trace held when that was closed, or the trace resumed.
+    /// How much of `source` the trace holds.
     pub fn progress(&self, source: Source) -> Progress {
-        lock(&self.streams).closed.get(&source).copied().unwrap_or_default()
+        self.streams.pool().sources.get(&source).map(|state| state.progress).unwrap_or_default()
     }
 
     /// Adds a line to the journal, with the next packet or publication.
     pub fn note(&self, entry: &Entry) {
-        lock(&self.ledger).note(entry);
+        self.streams.description().note(entry);
     }
 
     /// Writes a packet of at least one event, whole or not at all. Once this succeeds the packet
-    /// outlives the writer; readers see it after the next [`Writer::publish`].
+    /// outlives the writer, and [`Writer::publish`] shows it to readers.
     pub fn append(&self, packet: &mut Packet) -> Result<(), Error> {
-        lock(&self.ledger).flush(&self.classes)?;
-        self.make_room(packet.size() as u64)?;
-        let shared = self.stream_for(packet.origin().source, packet.first_ts());
-        let mut stream = lock(&shared);
-        let is_done = stream.chunk_len() >= self.chunk_len() || stream.lag() >= MOST_LAG;
-        let sealed = if is_done { self.seal(&mut stream)? } else { None };
-        let appended = stream.append(&self.dir, self.header.uuid, packet);
-        drop(stream);
-        lock(&self.streams).keep(sealed);
-        appended
+        self.streams.description().flush()?;
+        self.streams.make_room(packet.size() as u64, self.overflow_len.load(Relaxed))?;
+        let origin = packet.origin();
+        let (discarded, shown) = (packet.discarded, self.progress(origin.source).discarded);
+        let (position, last_ts) = (packet.covers.end, packet.last_ts());
+        let chosen = self.streams.pool().for_packet(origin.source, packet.first_ts());
+        let new_drops = match &chosen {
+            Some(chosen) => self.streams.append(chosen, |stream| {
+                let new_drops = stream.drops_to_show(discarded.saturating_sub(shown));
+                (packet.encode(shown + new_drops), new_drops)
+            })?,
+            None => {
+                self.append_to_overflow(packet, shown)?;
+                0
+            }
+        };
+        let mut pool = self.streams.pool();
+        let state = pool.sources.entry(origin.source).or_default();
+        state.progress.position = state.progress.position.max(position);
+        state.progress.discarded += new_drops;
+        state.last_ts = Some(last_ts);
+        drop(pool);
+        if chosen.is_none() {
+            // The packet is stored. If its drops cannot be shown now, they will be with the next.
+            _ = self.show_drops(origin, discarded, last_ts, None);
+        }
+        Ok(())
     }
 
     /// Ends a source that has dropped `discarded` events in all, as of `ts`.
     pub fn close(&self, origin: Origin, discarded: u64, ts: u64) -> Result<(), Error> {
-        let source = origin.source;
-        if discarded > self.progress(source).discarded {
-            let shared = self.stream_for(source, ts);
-            let mut stream = lock(&shared);
-            let mut empty = Packet::new(origin);
-            empty.reset(origin, ts.max(stream.last_ts()));
-            empty.discarded = discarded;
-            while stream.progress.discarded < discarded {
-                stream.append(&self.dir, self.header.uuid, &mut empty)?;
-            }
-        }
-        let mut streams = lock(&self.streams);
-        if let Some(stream) = streams.open.remove(&source) {
-            let progress = lock(&stream).progress;
-            streams.closed.insert(source, progress);
-            streams.spare.push(stream);
-        }
+        self.show_drops(origin, discarded, ts, Some(origin.source))?;
+        self.streams.pool().release(origin.source);
         Ok(())
     }
 
     /// Says that a closed source will never go on.
     pub fn forget(&self, source: Source) {
-        lock(&self.streams).closed.remove(&source);
+        self.streams.pool().sources.remove(&source);
     }
 
-    /// Shows readers everything written so far.
+    /// Shows readers everything written so far. Only in a trace that has very many streams may old
+    /// events in the overflow wait for a later publication.
     pub fn publish(&self) -> Result<(), Error> {
-        self.describe()?;
-        let streams = lock(&self.streams).all();
-        for stream in streams {
-            let mut stream = lock(&stream);
-            self.describe()?;
-            stream.publish(&self.dir)?;
-        }
-        lock(&self.ledger).compact()
+        let merged = self.merge_overflow(&mut lock(&self.overflow), Urgency::MayWait);
+        self.streams.publish()?;
+        merged?;
+        self.streams.description().compact()
     }
 
     /// Gives up the space that was held for closing a trace on a full disk.
     pub fn release_reserve(&self) {
         // It may be gone already.
-        _ = fs::remove_file(self.dir.join(RESERVE));
+        _ = fs::remove_file(self.dir().join(RESERVE));
     }
 
-    /// Publishes everything and removes the working files.
+    /// Publishes everything and removes the working files. If the disk has no room to merge the
+    /// overflow, this fails, and the trace counts the events that were left there as dropped.
     pub fn finish(&self) -> Result<(), Error> {
         self.release_reserve();
-        let mut streams = lock(&self.streams);
-        self.seal_all(&mut streams)?;
-        for stream in streams.all() {
-            let ChunkName { stream: id, chunk: chunks } = lock(&stream).name();
-            self.note(&Entry::Stream { id, chunks });
+        let mut overflow = lock(&self.overflow);
+        let merged = self.merge_overflow(&mut overflow, Urgency::Now).or_else(|_| {
+            // Deleting the drafts may make room.
+            self.streams.seal_all()?;
+            self.merge_overflow(&mut overflow, Urgency::Now)
+        });
+        if merged.is_err() {
+            self.drop_overflow(&mut overflow)?;
         }
-        self.describe()
+        self.streams.seal_all()?;
+        self.streams.note_chunk_counts()?;
+        merged
     }
 
-    /// Metadata must be on disk before the first event that needs it is.
-    fn describe(&self) -> Result<(), Error> {
-        let mut ledger = lock(&self.ledger);
-        ledger.flush(&self.classes)?;
-        ledger.describe(&self.header, &self.classes)
-    }
-
-    fn seal(&self, stream: &mut Stream) -> Result<Option<Sealed>, Error> {
-        self.describe()?;
-        stream.seal(&self.dir)
-    }
-
-    fn seal_all(&self, streams: &mut Streams) -> Result<(), Error> {
-        streams.all().iter().try_for_each(|stream| {
-            streams.keep(self.seal(&mut lock(stream))?);
-            Ok(())
-        })
-    }
-
-    fn chunk_len(&self) -> u64 {
-        self.options.max_size.map_or(CHUNK_LEN, |max| CHUNK_LEN.min(max / 16))
-    }
-
-    fn stream_for(&self, source: Source, first_ts: u64) -> Shared {
-        let mut streams = lock(&self.streams);
-        if let Some(stream) = streams.open.get(&source) {
-            return Arc::clone(stream);
+    /// Writes empty packets until the streams show `discarded` drops of the source.
+    fn show_drops(
+        &self,
+        origin: Origin,
+        discarded: u64,
+        ts: u64,
+        closing: Option<Source>,
+    ) -> Result<(), Error> {
+        let shown = self.progress(origin.source).discarded;
+        if discarded <= shown {
+            return Ok(());
         }
-        let fits = |stream: &Shared| {
-            let stream = lock(stream);
-            !stream.ended && stream.last_ts() <= first_ts
-        };
-        let stream = match streams.spare.iter().position(fits) {
-            Some(index) => streams.spare.swap_remove(index),
-            None => {
-                streams.next_id += 1;
-                Arc::new(Mutex::new(Stream::new(streams.next_id - 1)))
-            }
-        };
-        lock(&stream).progress = streams.closed.get(&source).copied().unwrap_or_default();
-        streams.open.insert(source, Arc::clone(&stream));
-        stream
+        let chosen = self.streams.pool().for_drops(closing);
+        let mut empty = Packet::new(origin);
+        let mut new_drops = 0;
+        // A new stream needs two packets, since its first shows no drops.
+        while new_drops == 0 {
+            let empty = &mut empty;
+            new_drops = self.streams.append(&chosen, move |stream| {
+                let after_last = stream.status().last_ts.map_or(0, |last| last.saturating_add(1));
+                empty.reset(origin, ts.max(after_last));
+                let new_drops = stream.drops_to_show(discarded - shown);
+                (empty.encode(shown + new_drops), new_drops)
+            })?;
+        }
+        self.streams.pool().sources.entry(origin.source).or_default().progress.discarded =
+            discarded;
+        Ok(())
     }
 
-    /// Deletes the oldest chunks until `incoming` more bytes fit.
-    fn make_room(&self, incoming: u64) -> Result<(), Error> {
-        let Some(max_size) = self.options.max_size else { return Ok(()) };
-        let mut streams = lock(&self.streams);
-        let mut all_sealed = false;
-        loop {
-            let open: u64 = streams.all().iter().map(|stream| lock(stream).footprint()).sum();
-            // A draft may have to catch up with its chunk, and other threads are writing too.
-            let slack = 2 * self.chunk_len() + 2 * incoming + RESERVE_LEN as u64;
-            if streams.sealed_bytes + open + lock(&self.ledger).footprint() + slack <= max_size {
+    fn append_to_overflow(&self, packet: &mut Packet, shown_drops: u64) -> Result<(), Error> {
+        let mut overflow = lock(&self.overflow);
+        // Eviction cannot reach the overflow, so it may take only a small part of the size.
+        if overflow.is_full(self.options.max_size.map_or(u64::MAX, |max| max / 8)) {
+            self.merge_overflow(&mut overflow, Urgency::Now)?;
+        }
+        overflow.append(packet, shown_drops)?;
+        self.overflow_len.store(overflow.footprint(), Relaxed);
+        Ok(())
+    }
+
+    /// Moves the overflow's events to the draft of a stream.
+    fn merge_overflow(&self, overflow: &mut Overflow, urgency: Urgency) -> Result<(), Error> {
+        if let Some(first_ts) = overflow.first_ts() {
+            let waited = match urgency {
+                Urgency::MayWait => overflow.publications_waited,
+                Urgency::Now => u64::MAX,
+            };
+            let Some(chosen) = self.streams.pool().for_merge(first_ts, waited) else {
+                overflow.publications_waited += 1;
                 return Ok(());
-            }
-            if open > max_size / 2 || streams.sealed.is_empty() {
-                if std::mem::replace(&mut all_sealed, true) {
-                    return Ok(());
-                }
-                self.seal_all(&mut streams)?;
-            } else if let Some(Reverse(oldest)) = streams.sealed.pop() {
-                streams.sealed_bytes -= oldest.bytes;
-                streams.evicted += oldest.events;
-                self.note(&Entry::Evicted { events: streams.evicted });
-                fs::remove_file(&oldest.path).doing("remove", &oldest.path)?;
-            }
+            };
+            let last_ts = lock(&chosen.stream).status().last_ts;
+            let block_len = BLOCK_LEN.min(self.streams.chunk_len()) as usize;
+            let overflow_len = overflow.footprint();
+            overflow.merge(&self.classes, last_ts, block_len, |pieces| {
+                self.streams.make_room(pieces.len() as u64, overflow_len)?;
+                self.streams.append(&chosen, |_| (pieces, 0))?;
+                Ok(())
+            })?;
         }
-    }
-}
-
-impl Streams {
-    fn all(&self) -> Vec<Shared> {
-        self.open.values().chain(&self.spare).cloned().collect()
+        overflow.clear()?;
+        self.overflow_len.store(0, Relaxed);
+        Ok(())
     }
 
-    fn keep(&mut self, sealed: Option<Sealed>) {
-        self.sealed_bytes += sealed.as_ref().map_or(0, |chunk| chunk.bytes);
-        self.sealed.extend(sealed.map(Reverse));
+    /// Deletes the overflow, and counts the events that were only there as dropped.
+    fn drop_overflow(&self, overflow: &mut Overflow) -> Result<(), Error> {
+        let (by_marker, unreadable) = overflow.count_unmerged(&self.classes);
+        overflow.clear()?;
+        self.overflow_len.store(0, Relaxed);
+        // Under a source of their own, these counts replace no others.
+        let source = Source(Uuid::new_v4().as_u64_pair().1);
+        let total = by_marker.values().sum::<u64>() + unreadable;
+        for (marker, dropped) in by_marker {
+            self.note(&Entry::Tally {
+                source,
+                marker,
+                tally: Tally { dropped, ..Tally::default() },
+            });
+        }
+        if unreadable > 0 {
+            let path = self.dir().join(layout::OVERFLOW);
+            self.note(&Entry::Warning(format!("{unreadable} events in {path:?} were lost")));
+        }
+        self.streams.description().flush()?;
+        self.show_drops(Origin { source, pid: 0, cpu: None }, total, self.header.start_ts, None)
     }
 }

@@ -11,19 +11,11 @@ use std::path::{Path, PathBuf};
 
 use nix::fcntl::{AT_FDCWD, RenameFlags, renameat2};
 use uuid::Uuid;
+use zerocopy::FromBytes;
 
 use crate::error::{Doing, Error};
 use crate::layout::{ChunkName, private_file};
-use crate::packet::Packet;
-
-/// How much of a source a trace holds.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Progress {
-    /// The end of what its packets cover.
-    pub position: u64,
-    /// How many of its drops the streams show.
-    pub discarded: u64,
-}
+use crate::packet::Head;
 
 /// A chunk that will not change again.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,50 +26,63 @@ pub struct Sealed {
     pub events: u64,
 }
 
+/// What must be known of a stream to choose it, or to make room.
+#[derive(Clone, Copy, Debug)]
+pub struct Status {
+    /// When its last packet ends. `None` if it has no packet.
+    pub last_ts: Option<u64>,
+    /// What the open chunk and its draft take on disk.
+    pub footprint: u64,
+}
+
+/// It holds no file descriptor between writes.
 #[derive(Debug)]
 pub struct Stream {
     name: ChunkName,
-    /// Open only between an append and the next publication, so idle streams hold no descriptor.
-    draft: Option<File>,
     draft_len: u64,
     visible_len: u64,
     chunk_events: u64,
     packets: u64,
+    /// The `events_discarded` of its last packet.
     discarded: u64,
-    last_ts: u64,
-    /// That of its present source.
-    pub progress: Progress,
-    /// An empty packet must stay the last.
-    pub ended: bool,
+    last_ts: Option<u64>,
 }
 
 impl Stream {
     pub fn new(id: u64) -> Self {
+        Self::resume(ChunkName { stream: id, chunk: 0 }, None)
+    }
+
+    /// Continues a stream with the chunk `name`, after the packet that has the head `last`.
+    pub fn resume(name: ChunkName, last: Option<Head>) -> Self {
         Self {
-            name: ChunkName { stream: id, chunk: 0 },
-            draft: None,
+            name,
             draft_len: 0,
             visible_len: 0,
             chunk_events: 0,
-            packets: 0,
-            discarded: 0,
-            last_ts: 0,
-            progress: Progress::default(),
-            ended: false,
+            packets: last.map_or(0, |head| head.packet_seq_num.get().saturating_add(1)),
+            discarded: last.map_or(0, |head| head.events_discarded.get()),
+            last_ts: last.map(|head| head.timestamp_end.get()),
         }
     }
 
-    /// That of the chunk that is being written.
+    /// The name of the chunk that is being written.
     pub(crate) fn name(&self) -> ChunkName {
         self.name
     }
 
-    pub fn last_ts(&self) -> u64 {
-        self.last_ts
+    pub fn status(&self) -> Status {
+        Status { last_ts: self.last_ts, footprint: self.draft_len + self.visible_len }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.packets == 0
+    /// How many of `drops` the next packet can show. Readers cannot tell how many drops precede a
+    /// stream, so its first packet shows none.
+    pub fn drops_to_show(&self, drops: u64) -> u64 {
+        if self.packets == 0 { 0 } else { drops }
+    }
+
+    pub fn has_unpublished(&self) -> bool {
+        self.draft_len > self.visible_len
     }
 
     pub fn chunk_len(&self) -> u64 {
@@ -89,50 +94,46 @@ impl Stream {
         self.visible_len.saturating_sub(self.draft_len)
     }
 
-    /// What the open chunk takes on disk.
-    pub fn footprint(&self) -> u64 {
-        self.draft_len + self.visible_len
-    }
-
-    /// Writes the packet to the draft, whole or not at all.
-    pub fn append(&mut self, dir: &Path, uuid: Uuid, packet: &mut Packet) -> Result<(), Error> {
-        // Readers cannot tell how many drops precede a stream, so its first packet shows none.
-        let news = if self.is_empty() {
-            0
-        } else {
-            packet.discarded.saturating_sub(self.progress.discarded)
-        };
-        let mut head = packet.head();
-        head.uuid = uuid.into_bytes();
-        head.stream_instance_id = self.name.stream.into();
-        head.packet_seq_num = self.packets.into();
-        head.events_discarded = self.discarded.saturating_add(news).into();
-        head.source_discarded = (self.progress.discarded + news).into();
-
-        self.write(dir, packet.sealed(&head)).map_err(|cause| {
+    /// Completes the heads of encoded packets, and writes them to the draft, all or none. The first
+    /// shows `new_drops` more drops than the packet before it.
+    pub fn append(
+        &mut self,
+        dir: &Path,
+        uuid: Uuid,
+        packets: &mut [u8],
+        new_drops: u64,
+    ) -> Result<(), Error> {
+        let discarded = self.discarded.saturating_add(new_drops);
+        let (mut sequence, mut events, mut last_ts) = (self.packets, 0, self.last_ts);
+        let mut offset = 0;
+        while let Ok((head, _)) = Head::mut_from_prefix(&mut packets[offset..]) {
+            head.uuid = uuid.into_bytes();
+            head.stream_instance_id = self.name.stream.into();
+            head.packet_seq_num = sequence.into();
+            head.events_discarded = discarded.into();
+            sequence = sequence.wrapping_add(1);
+            events += u64::from(head.event_count.get());
+            last_ts = Some(head.timestamp_end.get());
+            offset += (head.packet_size.get() / 8) as usize;
+        }
+        if let Err(cause) = self.write(dir, packets) {
             self.cut_back(dir);
-            Error::Io { action: "write", path: self.name.visible(dir), cause }
-        })?;
-        self.packets += 1;
-        self.chunk_events += u64::from(packet.events());
-        self.discarded = head.events_discarded.get();
-        self.progress.discarded += news;
-        self.progress.position = self.progress.position.max(packet.covers.end);
-        self.last_ts = packet.last_ts();
-        self.ended = packet.events() == 0;
+            return Err(Error::Io { action: "write", path: self.name.visible(dir), cause });
+        }
+        self.packets = sequence;
+        self.chunk_events += events;
+        self.discarded = discarded;
+        self.last_ts = last_ts;
         Ok(())
     }
 
     fn write(&mut self, dir: &Path, bytes: &[u8]) -> io::Result<()> {
-        let draft = match &mut self.draft {
-            Some(draft) => draft,
-            closed => closed.insert(private_file().create(true).open(self.name.draft(dir))?),
-        };
+        let mut draft = private_file().create(true).open(self.name.draft(dir))?;
         if self.draft_len < self.visible_len {
             let mut visible = File::open(self.name.visible(dir))?;
             visible.seek(SeekFrom::Start(self.draft_len))?;
             draft.seek(SeekFrom::Start(self.draft_len))?;
-            io::copy(&mut visible.take(self.visible_len - self.draft_len), draft)?;
+            io::copy(&mut visible.take(self.visible_len - self.draft_len), &mut draft)?;
             self.draft_len = self.visible_len;
         }
         draft.write_all_at(bytes, self.draft_len)?;
@@ -142,23 +143,25 @@ impl Stream {
 
     /// Removes what a failed write left in the draft.
     fn cut_back(&mut self, dir: &Path) {
-        if self.draft_len > self.visible_len {
-            // Shrinking needs no space. If it fails all the same, the next write covers the remains.
-            _ = self.draft.as_ref().map(|draft| draft.set_len(self.draft_len));
+        if self.has_unpublished() {
+            // Shrinking needs no space. If it fails all the same, the next write covers the
+            // remains.
+            let draft = private_file().open(self.name.draft(dir));
+            _ = draft.and_then(|draft| draft.set_len(self.draft_len));
         } else {
             self.drop_draft(dir);
         }
     }
 
     fn drop_draft(&mut self, dir: &Path) {
-        (self.draft, self.draft_len) = (None, 0);
+        self.draft_len = 0;
         // There may be none, and one that stays is passed over by every reader.
         _ = fs::remove_file(self.name.draft(dir));
     }
 
     /// Shows readers all that was appended.
     pub fn publish(&mut self, dir: &Path) -> Result<(), Error> {
-        if self.draft_len <= self.visible_len {
+        if !self.has_unpublished() {
             return Ok(());
         }
         let (draft, visible) = (self.name.draft(dir), self.name.visible(dir));
@@ -169,7 +172,6 @@ impl Stream {
             fs::rename(&draft, &visible).doing("publish", &visible)?;
             self.visible_len = std::mem::take(&mut self.draft_len);
         }
-        self.draft = None;
         Ok(())
     }
 
@@ -181,7 +183,7 @@ impl Stream {
             return Ok(None);
         }
         let sealed = Sealed {
-            last_ts: self.last_ts,
+            last_ts: self.last_ts.unwrap_or_default(),
             path: self.name.visible(dir),
             bytes: std::mem::take(&mut self.visible_len),
             events: std::mem::take(&mut self.chunk_events),

@@ -1,23 +1,24 @@
 //! CTF 1.8 metadata.
 
-use std::fmt::{self, Display, Write};
+use std::fmt::{self, Display, Write as _};
+use std::io::{self, Write};
 use std::sync::Arc;
 
 use super::names::{self, Identifier};
 use crate::class::{Class, Scalar, Type};
 use crate::journal::Header;
 
-pub fn metadata(header: &Header, classes: &[Arc<Class>]) -> String {
-    let mut out = String::new();
-    let written = preamble(&mut out, header).and_then(|()| {
-        classes.iter().enumerate().try_for_each(|(id, class)| event(&mut out, id, class))
-    });
-    written.expect("writing to a string cannot fail");
-    out
+pub fn write_metadata(
+    out: &mut dyn Write,
+    header: &Header,
+    classes: &[Arc<Class>],
+) -> io::Result<()> {
+    preamble(out, header)?;
+    classes.iter().enumerate().try_for_each(|(id, class)| event(out, id, class))
 }
 
-fn preamble(out: &mut String, header: &Header) -> fmt::Result {
-    out.push_str("/* CTF 1.8 */\n\n");
+fn preamble(out: &mut dyn Write, header: &Header) -> io::Result<()> {
+    out.write_all(b"/* CTF 1.8 */\n\n")?;
     for bits in [8, 16, 32, 64] {
         for (prefix, signed) in [("u", false), ("", true)] {
             let integer =
@@ -92,19 +93,19 @@ stream {{
     )
 }
 
-fn event(out: &mut String, id: usize, class: &Class) -> fmt::Result {
+fn event(out: &mut dyn Write, id: usize, class: &Class) -> io::Result<()> {
     writeln!(out, "\nevent {{\n\tname = {};\n\tid = {id};", Quoted(&names::event(class)))?;
     if let Some((level, _)) = names::log_level(class) {
         writeln!(out, "\tloglevel = {level};")?;
     }
     if class.extra_words() > 0 {
-        out.push_str("\tcontext := struct {\n");
+        out.write_all(b"\tcontext := struct {\n")?;
         for (name, ty) in names::extra_words(class) {
             writeln!(out, "\t\t{} _{};", alias(ty), Identifier(name))?;
         }
-        out.push_str("\t};\n");
+        out.write_all(b"\t};\n")?;
     }
-    out.push_str("\tfields := struct {\n");
+    out.write_all(b"\tfields := struct {\n")?;
     for (field, name) in class.fields.iter().zip(names::fields(class)) {
         match &field.ty {
             Type::Scalar(scalar) => writeln!(out, "\t\t{} _{name};", alias(*scalar))?,
@@ -116,7 +117,7 @@ fn event(out: &mut String, id: usize, class: &Class) -> fmt::Result {
             }
             Type::Enum(labels) if labels.is_empty() => writeln!(out, "\t\tint64_t _{name};")?,
             Type::Enum(labels) => {
-                out.push_str("\t\tenum : int64_t {");
+                out.write_all(b"\t\tenum : int64_t {")?;
                 for (label, value) in labels {
                     write!(out, " {} = {value},", Quoted(label))?;
                 }
@@ -124,7 +125,7 @@ fn event(out: &mut String, id: usize, class: &Class) -> fmt::Result {
             }
         }
     }
-    out.push_str("\t};\n};\n");
+    out.write_all(b"\t};\n};\n")?;
     Ok(())
 }
 
