@@ -13,7 +13,7 @@ use ust_consumerd::recording::{Item, Merger, Recording};
 use crate::plain::note;
 use crate::record::session::{PACKETS_IN_FLIGHT, Session, Target};
 use crate::render::units::Count;
-use crate::render::{Backdrop, Renderer};
+use crate::render::{Renderer, TraceContext};
 use crate::selection::Selection;
 
 const TICK: Duration = Duration::from_millis(20);
@@ -67,7 +67,7 @@ fn print(
     is_going: &Weak<()>,
 ) -> io::Result<()> {
     let output = &recording.output;
-    let (backdrop, mut renderer) = (Backdrop::of(output.header()), Renderer::for_stdout(json));
+    let (backdrop, mut renderer) = (TraceContext::of(output.header()), Renderer::for_stdout(json));
     let (mut merger, mut lines, mut dropped) = (Merger::default(), Vec::new(), 0);
     loop {
         // Both are read before the channel is emptied, so all that they speak for is in hand.

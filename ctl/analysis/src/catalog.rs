@@ -16,16 +16,17 @@ impl MarkerId {
     }
 }
 
-/// A process id means something only within its recording, which all its snapshots share.
+/// Tells a process from all others in a scan. A process id is unique only within one recording,
+/// which includes all its snapshots.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Process {
+pub struct ProcessKey {
     pub recording: u32,
     pub pid: u32,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Thread {
-    pub process: Process,
+    pub process: ProcessKey,
     pub tid: u32,
 }
 
@@ -62,15 +63,16 @@ impl Kind {
 
 #[derive(Debug, Default)]
 pub struct Catalog {
-    names: Vec<String>,
-    ids: HashMap<String, MarkerId>,
+    names: Vec<Arc<str>>,
+    ids: HashMap<Arc<str>, MarkerId>,
     /// By [`Event::class_index`].
     meanings: Vec<(MarkerId, Kind)>,
-    /// Likewise. A class that damage took leaves a blank.
+    /// By [`Event::class_index`]. A class whose line in the journal is damaged is an empty one
+    /// here.
     classes: Vec<Arc<Class>>,
-    /// By [`Event::trace`], as is the next.
-    journals: Vec<Journal>,
-    /// The first trace of the same recording.
+    /// By [`Event::trace`].
+    journals: Vec<Arc<Journal>>,
+    /// For each trace, the index of the first trace of its recording.
     recordings: Vec<u32>,
 }
 
@@ -81,7 +83,7 @@ impl Catalog {
             let marker = catalog.intern(&class.name);
             catalog.meanings.resize(index, Default::default());
             catalog.meanings.push((marker, Kind::of(class)));
-            catalog.classes.resize(index, Arc::default());
+            catalog.classes.resize_with(index, Arc::default);
             catalog.classes.push(Arc::clone(class));
         }
         // A marker that lost every hit has no class.
@@ -92,14 +94,14 @@ impl Catalog {
         for (trace, index) in reader.traces().iter().zip(0..) {
             let first = firsts.entry(trace.journal.header.recording).or_insert(index);
             catalog.recordings.push(*first);
-            catalog.journals.push(trace.journal.clone());
+            catalog.journals.push(Arc::clone(&trace.journal));
         }
         catalog
     }
 
     fn intern(&mut self, name: &str) -> MarkerId {
-        *self.ids.entry(name.to_owned()).or_insert_with(|| {
-            self.names.push(name.to_owned());
+        *self.ids.entry(name.into()).or_insert_with_key(|name| {
+            self.names.push(Arc::clone(name));
             MarkerId(self.names.len() as u32 - 1)
         })
     }
@@ -116,7 +118,7 @@ impl Catalog {
 
     #[inline]
     pub fn thread(&self, event: &Event) -> Thread {
-        let process = Process { recording: self.recordings[event.trace], pid: event.pid };
+        let process = ProcessKey { recording: self.recordings[event.trace], pid: event.pid };
         Thread { process, tid: event.tid }
     }
 
@@ -129,9 +131,11 @@ impl Catalog {
         self.names.iter().enumerate().map(|(index, name)| (MarkerId(index as u32), &**name))
     }
 
-    /// The layouts that a marker's events have.
-    pub fn classes_of(&self, marker: MarkerId) -> impl Iterator<Item = &Arc<Class>> {
-        self.classes.iter().filter(move |class| class.name == self.name(marker))
+    /// Every class, with its marker.
+    pub fn classes(&self) -> impl Iterator<Item = (MarkerId, &Arc<Class>)> {
+        let markers = self.meanings.iter().map(|&(marker, _)| marker);
+        // This leaves out the stand-ins for damaged classes.
+        markers.zip(&self.classes).filter(|(marker, class)| class.name == self.name(*marker))
     }
 
     /// Whether the traces know events of this kind.
@@ -144,16 +148,16 @@ impl Catalog {
     }
 
     /// By [`Event::trace`].
-    pub fn journals(&self) -> &[Journal] {
+    pub fn journals(&self) -> &[Arc<Journal>] {
         &self.journals
     }
 
-    /// The number that [`Process::recording`] has in a trace.
+    /// The number that [`ProcessKey::recording`] has in a trace.
     pub fn recording(&self, trace: usize) -> u32 {
         self.recordings[trace]
     }
 
-    pub fn header(&self, process: Process) -> &Header {
+    pub fn header(&self, process: ProcessKey) -> &Header {
         &self.journals[process.recording as usize].header
     }
 
@@ -172,7 +176,7 @@ impl Catalog {
         self.journals.windows(2).any(|pair| pair[0].header.host != pair[1].header.host)
     }
 
-    pub fn process_name(&self, process: Process) -> Option<&str> {
+    pub fn process_name(&self, process: ProcessKey) -> Option<&str> {
         self.latest(process, |journal| journal.processes.get(&process.pid))
     }
 
@@ -182,7 +186,7 @@ impl Catalog {
 
     fn latest<'a>(
         &'a self,
-        process: Process,
+        process: ProcessKey,
         name: impl Fn(&'a Journal) -> Option<&'a String>,
     ) -> Option<&'a str> {
         let traces = self.journals.iter().zip(&self.recordings).rev();

@@ -9,7 +9,7 @@ const EXACT: usize = 1024;
 enum Values {
     Exact(Vec<u64>),
     /// Two significant digits: the middle of a bucket is within 0.4% of all that it holds.
-    Bucketed(Histogram<u64>),
+    Bucketed(Box<Histogram<u64>>),
 }
 
 #[derive(Clone, Debug)]
@@ -54,7 +54,7 @@ impl Distribution {
         if values.len() > EXACT {
             let mut histogram = Histogram::new(2).expect("two digits are a valid precision");
             values.iter().for_each(|&value| add(&mut histogram, value));
-            self.values = Values::Bucketed(histogram);
+            self.values = Values::Bucketed(Box::new(histogram));
         }
     }
 
@@ -85,7 +85,7 @@ impl Distribution {
 
     /// The least value that `quantile` of the values do not exceed, or 0 if there are none.
     pub fn quantile(&self, quantile: f64) -> u64 {
-        // A product that should be whole may come out a hair above, and would gain a rank.
+        // A product that should be whole may be rounded up slightly, which would add 1 to the rank.
         self.at_rank((quantile * self.count as f64 * (1.0 - 1e-12)).ceil() as u64)
     }
 

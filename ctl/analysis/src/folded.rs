@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 
-use crate::catalog::{Catalog, Kind, MarkerId, Process};
+use crate::catalog::{Catalog, Kind, MarkerId, ProcessKey};
 use crate::profile::stack_of;
 use crate::samples;
 use crate::scan::Scan;
@@ -32,7 +32,7 @@ impl Folded {
 
     fn of_samples(scan: &mut Scan) -> Self {
         let catalog = scan.catalog();
-        let mut counts = HashMap::<(Process, usize, Vec<u32>), u64>::default();
+        let mut counts = HashMap::<(ProcessKey, usize, Vec<u32>), u64>::default();
         scan.pass(|event| {
             if catalog.meaning(event).1 == Kind::Sample {
                 let stack = stack_of(event).collect();
@@ -72,11 +72,11 @@ impl Folded {
             }
         });
         let mut folded = Self { unit: Unit::Nanoseconds, stacks: BTreeMap::new() };
-        for &(fork, ns) in tree.branches.iter().filter(|branch| branch.1 > 0) {
-            let up = |fork: &Fork| fork.parent.map(|parent| tree.branches[parent].0);
-            let path: Vec<_> = std::iter::successors(Some(fork), up).collect();
-            let frames = path.iter().rev().map(|fork| catalog.name(fork.marker).to_owned());
-            folded.add(&catalog, fork.process, frames, ns);
+        for &(branch, ns) in tree.branches.iter().filter(|branch| branch.1 > 0) {
+            let up = |branch: &Branch| branch.parent.map(|parent| tree.branches[parent].0);
+            let path: Vec<_> = std::iter::successors(Some(branch), up).collect();
+            let frames = path.iter().rev().map(|branch| catalog.name(branch.marker).to_owned());
+            folded.add(&catalog, branch.process, frames, ns);
         }
         folded
     }
@@ -84,7 +84,7 @@ impl Folded {
     fn add(
         &mut self,
         catalog: &Catalog,
-        process: Process,
+        process: ProcessKey,
         frames: impl Iterator<Item = String>,
         weight: u64,
     ) {
@@ -94,9 +94,10 @@ impl Folded {
     }
 }
 
+/// A span's name, under the branch of its parent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-struct Fork {
-    process: Process,
+struct Branch {
+    process: ProcessKey,
     parent: Option<usize>,
     marker: MarkerId,
 }
@@ -104,15 +105,15 @@ struct Fork {
 /// Every nesting of span names that was seen, with its own time.
 #[derive(Debug, Default)]
 struct Tree {
-    branches: Vec<(Fork, u64)>,
-    indices: HashMap<Fork, usize>,
+    branches: Vec<(Branch, u64)>,
+    indices: HashMap<Branch, usize>,
 }
 
 impl Tree {
-    fn branch(&mut self, process: Process, parent: Option<usize>, marker: MarkerId) -> usize {
-        let fork = Fork { process, parent, marker };
-        *self.indices.entry(fork).or_insert_with(|| {
-            self.branches.push((fork, 0));
+    fn branch(&mut self, process: ProcessKey, parent: Option<usize>, marker: MarkerId) -> usize {
+        let branch = Branch { process, parent, marker };
+        *self.indices.entry(branch).or_insert_with(|| {
+            self.branches.push((branch, 0));
             self.branches.len() - 1
         })
     }

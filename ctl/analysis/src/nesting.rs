@@ -2,7 +2,7 @@
 
 use foldhash::HashSet;
 
-use crate::catalog::{Kind, MarkerId, Process};
+use crate::catalog::{Kind, MarkerId, ProcessKey};
 use crate::scan::Scan;
 use crate::spans::{Open, SpanKey, Spans};
 
@@ -13,9 +13,9 @@ const MAX_UNFINISHED: usize = 1 << 16;
 #[derive(Debug, Default)]
 pub struct Nesting {
     /// Some span of the name left its thread, or overlapped another without being within it.
-    roaming: HashSet<(Process, MarkerId)>,
+    not_nested: HashSet<(ProcessKey, MarkerId)>,
     /// Some span of the name outlived its parent.
-    lingering: HashSet<(Process, MarkerId)>,
+    outliving: HashSet<(ProcessKey, MarkerId)>,
     unfinished: HashSet<SpanKey>,
 }
 
@@ -35,17 +35,17 @@ impl Nesting {
             let name = (thread.process, marker);
             if kind == Kind::Begin {
                 if spans.enclosing(thread, event) != spans.innermost(thread) {
-                    nesting.roaming.insert(name);
+                    nesting.not_nested.insert(name);
                 }
                 spans.begin(thread, event, marker).into_iter().for_each(|it| nesting.give_up(it));
             } else if kind == Kind::End {
                 let innermost = spans.innermost(thread);
                 let Some(span) = spans.end(thread, event) else { return };
                 if innermost != Some(span.key) {
-                    nesting.roaming.insert(name);
+                    nesting.not_nested.insert(name);
                 }
                 if span.parent.is_some_and(|parent| spans.get(parent).is_none()) {
-                    nesting.lingering.insert(name);
+                    nesting.outliving.insert(name);
                 }
             }
         });
@@ -57,8 +57,8 @@ impl Nesting {
         if self.unfinished.len() < MAX_UNFINISHED {
             self.unfinished.insert(span.key);
         } else {
-            self.roaming.insert((span.key.process, span.data));
-            self.lingering.insert((span.key.process, span.data));
+            self.not_nested.insert((span.key.process, span.data));
+            self.outliving.insert((span.key.process, span.data));
         }
     }
 
@@ -70,8 +70,8 @@ impl Nesting {
         // Whatever came after a span with no end would seem to be within it.
         let (name, ends) = ((key.process, marker), !self.is_unfinished(key));
         Fit {
-            on_thread: ends && !self.roaming.contains(&name),
-            under_parent: ends && !self.lingering.contains(&name),
+            on_thread: ends && !self.not_nested.contains(&name),
+            under_parent: ends && !self.outliving.contains(&name),
         }
     }
 }

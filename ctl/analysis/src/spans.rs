@@ -3,7 +3,7 @@
 use foldhash::{HashMap, HashSet};
 use ust_ctf::{Event, Role};
 
-use crate::catalog::{Process, Thread};
+use crate::catalog::{ProcessKey, Thread};
 
 /// A trace that drops ends would fill memory with open spans. Past this many, the older half is
 /// given up as unfinished.
@@ -11,7 +11,7 @@ const MAX_OPEN: usize = 1 << 17;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct SpanKey {
-    pub process: Process,
+    pub process: ProcessKey,
     pub id: u64,
 }
 
@@ -40,7 +40,7 @@ impl<T> Open<T> {
 }
 
 /// The spans that began on a thread, innermost last. The last is always open; those that ended out
-/// of turn linger below it, since removing each at once would take quadratic time.
+/// of order stay below it for a while, since removing each at once would take quadratic time.
 #[derive(Debug, Default)]
 struct Stack {
     ids: Vec<u64>,
@@ -51,8 +51,8 @@ struct Stack {
 pub struct Spans<T> {
     open: HashMap<SpanKey, Open<T>>,
     stacks: HashMap<Thread, Stack>,
-    /// Processes that run spans in futures, where a thread's stack says nothing.
-    with_futures: HashSet<Process>,
+    /// Processes that run spans in futures. There an instant is only in the span that it names.
+    with_futures: HashSet<ProcessKey>,
 }
 
 impl<T> Default for Spans<T> {
@@ -69,7 +69,7 @@ impl<T> Spans<T> {
     /// Opens the span that `event` begins. Returns any spans whose ends are no longer awaited.
     pub fn begin(&mut self, thread: Thread, event: &Event, data: T) -> Vec<Open<T>> {
         let key = SpanKey::of(thread, event);
-        // An id comes twice if its process id does, after an exec for one.
+        // A key can repeat, for example when a process keeps its pid through an exec.
         let mut given_up = Vec::from_iter(self.remove(key));
         if self.open.len() >= MAX_OPEN {
             let older = self.oldest_first().into_iter().take(MAX_OPEN / 2);

@@ -78,17 +78,40 @@ impl Stats {
 /// When each thread last hit one marker.
 #[derive(Debug, Default)]
 struct LastHits {
-    /// By the low bits of the thread's id. The few threads that run at a time seldom clash, and
-    /// then never touch the map.
+    /// The first thread that hit it.
+    first: Option<(Thread, u64)>,
+    /// Absent until a second thread hits it, which keeps a trace of very many markers small.
+    later: Option<Box<HitsByThread>>,
+}
+
+impl LastHits {
+    /// Notes a hit, and returns the time of the thread's hit before.
+    #[inline]
+    fn replace(&mut self, thread: Thread, ts: u64) -> Option<u64> {
+        match &mut self.first {
+            Some((first, last)) if *first == thread => Some(std::mem::replace(last, ts)),
+            Some(_) => self.later.get_or_insert_default().replace(thread, ts),
+            None => {
+                self.first = Some((thread, ts));
+                None
+            }
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+struct HitsByThread {
+    /// A cache in front of `others`, by the low bits of the thread's id.
     recent: [Option<(Thread, u64)>; 8],
     others: HashMap<Thread, u64>,
 }
 
-impl LastHits {
-    /// Threads come and go without notice. Past this many, each loses one interval.
+impl HitsByThread {
+    /// A trace does not say when a thread ends. So past this many threads all are forgotten, and
+    /// each loses one interval.
     const MAX_THREADS: usize = 1 << 16;
 
-    /// Notes a hit, and returns the time of the thread's hit before.
+    /// As [`LastHits::replace`].
     #[inline]
     fn replace(&mut self, thread: Thread, ts: u64) -> Option<u64> {
         match &mut self.recent[thread.tid as usize % self.recent.len()] {
@@ -163,7 +186,8 @@ impl<'a> Counter<'a> {
             marker.tally = totals.by_marker.get(&marker.name).copied().unwrap_or_default();
         }
         markers.retain(|marker| marker.count > 0 || marker.tally != Tally::default());
-        markers.sort_by(|a, b| a.name.cmp(&b.name));
+        markers.shrink_to_fit();
+        markers.sort_unstable_by(|a, b| a.name.cmp(&b.name));
         let duration_ns = self.last_ns.saturating_sub(self.first_ns).max(0) as u64;
         Stats { markers, totals, duration_ns }
     }

@@ -8,13 +8,14 @@ use serde_json::{Value, json};
 use ust_analysis::diff::{self, Change, Measure, Summary};
 use ust_analysis::sched::State;
 
-use super::input::{self, Input};
+use super::input::{self, Input, Problems};
 use crate::plain::Plain;
-use crate::render::json;
+use crate::render::json::{self, LazyArray};
 use crate::render::style::{Ink, Palette};
 use crate::render::units::{Count, Nanos, PerSecond, Percent, Ratio};
 
 #[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  ustctl diff good-run bad-run")]
 pub struct Diff {
     /// The trace to compare with, such as one of a good run
     dir_a: PathBuf,
@@ -25,40 +26,63 @@ pub struct Diff {
     json: bool,
 }
 
+/// What is kept of a trace once it has been read. Only one is open at a time, which halves the
+/// memory.
+struct Side {
+    summary: Summary,
+    dropped: u64,
+    problems: Problems,
+}
+
+impl Side {
+    fn read(dir: &PathBuf) -> anyhow::Result<Self> {
+        let mut input = Input::open(slice::from_ref(dir))?;
+        let is_empty = input.scan.reader().classes().next().is_none();
+        anyhow::ensure!(!is_empty, "{dir:?} holds no events, so there is nothing to compare");
+        let summary = input.with_progress(Summary::of);
+        let dropped = input.scan.reader().totals().all.dropped;
+        Ok(Self { summary, dropped, problems: input.into_problems() })
+    }
+}
+
+#[derive(serde::Serialize)]
+struct Document<C> {
+    notable: bool,
+    changes: C,
+}
+
 impl Diff {
     pub fn run(self) -> anyhow::Result<()> {
-        let dirs = [&self.dir_a, &self.dir_b];
-        let [a, b] = dirs.map(|dir| Input::open(slice::from_ref(dir)));
-        let mut inputs = [a?, b?];
-        for (dir, input) in dirs.iter().zip(&inputs) {
-            let is_empty = input.scan.reader().classes().next().is_none();
-            anyhow::ensure!(!is_empty, "{dir:?} holds no events, so there is nothing to compare");
+        // A mistyped folder is reported before the long work begins.
+        for dir in [&self.dir_a, &self.dir_b] {
+            ust_ctf::find_traces(dir)?;
         }
-        let [a, b] = inputs.each_mut().map(|input| input.with_progress(Summary::of));
-        let changes = diff::changes(&a, &b);
+        let (a, b) = (Side::read(&self.dir_a)?, Side::read(&self.dir_b)?);
+        let changes = diff::changes(&a.summary, &b.summary);
         if self.json {
-            let entries: Value = changes.iter().map(entry).collect();
-            json::print(&json!({"notable": !changes.is_empty(), "changes": entries}))?;
+            let entries = LazyArray(changes.iter().map(entry));
+            json::print(&Document { notable: !changes.is_empty(), changes: entries })?;
         } else {
             print(&changes, &mut io::stdout().lock(), Palette::stdout())?;
         }
 
-        if a.has_samples() != b.has_samples() {
+        if a.summary.has_samples() != b.summary.has_samples() {
             input::note("functions were not compared: only one trace has samples");
         }
         let is_slower =
             |it: &Change| matches!(it.measure, Measure::Interval(_) | Measure::Latency(_));
-        if !(a.has_switches() && b.has_switches()) && changes.iter().any(is_slower) {
+        let has_switches = a.summary.has_switches() && b.summary.has_switches();
+        if !has_switches && changes.iter().any(is_slower) {
             input::note("record both with --sched to compare their time off the CPU");
         }
-        for (dir, input) in dirs.iter().zip(&inputs) {
-            if let dropped @ 1.. = input.scan.reader().totals().all.dropped {
-                let (dir, dropped) = (dir.display(), Count(dropped).of("event"));
+        for (dir, side) in [(&self.dir_a, &a), (&self.dir_b, &b)] {
+            if side.dropped > 0 {
+                let (dir, dropped) = (dir.display(), Count(side.dropped).of("event"));
                 input::note(format_args!("{dir} dropped {dropped}, so its times may be off"));
             }
         }
-        let [a, b] = inputs.map(Input::close);
-        a.and(b)
+        let (reported_a, reported_b) = (a.problems.report(), b.problems.report());
+        reported_a.and(reported_b)
     }
 }
 

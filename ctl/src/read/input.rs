@@ -1,20 +1,24 @@
 //! Opens the traces that a command reads, and tells what is missing from them.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::bail;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 use ust_abi::pattern::glob;
 use ust_analysis::{Catalog, Scan};
+use ust_ctf::Damage;
+use ust_ctf::journal::Journal;
 
 use crate::home;
 pub use crate::plain::note;
-use crate::render::Backdrop;
+use crate::render::TraceContext;
 use crate::render::units::Count;
 
 /// Work that ends sooner than this shows no progress.
-const PATIENCE: Duration = Duration::from_millis(400);
+const PROGRESS_DELAY: Duration = Duration::from_millis(400);
 /// How many markers, or damaged places, are named.
 const NAMED: usize = 10;
 
@@ -42,7 +46,7 @@ impl Input {
         self.bar.set_style(style.expect("the template is valid"));
         let (bar, began, mut shown) = (self.bar.clone(), Instant::now(), None);
         self.scan.watch(move |pass, read, total| {
-            if began.elapsed() < PATIENCE {
+            if began.elapsed() < PROGRESS_DELAY {
                 return;
             }
             if shown.replace(pass) != Some(pass) {
@@ -61,13 +65,13 @@ impl Input {
     /// Notes the events that the traces lack.
     pub fn note_losses(&self) {
         let totals = self.scan.reader().totals();
-        let mut losers: Vec<_> = totals.by_marker.iter().filter(|it| it.1.dropped > 0).collect();
-        losers.sort_by_key(|(_, tally)| std::cmp::Reverse(tally.dropped));
-        if !losers.is_empty() {
-            let named = losers.iter().take(NAMED);
+        let mut dropping: Vec<_> = totals.by_marker.iter().filter(|it| it.1.dropped > 0).collect();
+        dropping.sort_by_key(|(_, tally)| std::cmp::Reverse(tally.dropped));
+        if !dropping.is_empty() {
+            let named = dropping.iter().take(NAMED);
             let named: Vec<_> =
                 named.map(|(name, tally)| format!("{name} {}", Count(tally.dropped))).collect();
-            let more = if losers.len() > NAMED { ", ..." } else { "" };
+            let more = if dropping.len() > NAMED { ", ..." } else { "" };
             let (dropped, named) = (Count(totals.all.dropped).of("event"), named.join(", "));
             note(format_args!("{dropped} dropped, so the picture is incomplete: {named}{more}"));
         }
@@ -78,14 +82,33 @@ impl Input {
 
     /// Passes on the recorder's warnings, and fails if part of a trace could not be read.
     pub fn close(self) -> anyhow::Result<()> {
+        self.into_problems().report()
+    }
+
+    /// Frees the traces' memory, for a command that has more to read before it reports.
+    pub fn into_problems(self) -> Problems {
         let reader = self.scan.reader();
-        let mut said = std::collections::HashSet::new();
+        let mut seen = HashSet::new();
         let warnings = reader.traces().iter().flat_map(|trace| &trace.journal.warnings);
-        for warning in warnings.filter(|warning| said.insert(*warning)) {
+        let warnings = warnings.filter(|warning| seen.insert(*warning)).cloned().collect();
+        Problems { warnings, damage: reader.damage().to_vec() }
+    }
+}
+
+/// What was wrong with the traces that a command has read.
+pub struct Problems {
+    warnings: Vec<String>,
+    damage: Vec<Damage>,
+}
+
+impl Problems {
+    /// Prints them, and fails if there is damage.
+    pub fn report(self) -> anyhow::Result<()> {
+        for warning in &self.warnings {
             note(format_args!("warning: {warning}"));
         }
-        reader.damage().iter().take(NAMED).for_each(note);
-        match reader.damage().len() as u64 {
+        self.damage.iter().take(NAMED).for_each(note);
+        match self.damage.len() as u64 {
             0 => Ok(()),
             places => bail!("damage in {}; all the rest was read", Count(places).of("place")),
         }
@@ -107,14 +130,15 @@ pub fn misspelling(catalog: &Catalog, pattern: &str) -> Option<String> {
     Some(format!("the trace has no marker {pattern:?}{advice}"))
 }
 
-/// A backdrop for each trace, with times counted from the start of the first.
-pub fn backdrops(catalog: &Catalog) -> Vec<Backdrop> {
+/// A context for each trace, with times counted from the start of the first.
+pub fn trace_contexts(catalog: &Catalog) -> Vec<TraceContext> {
     let (zero_wall_ns, names_host) = (catalog.start_wall_ns(), catalog.has_many_hosts());
-    let backdrop = |(trace, journal): (_, &ust_ctf::journal::Journal)| {
-        let mut backdrop = Backdrop::of(&journal.header);
-        (backdrop.zero_wall_ns, backdrop.names_host) = (zero_wall_ns, names_host);
-        backdrop.recording = catalog.recording(trace);
-        backdrop
+    let trace_context = |(trace, journal): (_, &Arc<Journal>)| {
+        let mut trace_context = TraceContext::of(&journal.header);
+        trace_context.zero_wall_ns = zero_wall_ns;
+        trace_context.names_host = names_host;
+        trace_context.recording = catalog.recording(trace);
+        trace_context
     };
-    catalog.journals().iter().enumerate().map(backdrop).collect()
+    catalog.journals().iter().enumerate().map(trace_context).collect()
 }

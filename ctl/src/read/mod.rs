@@ -1,12 +1,12 @@
 //! The commands that read stored traces.
 
 mod diff;
+mod event_filter;
 mod export;
 pub mod input;
-mod sieve;
 mod slow;
+mod slow_text;
 mod stats;
-mod story;
 mod view;
 mod when;
 

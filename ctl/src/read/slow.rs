@@ -8,16 +8,17 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 use ust_analysis::Catalog;
 use ust_analysis::sched::State;
-use ust_analysis::slow::{self, Case, Clue, Oddity};
+use ust_analysis::slow::{self, Clue, Outlier, SlowSpan};
 
 use super::input::{self, Input};
-use super::story::Story;
+use super::slow_text::SlowText;
 use crate::render::style::Palette;
 use crate::render::units::Count;
-use crate::render::{Backdrop, Records, json};
+use crate::render::{Records, TraceContext, json};
 use crate::words;
 
 #[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  ustctl slow my-trace -e http/request -n 3")]
 pub struct Slow {
     /// A trace, or a folder of traces [default: the latest trace]
     dir: Option<PathBuf>,
@@ -47,14 +48,14 @@ impl Slow {
         let reader = input.scan.reader();
         let is_incomplete = reader.totals().all.dropped > 0 || !reader.damage().is_empty();
         if self.json {
-            let backdrops = input::backdrops(&catalog);
-            let entry = |case| entry(case, &catalog, &backdrops, is_incomplete);
-            json::print(&report.cases.iter().map(entry).collect::<Result<Vec<_>, _>>()?)?;
+            let trace_contexts = input::trace_contexts(&catalog);
+            let entry = |span| entry(span, &catalog, &trace_contexts, is_incomplete);
+            json::print(&report.spans.iter().map(entry).collect::<Result<Vec<_>, _>>()?)?;
         } else {
-            let (mut story, mut out) =
-                (Story::new(&catalog, Palette::stdout()), io::stdout().lock());
-            for (rank, case) in (1..).zip(&report.cases) {
-                out.write_all(story.tell(rank, case).as_bytes())?;
+            let (mut text, mut out) =
+                (SlowText::new(&catalog, Palette::stdout()), io::stdout().lock());
+            for (rank, span) in (1..).zip(&report.spans) {
+                out.write_all(text.render(rank, span).as_bytes())?;
             }
         }
         for &wrapper in &report.wrappers {
@@ -67,7 +68,7 @@ impl Slow {
                 Count(report.unfinished).of("unfinished span")
             ));
         }
-        if report.cases.is_empty() {
+        if report.spans.is_empty() {
             input::note("no span to rank; spans come from trace_span! and #[ust::instrument]");
         }
         input.note_losses();
@@ -93,27 +94,27 @@ struct ClueEntry {
 }
 
 fn entry(
-    case: &Case,
+    span: &SlowSpan,
     catalog: &Catalog,
-    backdrops: &[Backdrop],
+    trace_contexts: &[TraceContext],
     is_incomplete: bool,
 ) -> serde_json::Result<Entry> {
-    let begin = case.begin.event();
+    let begin = span.begin.event();
     let mut figures = json!({
         "name": begin.class.name,
         "ts": begin.ts,
-        "duration_ns": case.duration_ns,
+        "duration_ns": span.duration_ns,
         "pid": begin.pid,
         "tid": begin.tid,
         "host": catalog.journals()[begin.trace].header.host,
         "wall_ns": catalog.wall_ns(&begin),
         "span_id": begin.span_id().map(|id| id.to_string()),
-        "typical_ns": case.typical_ns,
-        "peers": case.peers,
+        "typical_ns": span.typical_ns,
+        "peers": span.peers,
         "incomplete": is_incomplete,
-        "events_omitted": case.omitted,
+        "events_omitted": span.omitted,
     });
-    if let Some(usage) = &case.usage {
+    if let Some(usage) = &span.usage {
         if let Some(split) = usage.split {
             for state in [State::Running, State::Preempted, State::Blocked] {
                 figures[format!("{}_ns", state.name())] = json!(split.ns(state));
@@ -125,13 +126,13 @@ fn entry(
         figures["context"] = counters.collect::<Map<_, _>>().into();
     }
     let mut records = Records::default();
-    let events = case.timeline.iter().map(|moment| {
-        let event = moment.event.event();
-        json::raw(|out| records.push(&event, &backdrops[event.trace], out))
+    let events = span.timeline.iter().map(|entry| {
+        let event = entry.event.event();
+        json::raw(|out| records.push(&event, &trace_contexts[event.trace], out))
     });
     let events = events.collect::<Result<_, _>>()?;
     let clues =
-        case.clues.iter().map(|clue| clue_entry(clue, catalog)).collect::<Result<_, _>>()?;
+        span.clues.iter().map(|clue| clue_entry(clue, catalog)).collect::<Result<_, _>>()?;
     Ok(Entry { figures, fields: json::raw(|out| records.push_fields(&begin, out))?, clues, events })
 }
 
@@ -152,16 +153,17 @@ fn clue_entry(clue: &Clue, catalog: &Catalog) -> serde_json::Result<ClueEntry> {
         Clue::ManyEvents { marker, count, typical } => {
             json!({"kind": "many_events", "name": name(marker), "count": count, "typical": typical})
         }
-        Clue::Value { ref event, field, oddity } => {
+        Clue::Value { ref event, field, outlier } => {
             let event = event.event();
-            let odd = event.values().nth(field);
-            value = odd.map(|(_, odd)| json::raw(|out| json::push_value(out, odd))).transpose()?;
+            if let Some((_, outlying)) = event.values().nth(field) {
+                value = Some(json::raw(|out| json::push_value(out, outlying))?);
+            }
             let (name, field) = (&event.class.name, &event.class.fields[field].name);
-            match oddity {
-                Oddity::Rare { count, of } => {
+            match outlier {
+                Outlier::Rare { count, of } => {
                     json!({"kind": "rare_value", "name": name, "field": field, "count": count, "of": of})
                 }
-                Oddity::Large { typical } => {
+                Outlier::Large { typical } => {
                     json!({"kind": "large_value", "name": name, "field": field, "typical": typical})
                 }
             }

@@ -9,7 +9,7 @@ use ust_analysis::stats::{Marker, Stats as Figures};
 
 use super::input::Input;
 use crate::plain::Plain;
-use crate::render::json;
+use crate::render::json::{self, LazyArray};
 use crate::render::style::{Ink, Palette};
 use crate::render::table::Table;
 use crate::render::units::{Bytes, Count, Nanos, PerSecond};
@@ -18,6 +18,7 @@ use crate::render::units::{Bytes, Count, Nanos, PerSecond};
 const HISTOGRAMS: usize = 8;
 
 #[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  ustctl stats my-trace")]
 pub struct Stats {
     /// Traces, or folders of traces, to merge [default: the latest trace]
     #[arg(value_name = "DIR")]
@@ -41,8 +42,20 @@ impl Stats {
     }
 }
 
-fn document(figures: &Figures) -> Value {
-    let marker = |marker: &Marker| {
+#[derive(serde::Serialize)]
+struct Document<M, S> {
+    events: u64,
+    dropped: u64,
+    overwritten: u64,
+    filtered: u64,
+    thinned: u64,
+    duration_ns: u64,
+    markers: M,
+    spans: S,
+}
+
+fn document(figures: &Figures) -> impl serde::Serialize {
+    let marker = move |marker: &Marker| {
         let intervals = &marker.intervals;
         let mut entry = json!({
             "name": marker.name,
@@ -67,16 +80,16 @@ fn document(figures: &Figures) -> Value {
         entry["begun_before"] = json!(marker.begun_before);
         entry
     };
-    json!({
-        "events": figures.events(),
-        "dropped": figures.totals.all.dropped,
-        "overwritten": figures.totals.overwritten,
-        "filtered": figures.totals.all.filtered,
-        "thinned": figures.totals.all.thinned,
-        "duration_ns": figures.duration_ns,
-        "markers": figures.markers.iter().map(marker).collect::<Value>(),
-        "spans": figures.markers.iter().filter(|it| it.is_span()).map(span).collect::<Value>(),
-    })
+    Document {
+        events: figures.events(),
+        dropped: figures.totals.all.dropped,
+        overwritten: figures.totals.overwritten,
+        filtered: figures.totals.all.filtered,
+        thinned: figures.totals.all.thinned,
+        duration_ns: figures.duration_ns,
+        markers: LazyArray(figures.markers.iter().map(marker)),
+        spans: LazyArray(figures.markers.iter().filter(|it| it.is_span()).map(span)),
+    }
 }
 
 fn percentiles(times: &Distribution) -> Value {
@@ -106,9 +119,9 @@ fn print(figures: &Figures, out: &mut impl Write, palette: Palette) -> io::Resul
 
     let mut spans: Vec<_> = figures.markers.iter().filter(|marker| marker.is_span()).collect();
     spans.sort_by_key(|span| std::cmp::Reverse(span.durations.sum()));
-    for table in [marker_table(figures), period_table(figures), span_table(&spans)] {
-        table.print(out, palette)?;
-    }
+    marker_table(figures).print(out, palette)?;
+    period_table(figures).print(out, palette)?;
+    span_table(&spans).print(out, palette)?;
     for span in spans.iter().filter(|span| span.durations.count() > 1).take(HISTOGRAMS) {
         writeln!(out, "\n{}", palette.paint(Ink::Bold, Plain(&span.name)))?;
         print_histogram(&span.durations, out)?;

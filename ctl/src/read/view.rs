@@ -10,8 +10,8 @@ use ust_abi::filter::Expr;
 use ust_analysis::{Scan, samples};
 use ust_consumerd::filter;
 
+use super::event_filter::EventFilter;
 use super::input::{self, Input};
-use super::sieve::Sieve;
 use super::when::{self, When};
 use crate::plain::Plain;
 use crate::render::Renderer;
@@ -21,6 +21,7 @@ use crate::words;
 const BATCH: usize = 64 << 10;
 
 #[derive(Debug, Default, clap::Args)]
+#[command(after_help = "Example:\n  ustctl view my-trace -e 'db/*' --since 1.5s")]
 pub struct View {
     /// Traces, or folders of traces, to merge [default: the latest trace]
     #[arg(value_name = "DIR")]
@@ -34,7 +35,7 @@ pub struct View {
     /// Begin at a time from the trace's start (1.5s), a ts (@123) or an RFC 3339 time
     #[arg(long, value_name = "WHEN")]
     pub since: Option<When>,
-    /// End at such a time
+    /// End at this time, given in the same ways as for --since
     #[arg(long, value_name = "WHEN")]
     pub until: Option<When>,
     /// Print a JSON object for each event
@@ -47,37 +48,38 @@ impl View {
         let mut input = Input::open(&self.dirs)?;
         let catalog = input.scan.catalog();
         self.markers.iter().filter_map(|it| input::misspelling(&catalog, it)).for_each(input::note);
-        let sieve =
-            self.filter.as_ref().map(|expr| Sieve::new(expr, &self.markers, input.scan.reader()));
-        let mut sieve = sieve.transpose()?;
+        let event_filter = self
+            .filter
+            .as_ref()
+            .map(|expr| EventFilter::new(expr, &self.markers, input.scan.reader()));
+        let mut event_filter = event_filter.transpose()?;
         let printed = if stdout_may_be_on_screen() {
-            self.print(&mut input.scan, &mut sieve)
+            self.print(&mut input.scan, &mut event_filter)
         } else {
-            input.with_progress(|scan| self.print(scan, &mut sieve))
+            input.with_progress(|scan| self.print(scan, &mut event_filter))
         };
         printed.context("cannot write the events")?;
         input.note_losses();
         input.close()
     }
 
-    fn print(&self, scan: &mut Scan, sieve: &mut Option<Sieve>) -> io::Result<()> {
+    fn print(&self, scan: &mut Scan, event_filter: &mut Option<EventFilter>) -> io::Result<()> {
         let catalog = scan.catalog();
         let wanted: Vec<_> =
             catalog.markers().map(|(_, name)| input::selects(&self.markers, name)).collect();
         let windows = when::windows(&catalog, self.since, self.until);
-        let backdrops = input::backdrops(&catalog);
-        let names_code = !self.json && catalog.journals().iter().any(|it| !it.locations.is_empty());
+        let trace_contexts = input::trace_contexts(&catalog);
+        let names_functions =
+            !self.json && catalog.journals().iter().any(|it| !it.locations.is_empty());
         let mut renderer = Renderer::for_stdout(self.json);
         let (mut stdout, mut lines) = (io::stdout().lock(), Vec::with_capacity(2 * BATCH));
         scan.try_pass(|event| {
             if wanted[catalog.meaning(event).0.index()]
-                && sieve.as_mut().is_none_or(|sieve| sieve.passes(event))
+                && event_filter.as_mut().is_none_or(|event_filter| event_filter.passes(event))
                 && windows[event.trace].contains(&event.ts.into())
             {
-                renderer.line(event, &backdrops[event.trace], &mut lines);
-                if let Some(function) =
-                    names_code.then(|| samples::function_of(&catalog, event)).flatten()
-                {
+                renderer.line(event, &trace_contexts[event.trace], &mut lines);
+                if names_functions && let Some(function) = samples::function_of(&catalog, event) {
                     lines.pop();
                     writeln!(lines, " in {}", Plain(function))?;
                 }

@@ -2,9 +2,12 @@
 
 use std::ops::RangeInclusive;
 use std::str::FromStr;
+use std::sync::Arc;
 
-use chrono::DateTime;
+use jiff::civil;
+use jiff::fmt::temporal::Pieces;
 use ust_analysis::Catalog;
+use ust_ctf::journal::Journal;
 
 use crate::words;
 
@@ -24,16 +27,21 @@ impl FromStr for When {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let monotonic = || text.strip_prefix('@')?.parse().ok().map(Self::Monotonic);
         let elapsed = || words::time(text).ok().map(|time| Self::Elapsed(time.as_nanos() as u64));
-        let wall = || {
-            let time = DateTime::parse_from_rfc3339(text).ok()?;
-            let nanos = i128::from(time.timestamp_subsec_nanos());
-            Some(Self::Wall(i128::from(time.timestamp()) * 1_000_000_000 + nanos))
-        };
+        let wall = || parse_rfc3339(text).map(Self::Wall);
         monotonic().or_else(elapsed).or_else(wall).ok_or(
             "give a time from the trace's start (1.5s), an event's ts (@123456789), \
              or an RFC 3339 time (2030-01-31T12:00:00Z)",
         )
     }
+}
+
+/// Nanoseconds from the epoch. `jiff::Timestamp` would refuse 9999-12-31, which scripts use for
+/// "never".
+fn parse_rfc3339(text: &str) -> Option<i128> {
+    let pieces = Pieces::parse(text).ok()?;
+    let local = pieces.date().to_datetime(pieces.time()?);
+    let since_epoch = local.duration_since(civil::date(1970, 1, 1).at(0, 0, 0, 0));
+    Some(since_epoch.as_nanos() - i128::from(pieces.to_numeric_offset()?.seconds()) * 1_000_000_000)
 }
 
 /// For each trace, the values of `ts` from `since` to `until`.
@@ -43,7 +51,7 @@ pub fn windows(
     until: Option<When>,
 ) -> Vec<RangeInclusive<i128>> {
     let start = i128::from(catalog.start_wall_ns());
-    let window = |journal: &ust_ctf::journal::Journal| {
+    let window = |journal: &Arc<Journal>| {
         let offset = i128::from(journal.header.epoch_offset_ns);
         let ts = |when| match when {
             When::Elapsed(ns) => start + i128::from(ns) - offset,

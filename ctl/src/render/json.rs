@@ -8,14 +8,14 @@ use serde_json::ser::Formatter;
 use serde_json::value::RawValue;
 use ust_ctf::Value;
 
+use super::append::{push_display, push_integer};
 use super::value::is_simple;
-use super::{push_display, push_integer};
 use crate::plain::is_unsafe;
 
 /// JSON allows C1 controls and changes of direction in a string, and a terminal obeys them.
-struct Inert;
+struct TerminalSafe;
 
-impl Formatter for Inert {
+impl Formatter for TerminalSafe {
     fn write_string_fragment<W>(&mut self, out: &mut W, mut text: &str) -> io::Result<()>
     where
         W: ?Sized + Write,
@@ -29,7 +29,8 @@ impl Formatter for Inert {
 }
 
 fn push(out: &mut Vec<u8>, data: &(impl Serialize + ?Sized)) {
-    data.serialize(&mut Serializer::with_formatter(out, Inert)).expect("reports are plain data");
+    data.serialize(&mut Serializer::with_formatter(out, TerminalSafe))
+        .expect("reports are plain data");
 }
 
 /// Prints one document on one line. A closed pipe comes back as the I/O error that it is.
@@ -38,6 +39,15 @@ pub fn print(document: &impl Serialize) -> io::Result<()> {
     push(&mut line, document);
     line.push(b'\n');
     io::stdout().write_all(&line)
+}
+
+/// An array whose elements are made one by one as it is printed, so that few are in memory at once.
+pub struct LazyArray<I>(pub I);
+
+impl<I: Iterator<Item: Serialize> + Clone> Serialize for LazyArray<I> {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0.clone())
+    }
 }
 
 /// What `fill` appends, as a part of a document.

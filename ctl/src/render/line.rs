@@ -1,14 +1,16 @@
 //! An event as a line of text.
 
 use ust_abi::format::{self, Piece};
-use ust_analysis::{Process, Spans, Thread};
+use ust_analysis::{ProcessKey, Spans, Thread};
 use ust_ctf::{Class, Event, Role};
 
+use super::append::{push_display, push_integer};
+use super::per_class::PerClass;
 use super::printf::Spec;
 use super::style::{Ink, Palette};
+use super::trace_context::TraceContext;
 use super::units::Nanos;
 use super::value::{self, push_plain};
-use super::{Backdrop, PerClass, push_display, push_integer};
 use crate::plain::Plain;
 
 #[derive(Debug)]
@@ -91,15 +93,15 @@ impl Lines {
     }
 
     #[inline]
-    pub(super) fn push(&mut self, event: &Event, backdrop: &Backdrop, out: &mut Vec<u8>) {
+    pub(super) fn push(&mut self, event: &Event, trace_context: &TraceContext, out: &mut Vec<u8>) {
         let palette = self.palette;
         out.extend_from_slice(palette.start(Ink::Faint).as_bytes());
-        push_place(event, backdrop, out);
+        push_place(event, trace_context, out);
         out.extend_from_slice(palette.stop().as_bytes());
 
         let template = self.templates.get(event, |class| Template::new(class, palette));
         out.extend_from_slice(&template.name);
-        let process = Process { recording: backdrop.recording, pid: event.pid };
+        let process = ProcessKey { recording: trace_context.recording, pid: event.pid };
         let thread = Thread { process, tid: event.tid };
         match event.class.role {
             Role::Instant => {}
@@ -128,21 +130,21 @@ impl Lines {
 
 /// When and where: seconds from the start, the host, `pid/tid` and the CPU.
 #[inline]
-fn push_place(event: &Event, backdrop: &Backdrop, out: &mut Vec<u8>) {
+fn push_place(event: &Event, trace_context: &TraceContext, out: &mut Vec<u8>) {
     const SECOND: u64 = 1_000_000_000;
-    let elapsed = backdrop.wall_ns(event).wrapping_sub(backdrop.zero_wall_ns);
+    let elapsed = trace_context.wall_ns(event).wrapping_sub(trace_context.zero_wall_ns);
     let (seconds, nanos) = (elapsed.unsigned_abs() / SECOND, elapsed.unsigned_abs() % SECOND);
     if elapsed < 0 {
         out.push(b'-');
     }
     push_integer(out, seconds);
-    // The added digit keeps the leading zeros, and then makes way for the point.
+    // Adding a second pads the nanoseconds with zeros. Its leading 1 then becomes the point.
     let point = out.len();
     push_integer(out, (SECOND + nanos) as u32);
     out[point] = b'.';
     out.push(b' ');
-    if backdrop.names_host {
-        out.extend_from_slice(&backdrop.host);
+    if trace_context.names_host {
+        out.extend_from_slice(&trace_context.host);
         out.push(b' ');
     }
     push_integer(out, event.pid);

@@ -5,8 +5,8 @@ use std::iter::repeat_n;
 use ust_abi::format::{Conversion, Count, Takes};
 use ust_ctf::{Type, Value};
 
+use super::append::{push_display, push_integer};
 use super::value::{self, push_plain};
-use super::{push_display, push_integer};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Spec {

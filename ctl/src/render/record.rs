@@ -2,8 +2,10 @@
 
 use ust_ctf::{Class, Event, Role};
 
+use super::append::push_integer;
 use super::json::{push_joined, push_string, push_value};
-use super::{Backdrop, PerClass, push_integer};
+use super::per_class::PerClass;
+use super::trace_context::TraceContext;
 
 #[derive(Debug, Default)]
 pub struct Records {
@@ -40,14 +42,14 @@ impl Template {
 
 impl Records {
     #[inline]
-    pub fn push(&mut self, event: &Event, backdrop: &Backdrop, out: &mut Vec<u8>) {
+    pub fn push(&mut self, event: &Event, trace_context: &TraceContext, out: &mut Vec<u8>) {
         let template = self.templates.get(event, Template::new);
         out.extend_from_slice(b"{\"ts\":");
         push_integer(out, event.ts);
         out.extend_from_slice(b",\"wall_ns\":");
-        push_integer(out, backdrop.wall_ns(event));
+        push_integer(out, trace_context.wall_ns(event));
         out.extend_from_slice(b",\"host\":");
-        out.extend_from_slice(&backdrop.host_json);
+        out.extend_from_slice(&trace_context.host_json);
         out.extend_from_slice(b",\"pid\":");
         push_integer(out, event.pid);
         out.extend_from_slice(b",\"tid\":");

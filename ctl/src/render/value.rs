@@ -2,8 +2,8 @@
 
 use ust_ctf::{Text, Value};
 
+use super::append::{push_display, push_integer};
 use super::units::Nanos;
-use super::{push_display, push_integer};
 use crate::plain::Plain;
 
 /// Whether the bytes need no care, bare or between quotes, in text or in JSON.

@@ -148,3 +148,20 @@ fn names_never_pick_a_path() {
     let sql = "SELECT host, count(*) FROM 'fleet/markers/*/*/*/*/*.parquet' GROUP BY 1";
     assert_eq!(query(&fleet([script]), sql), json!([["../../h", 4]]));
 }
+
+#[test]
+fn more_markers_than_one_pass_writes_each_get_their_table() {
+    let mut script = Script::new();
+    script.begin("t/outer", &[7], &[]);
+    for n in 0..2100 {
+        script.after(US).mark(&format!("many/m{n}"), &[("n", number(n))]);
+    }
+    script.end("t/outer", 7);
+    let out = fleet([script]);
+    assert_eq!(std::fs::read_dir(out.path().join("fleet/markers/many")).unwrap().count(), 2100);
+    // These are on both sides of the border between two passes.
+    let sql = "SELECT count(*), sum(n), min(parent_id), count(parent_id)
+               FROM 'fleet/markers/many/m204?/*/*/*.parquet'";
+    assert_eq!(query(&out, sql), json!([[10, 20_445, 7, 10]]));
+    assert_eq!(query(&out, "SELECT count(*) FROM 'fleet/spans/*/*/*.parquet'"), json!([[1]]));
+}

@@ -164,6 +164,11 @@ fn markers_and_times_select_events() {
     };
     assert_eq!(numbers(&["--since", "2ms", "--until", "@5000000"]), [3, 4, 5]);
     assert_eq!(numbers(&["-e", "t:*", "--since", "2023-11-14T23:13:20.008+01:00"]), [8, 9]);
+    let spelt_otherwise =
+        ["--since", "2023-11-14 22:13:20.009z", "--until", "9999-12-31T23:59:59Z"];
+    assert_eq!(numbers(&spelt_otherwise), [9]);
+    let zoneless = ustctl(&["view", "--since", "2023-11-14T22:13:20"], &[dir.path()]).output();
+    assert_eq!(zoneless.unwrap().status.code(), Some(2));
     let misspelt = ustctl(&["view", "-e", "t/m"], &[dir.path()]).output().unwrap();
     assert!(misspelt.stdout.is_empty() && stderr(&misspelt).contains("did you mean \"t/n\"?"));
     let unitless = ustctl(&["view", "--since", "5"], &[dir.path()]).output().unwrap();

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use foldhash::HashMap;
 use ust_ctf::{Event, Value};
 
-use super::FunctionId;
+use super::functions::FunctionId;
 use crate::catalog::Thread;
 
 pub const FUNCTION_ENTRY: &str = "ust/func_entry";

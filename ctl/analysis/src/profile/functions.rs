@@ -42,11 +42,11 @@ impl Functions {
     /// The functions at a location, innermost first. All but the last are inlined.
     pub fn at(&mut self, location: Option<&Location>) -> Vec<FunctionId> {
         let image = location.map_or("[unknown]", |location| &location.image);
-        let Some((host, inlined)) = location.and_then(|location| location.frames.split_last())
+        let Some((outermost, inlined)) = location.and_then(|location| location.frames.split_last())
         else {
             return vec![self.intern(None, image, false)];
         };
-        let frames = inlined.iter().map(|frame| (frame, true)).chain([(host, false)]);
+        let frames = inlined.iter().map(|frame| (frame, true)).chain([(outermost, false)]);
         frames.map(|(frame, inlined)| self.intern(Some(frame), image, inlined)).collect()
     }
 

@@ -3,6 +3,8 @@
 mod calls;
 mod functions;
 
+use std::sync::Arc;
+
 use foldhash::HashMap;
 use ust_ctf::journal::{Journal, Sampling};
 use ust_ctf::{Event, Value};
@@ -25,7 +27,8 @@ pub struct Profile {
 }
 
 impl Profile {
-    /// With `inlined`, a sample is the innermost inlined function's own, not that of its host.
+    /// With `inlined`, a sample is the innermost inlined function's own, not that of the function
+    /// around it.
     pub fn of(scan: &mut Scan, inlined: bool) -> Self {
         let catalog = scan.catalog();
         let mut profile = Self::default();
@@ -79,7 +82,7 @@ pub fn stack_of<'a>(sample: &Event<'a>) -> impl Iterator<Item = u32> + use<'a> {
 
 /// The functions at each location of each trace.
 struct Places<'a> {
-    journals: &'a [Journal],
+    journals: &'a [Arc<Journal>],
     known: HashMap<(usize, Option<u32>), Vec<FunctionId>>,
 }
 

@@ -6,13 +6,13 @@ use foldhash::HashMap;
 use foldhash::fast::FixedState;
 use ust_ctf::{Event, Value};
 
-use super::Oddity;
+use super::report::Outlier;
 use crate::catalog::MarkerId;
 use crate::distribution::Distribution;
 
 /// A field with more values than this is an id or a measure. Each of its values is rare.
 const MAX_VALUES: usize = 64;
-/// Fewer events than this set no norm.
+/// With fewer events than this, no value stands out.
 const MIN_EVENTS: u64 = 10;
 
 #[derive(Debug)]
@@ -25,15 +25,15 @@ struct Field {
 
 /// Learns [`Norms`] an event at a time.
 #[derive(Debug, Default)]
-pub struct Survey {
+pub struct NormsBuilder {
     fields: Vec<Field>,
-    /// The sites of a marker share the norm of a field that they name alike.
+    /// Fields of the same name share a norm among all the sites of a marker.
     by_name: HashMap<(MarkerId, String), usize>,
     /// For each class, the places of its fields in `fields`.
     by_class: HashMap<usize, Vec<usize>>,
 }
 
-impl Survey {
+impl NormsBuilder {
     pub fn add(&mut self, marker: MarkerId, event: &Event) {
         let places = self.by_class.entry(event.class_index).or_insert_with(|| {
             let place = |field: &ust_ctf::Field| {
@@ -48,9 +48,11 @@ impl Survey {
         for (&place, (_, value)) in places.iter().zip(event.values()) {
             let field = &mut self.fields[place];
             field.events += 1;
-            if let (Some(counts), Some(print)) = (&mut field.counts, fingerprint(value)) {
-                *counts.entry(print).or_default() += 1;
-                field.counts.take_if(|counts| counts.len() > MAX_VALUES);
+            if let (Some(counts), Some(key)) = (&mut field.counts, fingerprint(value)) {
+                *counts.entry(key).or_default() += 1;
+                if counts.len() > MAX_VALUES {
+                    field.counts = None;
+                }
             }
             if let Some(size) = size(value) {
                 field.sizes.record(size);
@@ -63,35 +65,37 @@ impl Survey {
             let large = field.sizes.quantile(0.9).max(1).saturating_mul(4);
             (field.sizes.quantile(0.5), large)
         };
-        Norms { bounds: self.fields.iter().map(bounds).collect(), survey: self }
+        Norms { bounds: self.fields.iter().map(bounds).collect(), builder: self }
     }
 }
 
 #[derive(Debug)]
 pub struct Norms {
-    survey: Survey,
+    builder: NormsBuilder,
     /// For each field, its typical size and the size above which a value is large.
     bounds: Vec<(u64, u64)>,
 }
 
 impl Norms {
     /// The fields of `event` whose values stand out, by index.
-    pub fn oddities<'a>(&'a self, event: &Event<'a>) -> impl Iterator<Item = (usize, Oddity)> {
-        let places = self.survey.by_class.get(&event.class_index).into_iter().flatten();
+    pub fn outliers<'a>(&'a self, event: &Event<'a>) -> impl Iterator<Item = (usize, Outlier)> {
+        let places = self.builder.by_class.get(&event.class_index).into_iter().flatten();
         let fields = places.zip(event.values()).enumerate();
-        fields.filter_map(|(index, (&place, (_, value)))| Some((index, self.judge(place, value)?)))
+        fields
+            .filter_map(|(index, (&place, (_, value)))| Some((index, self.outlier(place, value)?)))
     }
 
-    fn judge(&self, place: usize, value: Value) -> Option<Oddity> {
-        let (field, (typical, large)) = (&self.survey.fields[place], self.bounds[place]);
+    fn outlier(&self, place: usize, value: Value) -> Option<Outlier> {
+        let (field, (typical, large)) = (&self.builder.fields[place], self.bounds[place]);
         let rare = || {
             let counts = field.counts.as_ref()?;
             let count = *counts.get(&fingerprint(value)?)?;
-            // Rare is a fifth of an even share, or less.
+            // If all values were equally common, each would have `events / counts.len()` events. A
+            // rare one has at most a fifth of that.
             let is_rare = count * counts.len() as u64 * 5 <= field.events;
-            is_rare.then_some(Oddity::Rare { count, of: field.events })
+            is_rare.then_some(Outlier::Rare { count, of: field.events })
         };
-        let large = || (size(value)? > large).then_some(Oddity::Large { typical });
+        let large = || (size(value)? > large).then_some(Outlier::Large { typical });
         rare().or_else(large).filter(|_| field.events >= MIN_EVENTS)
     }
 }

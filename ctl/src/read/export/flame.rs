@@ -37,8 +37,10 @@ pub fn write_svg(folded: &Folded, out: &mut dyn Write) -> io::Result<()> {
         Unit::Nanoseconds => ("Time in spans", "ns", "Span:"),
     };
     let mut options = Options::default();
-    (options.title, options.count_name) = (title.to_owned(), count.to_owned());
-    (options.name_type, options.deterministic) = (kind.to_owned(), true);
+    options.title = title.to_owned();
+    options.count_name = count.to_owned();
+    options.name_type = kind.to_owned();
+    options.deterministic = true;
     let lines: Vec<_> = lines(folded).collect();
     flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), out)
 }

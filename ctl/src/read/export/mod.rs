@@ -1,18 +1,17 @@
 //! `ustctl export`: a trace in the formats of other viewers and engines.
 
+mod file;
 mod flame;
 mod parquet;
 mod perfetto;
 
-use std::fs::OpenOptions;
-use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, bail};
 use ust_analysis::Scan;
 use ust_analysis::folded::Folded;
 
+use self::file::{is_stdout, write_file};
 use super::input::{self, Input};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -28,10 +27,12 @@ enum Format {
 }
 
 #[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  ustctl export my-trace --format perfetto -o app.pftrace")]
 pub struct Export {
     /// Traces, or folders of traces, to merge [default: the latest trace]
     #[arg(value_name = "DIR")]
     dirs: Vec<PathBuf>,
+    /// The format to write
     #[arg(long)]
     format: Format,
     /// The file to write, or - for standard output; for parquet, the dataset's folder
@@ -90,26 +91,4 @@ impl Export {
         };
         written.with_context(|| format!("cannot write {output:?}"))
     }
-}
-
-fn is_stdout(path: &Path) -> bool {
-    path.as_os_str() == "-"
-}
-
-/// An export holds what its trace does, so it is as private.
-fn private_file() -> OpenOptions {
-    let mut options = OpenOptions::new();
-    options.write(true).create(true).truncate(true).mode(0o600);
-    options
-}
-
-fn write_file(
-    path: &Path,
-    fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
-) -> anyhow::Result<()> {
-    let sink: Box<dyn Write> =
-        if is_stdout(path) { Box::new(io::stdout()) } else { Box::new(private_file().open(path)?) };
-    let mut out = BufWriter::with_capacity(256 << 10, sink);
-    fill(&mut out)?;
-    Ok(out.flush()?)
 }

@@ -16,28 +16,56 @@ use self::part::{DAY_NS, Part};
 /// All tables together buffer about this much. The fullest is written when they have more.
 const BUDGET: usize = 16 << 20;
 
+/// A file takes tens of KiB of memory until it is finished. So the markers' tables are written
+/// about this many files at a time, with a pass over the traces for each group.
+const FILES_PER_PASS: usize = 2048;
+/// Each trace has files of its own. This keeps the passes few when there are very many traces.
+const MIN_MARKERS_PER_PASS: usize = 64;
+
 pub fn write(scan: &mut Scan, root: &Path) -> anyhow::Result<()> {
     std::fs::create_dir_all(root)?;
     let catalog = scan.catalog();
     let recordings = catalog.journals().iter().map(|it| it.header.recording.to_string());
     let recordings: Vec<_> = recordings.collect();
-    let (layouts, parts) = Default::default();
-    let mut dataset =
-        Dataset { root, catalog: &catalog, recordings: &recordings, layouts, parts, buffered: 0 };
-    let mut spans = Spans::default();
-    scan.try_pass(|event| dataset.add(event, &mut spans))?;
-    spans.unfinished().try_for_each(|span| dataset.add_span(span, None))?;
-    dataset.parts.into_values().try_for_each(Part::finish)
+    let markers_per_pass = (FILES_PER_PASS / recordings.len()).max(MIN_MARKERS_PER_PASS);
+    let passes = catalog.markers().len().div_ceil(markers_per_pass).max(1);
+    for pass in 0..passes {
+        let mut classes = HashMap::<_, Vec<_>>::default();
+        for (marker, class) in catalog.classes() {
+            if marker.index() / markers_per_pass == pass {
+                classes.entry(marker).or_default().push(class);
+            }
+        }
+        let layout =
+            |(marker, classes): (_, Vec<_>)| (marker, MarkerLayout::new(classes.into_iter()));
+        let mut dataset = Dataset {
+            root,
+            catalog: &catalog,
+            recordings: &recordings,
+            writes_spans: pass == 0,
+            layouts: classes.into_iter().map(layout).collect(),
+            parts: HashMap::default(),
+            buffered: 0,
+        };
+        let mut spans = Spans::default();
+        scan.try_pass(|event| dataset.add(event, &mut spans))?;
+        spans.unfinished().try_for_each(|span| dataset.add_span(span, None))?;
+        dataset.parts.into_values().try_for_each(Part::finish)?;
+    }
+    Ok(())
 }
 
 /// A span's name, and the trace that holds its begin.
 type Origin = (MarkerId, usize);
 
+/// The tables that one pass writes.
 struct Dataset<'a> {
     root: &'a Path,
     catalog: &'a Catalog,
     /// By trace.
     recordings: &'a [String],
+    writes_spans: bool,
+    /// Of the markers whose tables this pass writes.
     layouts: HashMap<MarkerId, MarkerLayout>,
     /// By marker, or none for the spans; then by trace and day.
     parts: HashMap<(Option<MarkerId>, usize, i64), Part>,
@@ -75,12 +103,9 @@ impl<'a> Dataset<'a> {
         event: &Event,
         parent: Option<SpanKey>,
     ) -> anyhow::Result<()> {
+        let Some(layout) = self.layouts.get(&marker) else { return Ok(()) };
         let (catalog, place) = (self.catalog, self.place(event.trace, thread, event.ts));
         let day = place.wall_ns.div_euclid(DAY_NS);
-        let layout = self
-            .layouts
-            .entry(marker)
-            .or_insert_with(|| MarkerLayout::new(catalog.classes_of(marker)));
         let part = self.parts.entry((Some(marker), event.trace, day)).or_insert_with(|| {
             let table = self.root.join(marker_table(catalog.name(marker)));
             Part::new(
@@ -125,6 +150,9 @@ impl<'a> Dataset<'a> {
     }
 
     fn add_span_row(&mut self, row: SpanRow, trace: usize, place: Place) -> anyhow::Result<()> {
+        if !self.writes_spans {
+            return Ok(());
+        }
         let (header, day) =
             (&self.catalog.journals()[trace].header, place.wall_ns.div_euclid(DAY_NS));
         let new =

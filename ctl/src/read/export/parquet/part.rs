@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Context;
-use chrono::DateTime;
+use jiff::{SignedDuration, civil};
 use parquet::basic::Compression;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::SerializedFileWriter;
@@ -15,11 +15,11 @@ use parquet::schema::types::Type as Schema;
 use ust_ctf::journal::Header;
 
 use super::column::Column;
-use crate::read::export::private_file;
+use crate::read::export::file::private_file;
 
 pub const DAY_NS: i64 = 86_400_000_000_000;
 
-/// Text as a single folder name. It cannot climb, and engines do not take it for a hidden file.
+/// Text as a single folder name. It is never `..`, and engines do not take it for a hidden file.
 pub fn component(text: &str) -> String {
     const MAX_LEN: usize = 200;
     let mut name = String::new();
@@ -44,7 +44,7 @@ pub fn component(text: &str) -> String {
 /// Where a table keeps the rows of one trace and one day. No other trace has that name, and the
 /// same trace exported again replaces its own file.
 pub fn path(table: &Path, header: &Header, day: i64) -> PathBuf {
-    let date = DateTime::from_timestamp_nanos(day.saturating_mul(DAY_NS)).date_naive();
+    let date = civil::date(1970, 1, 1).saturating_add(SignedDuration::from_hours(24 * day));
     table.join(format!("host={}/date={date}/{}.parquet", component(&header.host), header.uuid))
 }
 

@@ -1,6 +1,6 @@
 //! A trace as Perfetto's own protobuf.
 
-mod lanes;
+mod placement;
 mod proto;
 mod sequence;
 mod tracks;
@@ -14,7 +14,7 @@ use ust_analysis::sched::State;
 use ust_analysis::{Catalog, Kind, MarkerId, Scan, Thread, samples};
 use ust_ctf::{Event, Value};
 
-use self::lanes::Lanes;
+use self::placement::Placer;
 use self::proto::{Clock, ClockSnapshot, DebugAnnotation, EventType, PerfSample};
 use self::proto::{TracePacket, TrackEvent};
 use self::sequence::{Sequence, Strings};
@@ -31,7 +31,7 @@ pub fn write(scan: &mut Scan, out: &mut dyn Write) -> io::Result<()> {
         now: 0,
         sequence: Sequence::new(out),
         tracks: Tracks::new(&catalog),
-        lanes: Lanes::new(nesting),
+        placer: Placer::new(nesting),
         depths: HashMap::default(),
     };
     timeline.tie_to_wall_clock()?;
@@ -47,7 +47,7 @@ struct Timeline<'a> {
     now: u64,
     sequence: Sequence<'a>,
     tracks: Tracks<'a>,
-    lanes: Lanes,
+    placer: Placer,
     /// How many slices are open on each track of scheduling or calls.
     depths: HashMap<Track<'a>, u64>,
 }
@@ -77,10 +77,10 @@ impl<'a> Timeline<'a> {
         match (kind, name, event.values().next()) {
             (Kind::Sample, ..) => self.add_sample(thread, event),
             (Kind::Begin, ..) => {
-                let track = self.lanes.begin(thread, marker, event);
+                let track = self.placer.begin(thread, marker, event);
                 self.add_named(track, EventType::SliceBegin, name, Some(event))
             }
-            (Kind::End, ..) => match self.lanes.end(thread, event) {
+            (Kind::End, ..) => match self.placer.end(thread, event) {
                 Some(track) => self.send(track, EventType::SliceEnd, TrackEvent::default()),
                 None => {
                     let name = format!("{name} (end; begun before the trace)");
@@ -95,7 +95,7 @@ impl<'a> Timeline<'a> {
             }
             (_, FUNCTION_EXIT, _) => self.pop(Track::Calls(thread)),
             _ => {
-                let track = self.lanes.instant(thread, event);
+                let track = self.placer.instant(thread, event);
                 self.add_named(track, EventType::Instant, name, Some(event))
             }
         }
@@ -173,8 +173,8 @@ impl<'a> Timeline<'a> {
     }
 
     fn send(&mut self, track: Track<'a>, ty: EventType, mut event: TrackEvent) -> io::Result<()> {
-        (event.track_uuid, event.r#type) =
-            (self.tracks.uuid(track, &mut self.sequence)?, ty as u32);
+        event.track_uuid = self.tracks.uuid(track, &mut self.sequence)?;
+        event.r#type = ty as u32;
         let timestamp = Some(self.now);
         self.sequence.send(TracePacket {
             timestamp,

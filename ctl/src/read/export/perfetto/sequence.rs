@@ -11,7 +11,7 @@ use ust_ctf::journal::Journal;
 
 use super::proto::{self, Callstack, Frame, InternedData, InternedString, Mapping, TracePacket};
 
-/// Past this many stacks the memory of them starts afresh, and each is sent again when next seen.
+/// Past this many stacks all are forgotten, and each is sent again when next seen.
 const MAX_STACKS: usize = 1 << 16;
 
 /// Perfetto's tables of strings.
@@ -27,8 +27,8 @@ pub struct Sequence<'a> {
     out: &'a mut dyn Write,
     bytes: Vec<u8>,
     is_started: bool,
-    /// What the next packet must introduce.
-    news: Option<Box<InternedData>>,
+    /// The strings, frames and stacks that the next packet must define.
+    to_intern: Option<Box<InternedData>>,
     last_id: u64,
     strings: [HashMap<String, u64>; 4],
     mappings: HashMap<String, u64>,
@@ -44,7 +44,7 @@ impl<'a> Sequence<'a> {
             out,
             bytes,
             is_started: false,
-            news: None,
+            to_intern: None,
             last_id: 0,
             strings,
             mappings,
@@ -55,11 +55,13 @@ impl<'a> Sequence<'a> {
 
     pub fn send(&mut self, mut packet: TracePacket) -> io::Result<()> {
         packet.trusted_packet_sequence_id = 1;
-        packet.sequence_flags = match std::mem::replace(&mut self.is_started, true) {
-            false => proto::SEQ_INCREMENTAL_STATE_CLEARED,
-            true => proto::SEQ_NEEDS_INCREMENTAL_STATE,
+        packet.sequence_flags = if self.is_started {
+            proto::SEQ_NEEDS_INCREMENTAL_STATE
+        } else {
+            proto::SEQ_INCREMENTAL_STATE_CLEARED
         };
-        packet.interned_data = self.news.take();
+        self.is_started = true;
+        packet.interned_data = self.to_intern.take();
         self.bytes.clear();
         prost::encoding::message::encode(proto::PACKET_TAG, &packet, &mut self.bytes);
         self.out.write_all(&self.bytes)
@@ -77,12 +79,12 @@ impl<'a> Sequence<'a> {
         }
         let iid = self.fresh_id();
         self.strings[table as usize].insert(text.to_owned(), iid);
-        let news = self.news.get_or_insert_default();
+        let to_intern = self.to_intern.get_or_insert_default();
         let list = match table {
-            Strings::Events => &mut news.event_names,
-            Strings::Annotations => &mut news.debug_annotation_names,
-            Strings::Functions => &mut news.function_names,
-            Strings::Paths => &mut news.mapping_paths,
+            Strings::Events => &mut to_intern.event_names,
+            Strings::Annotations => &mut to_intern.debug_annotation_names,
+            Strings::Functions => &mut to_intern.function_names,
+            Strings::Paths => &mut to_intern.mapping_paths,
         };
         list.push(InternedString { iid, text: text.to_owned() });
         iid
@@ -100,7 +102,7 @@ impl<'a> Sequence<'a> {
         }
         let iid = self.fresh_id();
         self.stacks.insert(frame_ids.clone(), iid);
-        self.news.get_or_insert_default().callstacks.push(Callstack { iid, frame_ids });
+        self.to_intern.get_or_insert_default().callstacks.push(Callstack { iid, frame_ids });
         iid
     }
 
@@ -117,7 +119,7 @@ impl<'a> Sequence<'a> {
         let first = self.last_id + 1;
         for function_name_id in names {
             let frame = Frame { iid: self.fresh_id(), function_name_id, mapping_id, rel_pc };
-            self.news.get_or_insert_default().frames.push(frame);
+            self.to_intern.get_or_insert_default().frames.push(frame);
         }
         self.frames.insert((trace, location), first..self.last_id + 1);
         first..self.last_id + 1
@@ -131,7 +133,7 @@ impl<'a> Sequence<'a> {
         let path_string_ids = components.map(|it| self.string(Strings::Paths, it)).collect();
         let iid = self.fresh_id();
         self.mappings.insert(image.to_owned(), iid);
-        self.news.get_or_insert_default().mappings.push(Mapping { iid, path_string_ids });
+        self.to_intern.get_or_insert_default().mappings.push(Mapping { iid, path_string_ids });
         iid
     }
 }

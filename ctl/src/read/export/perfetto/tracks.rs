@@ -3,7 +3,7 @@
 use std::io;
 
 use foldhash::HashMap;
-use ust_analysis::{Catalog, MarkerId, Process, Thread};
+use ust_analysis::{Catalog, MarkerId, ProcessKey, Thread};
 
 use super::proto::{ProcessDescriptor, ThreadDescriptor, TracePacket, TrackDescriptor};
 use super::sequence::Sequence;
@@ -13,13 +13,13 @@ const PID_LIMIT: u32 = 1 << 22;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Track<'a> {
-    Process(Process),
+    Process(ProcessKey),
     /// Instants, and the spans that nest like calls.
     Thread(Thread),
     /// One of the lines that the other spans of a name share.
-    Lane(Process, MarkerId, usize),
+    Row(ProcessKey, MarkerId, usize),
     /// A marker whose only field is a number.
-    Gauge(Process, MarkerId),
+    Gauge(ProcessKey, MarkerId),
     /// A context value.
     Counter(Thread, &'a str),
     Scheduling(Thread),
@@ -37,7 +37,7 @@ impl<'a> Tracks<'a> {
     }
 
     /// Perfetto knows one space of ids, so each further recording gets a range of its own.
-    pub fn id(process: Process, id: u32) -> u32 {
+    pub fn id(process: ProcessKey, id: u32) -> u32 {
         (process.recording % (i32::MAX as u32 / PID_LIMIT) * PID_LIMIT).wrapping_add(id)
     }
 
@@ -79,7 +79,7 @@ impl<'a> Tracks<'a> {
                 let thread = Some(ThreadDescriptor { pid, tid, thread_name });
                 (Some(Track::Process(process)), TrackDescriptor { thread, ..Default::default() })
             }
-            Track::Lane(process, marker, _) => {
+            Track::Row(process, marker, _) => {
                 (Some(Track::Process(process)), named(catalog.name(marker)))
             }
             Track::Gauge(process, marker) => {

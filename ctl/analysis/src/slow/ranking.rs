@@ -6,7 +6,7 @@ use std::collections::BinaryHeap;
 use foldhash::HashMap;
 use ust_ctf::Event;
 
-use super::norms::{Norms, Survey};
+use super::norms::{Norms, NormsBuilder};
 use crate::catalog::{Catalog, Kind, MarkerId};
 use crate::distribution::Distribution;
 use crate::spans::{SpanKey, Spans};
@@ -16,7 +16,7 @@ const WRAPPED: u64 = 50;
 
 /// A span that is among the slowest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Suspect {
+pub struct Ranked {
     pub duration_ns: u64,
     pub ts: u64,
     pub key: SpanKey,
@@ -26,7 +26,7 @@ pub struct Suspect {
 #[derive(Debug)]
 pub struct Ranking {
     /// Slowest first.
-    pub suspects: Vec<Suspect>,
+    pub slowest: Vec<Ranked>,
     /// By marker.
     pub names: Vec<Name>,
     pub norms: Norms,
@@ -51,29 +51,29 @@ impl Name {
 /// A span's name, and its parent's.
 type Place = (MarkerId, Option<MarkerId>);
 
-pub struct Census<'a> {
+pub struct Ranker<'a> {
     catalog: &'a Catalog,
     limit: usize,
     spans: Spans<Place>,
     names: Vec<Name>,
-    /// Which places count is known only at the end, so each has a ranking of its own.
-    slowest: HashMap<Place, BinaryHeap<Reverse<Suspect>>>,
-    survey: Survey,
+    /// The slowest spans of each place. Only at the end is it known which places are outermost.
+    by_place: HashMap<Place, BinaryHeap<Reverse<Ranked>>>,
+    norms: NormsBuilder,
 }
 
-impl<'a> Census<'a> {
+impl<'a> Ranker<'a> {
     pub fn new(catalog: &'a Catalog, limit: usize) -> Self {
         let names = vec![Name::default(); catalog.markers().len()];
-        let (spans, slowest, survey) = Default::default();
-        Self { catalog, limit, spans, names, slowest, survey }
+        let (spans, by_place, norms) = Default::default();
+        Self { catalog, limit, spans, names, by_place, norms }
     }
 
     pub fn add(&mut self, event: &Event) {
         let ((marker, kind), thread) = (self.catalog.meaning(event), self.catalog.thread(event));
         match kind {
-            Kind::Instant => self.survey.add(marker, event),
+            Kind::Instant => self.norms.add(marker, event),
             Kind::Begin => {
-                self.survey.add(marker, event);
+                self.norms.add(marker, event);
                 let parent = self.spans.enclosing(thread, event);
                 let parent = parent.and_then(|key| self.spans.get(key)).map(|span| span.data.0);
                 if let Some(parent) = parent {
@@ -86,12 +86,12 @@ impl<'a> Census<'a> {
                 let Some(span) = self.spans.end(thread, event) else { return };
                 let (duration_ns, marker) = (span.duration_until(event.ts), span.data.0);
                 self.names[marker.index()].durations.record(duration_ns);
-                let slowest = self.slowest.entry(span.data).or_default();
-                let suspect = Suspect { duration_ns, ts: span.ts, key: span.key, marker };
+                let slowest = self.by_place.entry(span.data).or_default();
+                let ranked = Ranked { duration_ns, ts: span.ts, key: span.key, marker };
                 if slowest.len() < self.limit {
-                    slowest.push(Reverse(suspect));
-                } else if let Some(mut least) = slowest.peek_mut().filter(|it| it.0 < suspect) {
-                    least.0 = suspect;
+                    slowest.push(Reverse(ranked));
+                } else if let Some(mut least) = slowest.peek_mut().filter(|it| it.0 < ranked) {
+                    least.0 = ranked;
                 }
             }
             Kind::Sample | Kind::SwitchOut | Kind::SwitchIn => {}
@@ -104,20 +104,20 @@ impl<'a> Census<'a> {
             let name = &names[marker.index()];
             name.is_wrapper() || name.durations.count() == 0
         };
-        let counts = |&(marker, parent): &Place| match wanted {
+        let is_ranked = |&(marker, parent): &Place| match wanted {
             Some(wanted) => wanted(catalog.name(marker)),
             None => !is_passed_over(marker) && parent.is_none_or(is_passed_over),
         };
-        let ranked = self.slowest.into_iter().filter(|(place, _)| counts(place));
-        let mut suspects: Vec<_> = ranked.flat_map(|(_, spans)| spans).map(|it| it.0).collect();
-        suspects.sort_unstable_by_key(|&suspect| Reverse(suspect));
-        suspects.truncate(self.limit);
+        let places = self.by_place.into_iter().filter(|(place, _)| is_ranked(place));
+        let mut slowest: Vec<_> = places.flat_map(|(_, spans)| spans).map(|it| it.0).collect();
+        slowest.sort_unstable_by_key(|&ranked| Reverse(ranked));
+        slowest.truncate(self.limit);
 
         let markers = || catalog.markers().zip(&names);
         let wrappers = markers().filter(|(_, name)| wanted.is_none() && name.is_wrapper());
         let wrappers = wrappers.map(|((marker, _), _)| marker).collect();
         let chosen = markers().filter(|((_, text), _)| wanted.is_none_or(|wanted| wanted(text)));
         let unfinished = chosen.map(|(_, name)| name.begun - name.durations.count()).sum();
-        Ranking { suspects, norms: self.survey.finish(), wrappers, unfinished, names }
+        Ranking { slowest, norms: self.norms.finish(), wrappers, unfinished, names }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use foldhash::HashMap;
 use ust_analysis::nesting::Nesting;
-use ust_analysis::{MarkerId, Open, Process, SpanKey, Spans, Thread};
+use ust_analysis::{MarkerId, Open, ProcessKey, SpanKey, Spans, Thread};
 use ust_ctf::Event;
 
 use super::tracks::Track;
@@ -12,34 +12,34 @@ use super::tracks::Track;
 #[derive(Clone, Copy, Debug)]
 struct Slice {
     track: Track<'static>,
-    seat: Seat,
+    placement: Placement,
     /// Whether a child is drawn right under it. Another at the same time must go elsewhere.
-    has_guest: bool,
+    has_child: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Seat {
+enum Placement {
     Thread,
-    /// Under its parent, in the parent's lane.
-    Guest,
-    /// At the top of a lane.
-    Owner,
+    /// Under its parent, in the parent's row.
+    UnderParent,
+    /// At the top of a row.
+    TopOfRow,
 }
 
-/// The lanes of one name in one process.
+/// The rows of one name in one process.
 #[derive(Debug, Default)]
 struct Pool {
     count: usize,
     free: BTreeSet<usize>,
 }
 
-pub struct Lanes {
+pub struct Placer {
     nesting: Nesting,
     spans: Spans<Slice>,
-    pools: HashMap<(Process, MarkerId), Pool>,
+    pools: HashMap<(ProcessKey, MarkerId), Pool>,
 }
 
-impl Lanes {
+impl Placer {
     pub fn new(nesting: Nesting) -> Self {
         Self { nesting, spans: Spans::default(), pools: HashMap::default() }
     }
@@ -49,7 +49,8 @@ impl Lanes {
         let span = self.spans.enclosing(thread, event).and_then(|key| self.spans.get(key));
         match span {
             Some(span)
-                if !self.nesting.is_unfinished(span.key) && span.data.seat != Seat::Thread =>
+                if !self.nesting.is_unfinished(span.key)
+                    && span.data.placement != Placement::Thread =>
             {
                 span.data.track
             }
@@ -60,33 +61,37 @@ impl Lanes {
     pub fn begin(&mut self, thread: Thread, marker: MarkerId, event: &Event) -> Track<'static> {
         let fit = self.nesting.fit(SpanKey::of(thread, event), marker);
         let parent = self.spans.enclosing(thread, event).and_then(|key| self.spans.data_mut(key));
-        let (track, seat) = match parent {
-            Some(host) if fit.under_parent && host.seat != Seat::Thread && !host.has_guest => {
-                host.has_guest = true;
-                (host.track, Seat::Guest)
+        let (track, placement) = match parent {
+            Some(parent)
+                if fit.under_parent
+                    && parent.placement != Placement::Thread
+                    && !parent.has_child =>
+            {
+                parent.has_child = true;
+                (parent.track, Placement::UnderParent)
             }
-            _ if fit.on_thread => (Track::Thread(thread), Seat::Thread),
+            _ if fit.on_thread => (Track::Thread(thread), Placement::Thread),
             _ => {
                 let pool = self.pools.entry((thread.process, marker)).or_default();
-                let lane = pool.free.pop_first().unwrap_or(pool.count);
-                pool.count = pool.count.max(lane + 1);
-                (Track::Lane(thread.process, marker, lane), Seat::Owner)
+                let row = pool.free.pop_first().unwrap_or(pool.count);
+                pool.count = pool.count.max(row + 1);
+                (Track::Row(thread.process, marker, row), Placement::TopOfRow)
             }
         };
-        self.spans.begin(thread, event, Slice { track, seat, has_guest: false });
+        self.spans.begin(thread, event, Slice { track, placement, has_child: false });
         track
     }
 
     /// None if the span's begin is not in the trace.
     pub fn end(&mut self, thread: Thread, event: &Event) -> Option<Track<'static>> {
         let Open { data: slice, parent, .. } = self.spans.end(thread, event)?;
-        match (slice.seat, slice.track) {
-            (Seat::Owner, Track::Lane(process, marker, lane)) => {
-                self.pools.entry((process, marker)).or_default().free.insert(lane);
+        match (slice.placement, slice.track) {
+            (Placement::TopOfRow, Track::Row(process, marker, row)) => {
+                self.pools.entry((process, marker)).or_default().free.insert(row);
             }
-            (Seat::Guest, _) => {
-                if let Some(host) = parent.and_then(|key| self.spans.data_mut(key)) {
-                    host.has_guest = false;
+            (Placement::UnderParent, _) => {
+                if let Some(parent) = parent.and_then(|key| self.spans.data_mut(key)) {
+                    parent.has_child = false;
                 }
             }
             _ => {}

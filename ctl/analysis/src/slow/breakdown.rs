@@ -4,28 +4,28 @@ use std::hash::Hash;
 
 use foldhash::HashMap;
 
-use super::{Clue, Step};
+use super::report::{Clue, Step};
 use crate::catalog::MarkerId;
 use crate::distribution::Distribution;
 
 /// The steps and events of a span, with those of all the spans within it.
 #[derive(Clone, Debug, Default)]
-pub struct Ledger {
+pub struct Breakdown {
     steps: HashMap<Step, u64>,
     hits: HashMap<MarkerId, u64>,
 }
 
-impl Ledger {
-    pub fn spend(&mut self, step: Step, ns: u64) {
+impl Breakdown {
+    pub fn add_time(&mut self, step: Step, ns: u64) {
         add(&mut self.steps, step, ns);
     }
 
-    pub fn hit(&mut self, marker: MarkerId) {
+    pub fn add_hit(&mut self, marker: MarkerId) {
         add(&mut self.hits, marker, 1);
     }
 
-    pub fn absorb(&mut self, child: &Self) {
-        child.steps.iter().for_each(|(&step, &ns)| self.spend(step, ns));
+    pub fn add_child(&mut self, child: &Self) {
+        child.steps.iter().for_each(|(&step, &ns)| self.add_time(step, ns));
         child.hits.iter().for_each(|(&marker, &count)| add(&mut self.hits, marker, count));
     }
 }
@@ -35,7 +35,7 @@ fn add<K: Eq + Hash>(sums: &mut HashMap<K, u64>, key: K, amount: u64) {
     *sum = sum.saturating_add(amount);
 }
 
-/// The ledgers of all the spans of one name.
+/// The breakdowns of all the spans of one name.
 #[derive(Debug, Default)]
 pub struct Baseline {
     spans: u64,
@@ -44,17 +44,18 @@ pub struct Baseline {
 }
 
 impl Baseline {
-    pub fn add(&mut self, ledger: &Ledger) {
+    pub fn add(&mut self, breakdown: &Breakdown) {
         self.spans += 1;
-        for (&step, &ns) in &ledger.steps {
+        for (&step, &ns) in &breakdown.steps {
             self.steps.entry(step).or_default().record(ns);
         }
-        for (&marker, &count) in &ledger.hits {
+        for (&marker, &count) in &breakdown.hits {
             self.hits.entry(marker).or_default().record(count);
         }
     }
 
-    /// The median, where each span that `present` does not cover counts as 0.
+    /// The median over all the spans. `present` has a value only for those that have the step or
+    /// marker at all, so each of the others counts as 0.
     fn typical(&self, present: &Distribution) -> u64 {
         match self.spans.div_ceil(2).saturating_sub(self.spans - present.count()) {
             0 => 0,
@@ -62,21 +63,21 @@ impl Baseline {
         }
     }
 
-    /// What sets `ledger`, which is among those added, apart.
-    pub fn clues(&self, ledger: &Ledger) -> Vec<Clue> {
-        let steps = ledger.steps.iter().map(|(&step, &ns)| {
+    /// What sets one of the added breakdowns apart from the others.
+    pub fn clues(&self, breakdown: &Breakdown) -> Vec<Clue> {
+        let steps = breakdown.steps.iter().map(|(&step, &ns)| {
             let typical_ns = self.steps.get(&step).map_or(0, |times| self.typical(times));
             (ns.saturating_sub(typical_ns), ns, step, typical_ns)
         });
-        let worst =
+        let worst_step =
             steps.max().map(|(_, ns, step, typical_ns)| Clue::Step { step, ns, typical_ns });
 
         let mut markers: Vec<_> = self.hits.iter().collect();
         markers.sort_unstable_by_key(|&(marker, counts)| (counts.count(), marker));
-        let odd = markers.into_iter().filter_map(|(&marker, counts)| {
+        let unusual = markers.into_iter().filter_map(|(&marker, counts)| {
             let (spans, typical) = (counts.count(), self.typical(counts));
             let are_few = |spans: u64| spans * 10 <= self.spans;
-            match ledger.hits.get(&marker) {
+            match breakdown.hits.get(&marker) {
                 None => are_few(self.spans - spans).then_some(Clue::MissingEvent { marker, spans }),
                 Some(_) if are_few(spans) => Some(Clue::RareEvent { marker, spans }),
                 Some(&count) => {
@@ -85,6 +86,6 @@ impl Baseline {
                 }
             }
         });
-        worst.into_iter().chain(odd).collect()
+        worst_step.into_iter().chain(unusual).collect()
     }
 }

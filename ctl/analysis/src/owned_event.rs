@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ust_ctf::{Class, Event};
 
 #[derive(Clone, Debug)]
-pub struct Kept {
+pub struct OwnedEvent {
     ts: u64,
     pid: u32,
     tid: u32,
@@ -17,7 +17,7 @@ pub struct Kept {
     body: Box<[u8]>,
 }
 
-impl Kept {
+impl OwnedEvent {
     pub fn new(event: &Event) -> Self {
         let Event { ts, pid, tid, cpu, trace, class, class_index, size, body } = *event;
         let (class, body) = (Arc::clone(class), body.into());

@@ -8,14 +8,14 @@ use ust_ctf::{Event, Reader, Role};
 
 use super::input;
 
-pub struct Sieve {
+pub struct EventFilter {
     judge: Judge,
     /// The spans whose duration passes, by process and id. A first reading finds them, so that
     /// their beginnings keep their place in time.
     passing: HashSet<(u32, Option<u64>)>,
 }
 
-impl Sieve {
+impl EventFilter {
     pub fn new(expr: &Expr, markers: &[String], reader: &Reader) -> anyhow::Result<Self> {
         let classes = reader.classes().map(|(_, class)| class);
         let shown =
