@@ -13,4 +13,5 @@ mod memory;
 mod rare;
 mod record;
 mod scale;
+mod streams;
 mod values;
