@@ -119,7 +119,7 @@ fn serve([segments, missed, unfit]: &[UnixListener; 3], mut receive: impl FnMut(
             }
         }
         while let Some(Sender { pid, .. }) = accept(unfit) {
-            let why = "it has no room for the rings; try a smaller --buffer-size, a higher `ulimit -f` or more space in UST_SHM_DIR";
+            let why = "it has no room for the rings; try a smaller --buffer-size, a higher `ulimit -v` or `ulimit -f`, or more space in UST_SHM_DIR";
             receive(Arrival::Missed { pid, why: why.to_owned() });
         }
         while let Some(sender) = accept(missed) {

@@ -13,6 +13,13 @@ use crate::lock;
 /// So many messages are kept until someone takes them. Later ones are discarded.
 const MESSAGES: usize = 100;
 
+/// What is said once, although it may be true of each of many processes.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Topic {
+    ShrunkRings,
+    NoMemory,
+}
+
 #[derive(Default)]
 pub struct Report {
     events: AtomicU64,
@@ -24,7 +31,7 @@ pub struct Report {
     /// The first thing that went wrong.
     failure: Mutex<Option<String>>,
     messages: Mutex<Vec<String>>,
-    mentioned: Mutex<HashSet<&'static str>>,
+    mentioned: Mutex<HashSet<Topic>>,
 }
 
 impl Report {
@@ -83,9 +90,12 @@ impl Report {
         lock(&self.failure).clone()
     }
 
-    /// For a message that would otherwise be repeated for each of many processes.
-    pub(crate) fn is_first_mention(&self, topic: &'static str) -> bool {
+    pub(crate) fn is_first_mention(&self, topic: Topic) -> bool {
         lock(&self.mentioned).insert(topic)
+    }
+
+    pub(crate) fn was_mentioned(&self, topic: Topic) -> bool {
+        lock(&self.mentioned).contains(&topic)
     }
 
     pub fn say(&self, message: String) {

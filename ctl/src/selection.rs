@@ -48,6 +48,12 @@ impl Selection {
             && !self.excluded.iter().any(|pattern| fits(pattern, site))
     }
 
+    /// Whether [`Selection::check`] could find anything amiss.
+    pub fn needs_checking(&self, triggers: &[Trigger]) -> bool {
+        let names_markers = !(self.markers.is_empty() && self.excluded.is_empty());
+        names_markers || self.filter.is_some() || !triggers.is_empty()
+    }
+
     /// `owner` says whose the sites are, as in "process 12".
     pub fn check(&self, triggers: &[Trigger], sites: &[&Site], owner: &str) -> Result<()> {
         let patterns = self
@@ -88,6 +94,9 @@ impl Selection {
         segments: impl Iterator<Item = &'a ust_control::Segment>,
         owner: &str,
     ) -> Result<()> {
+        if !self.needs_checking(triggers) {
+            return Ok(());
+        }
         let catalogs: Vec<_> = segments.map(|segment| (segment, segment.catalog())).collect();
         let check = |is_wanted: &dyn Fn(&[u8]) -> bool| {
             let sites = catalogs

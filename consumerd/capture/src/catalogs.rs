@@ -63,7 +63,7 @@ impl CatalogCopy {
         copy
     }
 
-    pub fn site(&mut self, id: usize) -> Option<&Site> {
-        self.update().site(id)
+    pub fn site(&mut self, id: usize) -> Option<Site> {
+        self.update().decode(id)
     }
 }

@@ -112,6 +112,11 @@ impl Pace {
         self.due = next_multiple(self.interval, now);
         true
     }
+
+    /// Follows a look that found nothing new: the next may take twice as long.
+    pub fn rest(&mut self, now: Instant) {
+        self.due = next_multiple(2 * self.interval, now);
+    }
 }
 
 /// The next moment on a grid that all jobs share, so that one wake-up serves all that are idle.

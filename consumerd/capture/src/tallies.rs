@@ -60,9 +60,10 @@ impl Tallies {
             Tally { dropped: unreached, ..Tally::default() },
         )]);
         for &(site, tally) in self.rows.values().flatten() {
-            let own = catalog.site(site).filter(|_| site < rings.settings().tallied_sites as usize);
-            *now.entry(own.map_or(UNKNOWN_MARKER, |site| &site.name).to_owned()).or_default() +=
-                tally;
+            let own =
+                catalog.decode(site).filter(|_| site < rings.settings().tallied_sites as usize);
+            let marker = own.map_or_else(|| UNKNOWN_MARKER.to_owned(), |site| site.name);
+            *now.entry(marker).or_default() += tally;
         }
         let changed = now.iter().filter(|&(marker, &tally)| {
             self.by_marker.get(marker).copied().unwrap_or_default() != tally

@@ -77,7 +77,8 @@ impl Program {
     pub fn reserve(&self) -> Option<Reservation<'_>> {
         let overwrites = self.rings.settings().mode() == Mode::Overwrite;
         let when_full = if overwrites { WhenFull::Overwrite } else { WhenFull::Refuse };
-        let reserved = self.rings.ring(0).reserve(RECORD_WORDS, when_full, |_| true, clock::now);
+        let reserved =
+            self.rings.ring(0).reserve(RECORD_WORDS, when_full, |_| true, drop, clock::now);
         reserved.inspect_err(|_| self.rings.area().count(0, 0, Miss::Dropped)).ok()
     }
 

@@ -183,7 +183,7 @@ impl Translator {
                     has_parent: parent.is_some(),
                     truncated: cut != 0,
                     context,
-                    ..class_of(self.catalog.site(header.site())?, header.role())
+                    ..class_of(&self.catalog.site(header.site())?, header.role())
                 };
                 *unknown.insert(self.classes.intern(class))
             }

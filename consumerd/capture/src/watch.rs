@@ -24,7 +24,7 @@ use crate::translate::{Tables, Translator};
 /// A snapshot that is waiting for `--after` is cut short at this many times the rings' size.
 const MOST_LAPS: u64 = 4;
 /// How soon the end of the process is noticed.
-const LIVENESS: Duration = Duration::from_millis(300);
+const LIVENESS: Duration = Duration::from_millis(600);
 /// How soon a trigger fires for an event in a sub-buffer that is not full.
 const TRIGGER_DELAY: Duration = Duration::from_millis(100);
 

@@ -45,6 +45,11 @@ impl Catalog {
         .as_deref()
     }
 
+    /// As [`Catalog::site`], for a caller that needs it once. It is not kept.
+    pub fn decode(&self, id: usize) -> Option<Site> {
+        Site::decode(&self.bytes[self.entries.get(id)?.0.clone()], self.pointer_bits)
+    }
+
     /// The bytes of each entry.
     pub fn entries(&self) -> impl Iterator<Item = (usize, &[u8])> {
         self.entries.iter().map(|(place, _)| &self.bytes[place.clone()]).enumerate()

@@ -20,7 +20,7 @@ pub use error::Error;
 pub use event::{Decoder, Event, List, Value, Values};
 pub use layout::{footprint, is_being_written, is_trace, remove_trace};
 pub use packet::{Origin, Packet, Source};
-pub use sink::Sink;
 pub use read::{Batch, Damage, Events, Merge, Reader, Run, Totals, Trace, find_traces};
+pub use sink::Sink;
 pub use text::Text;
 pub use write::{Progress, Writer, WriterOptions};

@@ -79,6 +79,8 @@ fn run(options: Options) -> Result<ExitCode> {
         Some(Forked::Child(parent)) => Some(parent),
         None => None,
     };
+    // Started through `/proc/self/exe`, it would go by `exe`.
+    _ = nix::sys::prctl::set_name(c"ust-consumerd");
     raise_descriptor_limit();
     // Blocked before any thread starts. With `SIGXFSZ` blocked, a file that is too large is an error.
     let ending = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP]);

@@ -11,6 +11,7 @@ use ust_capture::{Drain, Fired, Orders, Poll, Rings, Saver, Scratch, Watch, cloc
 use super::Recording;
 use super::members::Member;
 use crate::pool::{self, Job};
+use crate::report::Topic;
 use crate::snapshot::SnapshotWriter;
 
 /// How long an event may wait in a sub-buffer that is not full.
@@ -47,7 +48,8 @@ impl Follower {
     pub fn new(recording: Arc<Recording>, member: Arc<Member>) -> Self {
         let (rings, now) = (Arc::clone(&member.rings), Instant::now());
         let (settings, tables, output) = (*rings.settings(), &recording.tables, &recording.output);
-        if settings.rings_were_shrunk != 0 && recording.report.is_first_mention("shrunk rings") {
+        if settings.rings_were_shrunk != 0 && recording.report.is_first_mention(Topic::ShrunkRings)
+        {
             recording.report.say(format!(
                 "process {} has little memory or address space to spare, so each CPU's ring is {} KiB",
                 rings.segment.pid,
@@ -127,7 +129,7 @@ impl Follower {
     }
 
     fn report_if_lacking(&self, lacked_memory: bool) {
-        if lacked_memory && self.recording.report.is_first_mention("no memory") {
+        if lacked_memory && self.recording.report.is_first_mention(Topic::NoMemory) {
             self.recording.warn(format!(
                 "there is no memory to spare for the rings of process {}, so it may drop events; \
                  try a smaller --buffer-size, or record from outside its cgroup",

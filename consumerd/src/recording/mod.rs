@@ -21,10 +21,10 @@ use self::members::{Member, Members};
 use crate::config::OutputConfig;
 use crate::output::Output;
 use crate::pool::{self, Job};
-use crate::report::Report;
+use crate::report::{Report, Topic};
 
 /// How often the clock gets an anchor, and what has been written is shown to readers.
-const TICK: Duration = Duration::from_millis(400);
+const TICK: Duration = Duration::from_millis(300);
 
 type Observer = Box<dyn Fn(&Packet) + Send + Sync>;
 
@@ -73,6 +73,11 @@ impl Recording {
     /// How many segments have been followed.
     pub fn segments_ever(&self) -> u64 {
         self.members.ever()
+    }
+
+    /// Whether some process has smaller rings than were asked for, to fit its limits.
+    pub fn has_shrunk_rings(&self) -> bool {
+        self.report.was_mentioned(Topic::ShrunkRings)
     }
 
     /// How many snapshots triggers have taken.

@@ -77,6 +77,8 @@ impl Progress {
         ));
         if let Some(failure) = recording.report.failure() {
             note(format!("the trace is incomplete: {failure}"));
+        } else if dropped > 0 && recording.has_shrunk_rings() {
+            note("to drop fewer, give the program more memory, or use --mode block or --filter");
         } else if dropped > 0 {
             note("to drop fewer, use a larger --buffer-size, --mode block or --filter");
         }

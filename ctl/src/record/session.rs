@@ -230,6 +230,9 @@ impl Session {
                 .then(|| "no process of the command has the ust tracer".to_owned());
         }
         let RecordingRequest { selection, triggers, .. } = &self.request;
+        if !selection.needs_checking(triggers) {
+            return None;
+        }
         let catalogs = self.recording.tables.catalogs.all();
         let sites: Vec<_> =
             catalogs.iter().flat_map(|it| it.sites()).map(|(_, site)| site).collect();

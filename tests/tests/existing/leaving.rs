@@ -73,9 +73,23 @@ fn p14_a_flight_recorder_goes_on_too() {
 #[test]
 fn p14_the_end_of_a_block_forgets_the_inner_spans_that_longjmp_left_open() {
     let sandbox = Sandbox::default();
-    compile(&sandbox, "gcc -O2 -o app $C/timeout.c $SHARED");
+    compile(&sandbox, "gcc -O2 -o app $C/skipped_span.c $SHARED");
     let events = record_app(&sandbox, "");
     let begins: Vec<_> = events.iter().filter(|event| event["span"] == "begin").collect();
     let parents: Vec<_> = begins.iter().map(|begin| &begin["parent_id"]).collect();
     assert_eq!(parents, [&Value::Null, &begins[0]["span_id"], &Value::Null, &begins[2]["span_id"]]);
+}
+
+#[test]
+fn p14_a_thread_that_goes_on_after_each_jump_holds_up_no_event() {
+    let sandbox = Sandbox::on(RingPath::Portable);
+    compile(&sandbox, "gcc -O2 -o app $C/timeouts.c $SHARED");
+    for mode in ["overwrite", "block"] {
+        let options = format!("-o {mode} --mode {mode} --buffer-size 64k");
+        sandbox.ustctl(&format!("record {options} -- taskset -c {} ./app", first_cpu())).ok();
+        let trace = sandbox.trace(mode);
+        let rounds = trace.values("app/timed_out", "round");
+        assert_eq!(rounds.last(), Some(&json!(199)), "{mode}");
+        assert!(mode == "overwrite" || (rounds.len() == 200 && trace.count("dropped") <= 200));
+    }
 }

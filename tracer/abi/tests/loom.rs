@@ -47,7 +47,7 @@ fn ring(subbuf_words: usize) -> Ring<'static> {
 }
 
 fn write(ring: Ring, value: u64, when_full: WhenFull) -> bool {
-    let Ok(reservation) = ring.reserve(RECORD_WORDS, when_full, |_| true, || value) else {
+    let Ok(reservation) = ring.reserve(RECORD_WORDS, when_full, |_| true, drop, || value) else {
         return false;
     };
     let words = [Header::of_words(RECORD_WORDS).0, reservation.time, !value];
@@ -139,8 +139,9 @@ fn commits_are_found_behind_a_killed_writer() {
     let model = || {
         EXCLUSIVE_WORDS.set(false);
         let (ring, mut piece) = (ring(8), Piece::default());
-        let killed =
-            thread::spawn(move || _ = ring.reserve(RECORD_WORDS, WhenFull::Refuse, |_| true, || 0));
+        let killed = thread::spawn(move || {
+            _ = ring.reserve(RECORD_WORDS, WhenFull::Refuse, |_| true, drop, || 0)
+        });
         assert!(write(ring, 1, WhenFull::Refuse));
         killed.join().unwrap();
         ring.read(0, ring.head(), Holes::Skip, &mut piece);

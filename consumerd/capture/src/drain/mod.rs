@@ -77,6 +77,8 @@ pub struct Drain {
     lost: BTreeMap<String, u64>,
     running: Running,
     flushes: Pace,
+    /// As of the last flush.
+    sum_of_heads: u64,
     /// Set once the trace has stopped or its process has ended: when to stop waiting for writers.
     ends_at: Option<Instant>,
     has_reported_damage: bool,
@@ -87,7 +89,8 @@ pub struct Drain {
 }
 
 impl Drain {
-    /// An event waits for at most `flush` in a sub-buffer that is not full. `written` says how much
+    /// An event waits for at most `flush` in a sub-buffer that is not full, or twice that in a process
+    /// that has been idle. `written` says how much
     /// of a source the sink has from an earlier consumer.
     pub fn new(
         rings: Arc<Rings>,
@@ -118,6 +121,7 @@ impl Drain {
             lost: BTreeMap::new(),
             running: Running::default(),
             flushes: Pace::new(flush, now),
+            sum_of_heads: 0,
             ends_at: None,
             has_reported_damage: false,
             watermark: clock::now(),
@@ -144,6 +148,10 @@ impl Drain {
         }
         self.pages.allocate_ahead(&self.rings, now);
         let left = if self.flushes.take(now) || orders.flush {
+            let sum_of_heads = self.rings.sum_of_heads();
+            if std::mem::replace(&mut self.sum_of_heads, sum_of_heads) == sum_of_heads {
+                self.flushes.rest(now);
+            }
             // Both are read before the pass, so that it takes all that they speak for.
             let (is_in_use, time) = (self.rings.segment.is_in_use(), clock::now());
             self.rings.store_anchor(|| self.timeline.latest());
@@ -297,8 +305,9 @@ impl Drain {
         if translated.is_err() || piece.is_damaged {
             self.count_damage(step.sink, index);
         }
-        if are_given_up && piece.holes > 0 {
-            self.count_lost(index, UNKNOWN_MARKER, piece.holes);
+        let unfinished = piece.voids + if are_given_up { piece.holes } else { 0 };
+        if unfinished > 0 {
+            self.count_lost(index, UNKNOWN_MARKER, unfinished);
         }
         rings::free(&self.rings.ring(index), piece.end);
         test_point::reach("consumer-freed");

@@ -26,7 +26,7 @@ impl Bench {
 
     fn finish(mut self, program: &Program) -> Collected {
         program.exit();
-        assert!(matches!(self.poll_after(FLUSH), Poll::Done));
+        assert!(matches!(self.poll_after(2 * FLUSH), Poll::Done));
         self.sink
     }
 }
@@ -39,7 +39,7 @@ fn whole_subbufs_are_taken_at_once_and_the_rest_by_the_deadline() {
     program.emit(0..200);
     let Poll::Wait(wait) = bench.poll_after(Duration::ZERO) else { panic!("it is done") };
     assert_eq!(bench.sink.numbers(), Vec::from_iter(0..128));
-    assert!(wait.until <= bench.now + FLUSH && !wait.doorbell.unwrap().has_rung());
+    assert!(wait.until <= bench.now + 2 * FLUSH && !wait.doorbell.unwrap().has_rung());
     bench.poll_after(wait.until - bench.now);
     assert_eq!(bench.sink.numbers(), Vec::from_iter(0..200));
 }
@@ -72,6 +72,19 @@ fn a_hole_is_waited_for_and_then_given_up_and_counted() {
     program.emit(200..400);
     (0..3).for_each(|_| _ = bench.poll_after(FLUSH));
     assert_eq!(bench.sink.numbers(), Vec::from_iter(0..400));
+    assert_eq!(bench.finish(&program).discarded(), 1);
+}
+
+#[test]
+fn a_void_reservation_holds_up_nothing_and_voiding_spares_what_is_committed_or_unclaimed() {
+    let program = Program::new(Mode::Discard, 64 << 10);
+    let (mut bench, ring) = (Bench::new(&program), program.rings.ring(0));
+    program.emit(0..1);
+    let (position, left) = (ring.head(), program.reserve().unwrap());
+    [0, position, ring.head()].into_iter().for_each(|at| ring.void(at, left.words.len()));
+    program.emit(1..200);
+    bench.poll_after(Duration::ZERO);
+    assert_eq!(bench.sink.numbers(), Vec::from_iter(0..200));
     assert_eq!(bench.finish(&program).discarded(), 1);
 }
 

@@ -3,7 +3,8 @@
 //! A writer reserves space by moving the head, fills it, and commits it by storing a [mark](super::Marks)
 //! in front of the record. Until then the space is a *hole*.
 //!
-//! A writer that leaves by `siglongjmp`, or whose thread is cancelled, never commits. Nobody can
+//! A writer that leaves by `siglongjmp`, or whose thread is cancelled, never commits. If the thread
+//! writes again, it [voids](Ring::void) its reservation. Otherwise nobody can
 //! tell it for certain from one that is only slow, so an old hole is given up: by the consumer, or
 //! in a ring that overwrites by the writer that needs its space.
 
@@ -59,25 +60,33 @@ pub enum Refused {
 
 /// What stands at a position.
 pub(super) enum Found<'a> {
-    Record { mark: u64, words: &'a [Word] },
+    Record {
+        mark: u64,
+        words: &'a [Word],
+    },
     Padding,
+    /// A reservation of this many words that its writer has voided.
+    Void(usize),
     Hole,
 }
 
 impl<'a> Ring<'a> {
     /// Claims space for a record of at most [`Ring::max_record_words`]. `has_pages` is asked about
-    /// each sub-buffer, by its first position, before the head enters it.
+    /// each sub-buffer, by its first position, before the head enters it. `announce` is given the
+    /// record's position just before each attempt to claim it.
     #[inline]
     pub fn reserve(
         &self,
         words: usize,
         when_full: WhenFull,
         has_pages: impl Fn(u64) -> bool,
+        announce: impl Fn(u64),
         now: impl Fn() -> u64,
     ) -> Result<Reservation<'a>, Refused> {
         loop {
             let head = self.cursors.writer.head.load(Relaxed);
             if self.has_room(head, words) {
+                announce(head);
                 match self.reserve_at(head, words, &now) {
                     None => continue,
                     Some(reservation) => return Ok(reservation),
@@ -92,6 +101,7 @@ impl<'a> Ring<'a> {
                 Err(_) if self.cursors.writer.head.load(Relaxed) != head => continue,
                 Err(refused) => return Err(refused),
             };
+            announce(boundary);
             if let Some(reservation) = self.claim(head, boundary, words, now()) {
                 self.leave(head, room, displaced);
                 return Ok(Reservation { entered: Some(boundary), ..reservation });
@@ -125,6 +135,21 @@ impl<'a> Ring<'a> {
         Some(Reservation { ring: *self, start, mark, words, time, entered: None })
     }
 
+    /// For a writer that announced a reservation and then left the write: lets readers and other
+    /// writers pass it at once. The claim may have failed, or been committed, and then nothing changes.
+    /// If another writer holds the position just now, its event may be counted as dropped.
+    #[cold]
+    pub fn void(&self, position: u64, words: usize) {
+        let mark = &self.words_at(position)[0].atomic;
+        let (old, reserved) = (mark.load(Relaxed), self.head().wrapping_sub(position));
+        let is_in_this_lap = ((MARK_WORDS + words) as u64 * 8..=self.bytes()).contains(&reserved);
+        if is_in_this_lap && !self.marks.is_for(old, position) {
+            // It fails if the position has been committed meanwhile.
+            let void = self.marks.void_at(position, words);
+            _ = mark.compare_exchange(old, void, Pair::Commit.release(), Relaxed);
+        }
+    }
+
     /// How many events entering at `boundary` would overwrite, if it is allowed.
     #[cold]
     fn vacate(&self, boundary: u64, when_full: WhenFull, now: impl Fn() -> u64) -> Option<u64> {
@@ -156,7 +181,7 @@ impl<'a> Ring<'a> {
         let (position, time) =
             (hole..limit).step_by(8).skip(1).find_map(|position| match self.find(position) {
                 Found::Record { words, .. } => Some((position, words[1].atomic.load(Relaxed))),
-                Found::Padding | Found::Hole => None,
+                Found::Padding | Found::Void(_) | Found::Hole => None,
             })?;
         (now.saturating_sub(time) > GIVE_UP_AFTER).then_some(position)
     }
@@ -184,6 +209,10 @@ impl<'a> Ring<'a> {
             match self.find(position) {
                 Found::Hole => break,
                 Found::Padding => position = self.next_boundary(position),
+                Found::Void(words) => {
+                    position = position.saturating_add((MARK_WORDS + words) as u64 * 8);
+                    events += 1;
+                }
                 Found::Record { words, .. } => {
                     position = position.saturating_add((MARK_WORDS + words.len()) as u64 * 8);
                     events += 1;
@@ -206,7 +235,12 @@ impl<'a> Ring<'a> {
         };
         let mark = mark.atomic.load(Pair::Commit.acquire());
         if !self.marks.is_for(mark, position) {
-            return Found::Hole;
+            let fits = |&words: &usize| (MARK_WORDS + words) as u64 * 8 <= room;
+            return self
+                .marks
+                .void_words(mark, position)
+                .filter(fits)
+                .map_or(Found::Hole, Found::Void);
         }
         let record = &record[..room as usize / 8 - MARK_WORDS];
         let header = Header(record[0].get());

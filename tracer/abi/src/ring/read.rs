@@ -21,10 +21,10 @@ pub struct Piece {
     pub words: Vec<u64>,
     pub start: u64,
     pub end: u64,
-    /// The first hole that was skipped.
-    pub hole: Option<u64>,
-    /// How many were. Holes with no record between them count as one.
+    /// How many holes were skipped. Those with no record between them count as one.
     pub holes: u64,
+    /// How many reservations their writers had voided.
+    pub voids: u64,
     /// A committed record was left out, since something has written over it.
     pub is_damaged: bool,
     /// How many events the ring had before these, where an rseq sub-buffer begins.
@@ -40,8 +40,8 @@ impl Ring<'_> {
     pub fn read(&self, start: u64, head: u64, holes: Holes, piece: &mut Piece) {
         let end = head.min(self.next_boundary(start)).max(start);
         piece.words.clear();
-        (piece.start, piece.end, piece.hole, piece.events_before) = (start, end, None, None);
-        (piece.holes, piece.is_damaged) = (0, false);
+        (piece.start, piece.end, piece.events_before) = (start, end, None);
+        (piece.holes, piece.voids, piece.is_damaged) = (0, 0, false);
         match self.protocol {
             Protocol::Rseq => {
                 let mut words = &self.words_at(start)[..(end - start) as usize / 8];
@@ -70,13 +70,16 @@ impl Ring<'_> {
                     piece.words.truncate(copied_before);
                     piece.is_damaged = true;
                 }
+                Found::Void(words) => {
+                    position = position.saturating_add((MARK_WORDS + words) as u64 * 8);
+                    piece.voids += 1;
+                    is_searching = false;
+                    continue;
+                }
                 Found::Padding => break,
                 Found::Hole if is_searching => {}
                 Found::Hole if holes == Holes::Stop => piece.end = position,
-                Found::Hole => {
-                    piece.hole.get_or_insert(position);
-                    piece.holes += 1;
-                }
+                Found::Hole => piece.holes += 1,
             }
             // The length is not known, so the next mark is searched for.
             is_searching = true;

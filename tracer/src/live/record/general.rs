@@ -147,7 +147,7 @@ impl Writer {
             let ring = self.ring(index);
             let attempt = match ring.protocol {
                 Protocol::Rseq => self.by_rseq(&ring, index as u32, record, context),
-                Protocol::Portable => self.by_reservation(&ring, record, context),
+                Protocol::Portable => self.by_reservation(&ring, index, record, context),
             };
             match (attempt, mode) {
                 (Attempt::Written, _) => return,
@@ -213,10 +213,18 @@ impl Writer {
         Attempt::Again
     }
 
-    fn by_reservation(self, ring: &Ring<'_>, record: &Record<'_>, context: &[u64]) -> Attempt {
+    fn by_reservation(
+        self,
+        ring: &Ring<'_>,
+        index: usize,
+        record: &Record<'_>,
+        context: &[u64],
+    ) -> Attempt {
         let has_pages = |boundary| pages::obtain(self.area(), ring, boundary);
-        let reserve = || ring.reserve(record.words, self.when_full(), has_pages, || self.now());
-        match self.fill(record, context, reserve) {
+        let reserve = |announce: &dyn Fn(u64)| {
+            ring.reserve(record.words, self.when_full(), has_pages, announce, || self.now())
+        };
+        match self.fill(index, record, context, reserve) {
             Ok(entered) => {
                 if let Some(boundary) = entered {
                     self.entered(boundary);

@@ -1,14 +1,16 @@
 //! The portable way: reserve by compare-and-swap, fill, and commit.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use ust_abi::area::Miss;
 use ust_abi::limits;
 use ust_abi::ring::{Protocol, Refused, Reservation};
 use ust_abi::spec::Mode;
 
 use super::layout::Record;
-use super::rseq;
 use super::writer::Writer;
-use crate::live::thread::Thread;
+use super::{lanes, rseq};
+use crate::live::thread::{Claim, Thread};
 
 impl Writer {
     /// Deals with a short record that fits in the sub-buffer of a portable ring, or that a full ring
@@ -24,8 +26,12 @@ impl Writer {
         let room = ring.room(head);
         if record.words as u64 * 8 <= room {
             let now = move || self.now();
-            let reserve = || ring.reserve_at(head, record.words, now).ok_or(Refused::Full);
-            return ring.protocol == Protocol::Portable && self.fill(record, &[], reserve).is_ok();
+            let reserve = |announce: &dyn Fn(u64)| {
+                announce(head);
+                ring.reserve_at(head, record.words, now).ok_or(Refused::Full)
+            };
+            return ring.protocol == Protocol::Portable
+                && self.fill(cpu, record, &[], reserve).is_ok();
         }
         let is_dropped = self.area().settings.mode() == Mode::Discard
             && !ring.is_free(head.wrapping_add(room))
@@ -36,31 +42,53 @@ impl Writer {
         is_dropped
     }
 
-    /// Reserves, fills and commits. Gives the boundary of the sub-buffer that it entered, if any.
+    /// Reserves in the ring at `index`, fills and commits. `reserve` announces each position that it
+    /// tries for. Gives the boundary of the sub-buffer that the record entered, if it did.
     #[inline(always)]
     pub fn fill<'r>(
         self,
+        index: usize,
         record: &Record<'_>,
         context: &[u64],
-        reserve: impl FnOnce() -> Result<Reservation<'r>, Refused>,
+        reserve: impl FnOnce(&dyn Fn(u64)) -> Result<Reservation<'r>, Refused>,
     ) -> Result<Option<u64>, Refused> {
         let tid = rseq::tid();
-        // Only a writer that may wait needs to know what it has interrupted.
-        let may_wait = self.area().settings.mode() == Mode::Block;
-        let thread = if may_wait { Thread::current(tid) } else { None };
-        let write = || {
-            let reservation = reserve()?;
+        let writing = Thread::current(tid).map(|thread| {
+            let (outer, left) = thread.writing.begin();
+            if let Some(claim) = left {
+                void(claim);
+            }
+            (&thread.writing, outer)
+        });
+        let announce = |position| {
+            if let Some((writing, outer)) = writing {
+                let (lane, ring) = (self.first_lane + self.lane, index.min(u16::MAX.into()) as u16);
+                writing.announce(outer, Claim { lane, ring, words: record.words as u16, position });
+            }
+        };
+        let outcome = reserve(&announce).map(|reservation| {
             let (head, entered) =
                 ([record.complete_header(tid), reservation.time], reservation.entered);
             let checksum = record.store(head, context, reservation.words);
             reservation.commit(checksum);
-            Ok(entered)
-        };
-        let outer = thread.map(|thread| (thread, thread.writing.begin()));
-        let outcome = write();
-        if let Some((thread, outer)) = outer {
-            thread.writing.end(outer);
+            entered
+        });
+        if let Some((writing, outer)) = writing {
+            writing.end(outer);
         }
         outcome
+    }
+}
+
+/// Voids the reservation of a write that this thread has left, if its trace is still there.
+#[cold]
+#[inline(never)]
+fn void(claim: Claim) {
+    let is_that_lane = |writer: &Writer| {
+        writer.first_lane + writer.lane == claim.lane
+            && writer.slot().first_lane.load(Relaxed) == writer.first_lane
+    };
+    if let Some(writer) = Writer::of(lanes::by_number(claim.lane, 0)).filter(is_that_lane) {
+        writer.ring(claim.ring.into()).void(claim.position, claim.words.into());
     }
 }

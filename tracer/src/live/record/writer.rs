@@ -10,7 +10,7 @@ use ust_abi::segment::Slot;
 use ust_abi::spec::{Clock, Mode};
 use ust_abi::test_point;
 
-use super::lanes;
+use super::lanes::{self, Lane};
 use crate::live::process::View;
 use crate::live::{arch, os};
 
@@ -27,7 +27,12 @@ impl Writer {
     /// That of the gate's direct lane, if it has one that has been used before.
     #[inline(always)]
     pub fn direct(gate: Gate) -> Option<Self> {
-        let lane = lanes::direct(gate);
+        Self::of(lanes::direct(gate))
+    }
+
+    /// `None` unless the lane is open.
+    #[inline(always)]
+    pub fn of(lane: &Lane) -> Option<Self> {
         let first_lane = Some(lane.first_lane()).filter(|&first_lane| first_lane != 0)?;
         Some(Self { view: lane.view()?, first_lane, lane: lane.place_in_trace() })
     }

@@ -13,6 +13,7 @@ use std::sync::atomic::{AtomicPtr, AtomicU64};
 
 use crossbeam_utils::CachePadded;
 
+pub use self::writing::Claim;
 use self::writing::Writing;
 use super::lazy::LazyZeroed;
 use super::{arch, os};
