@@ -156,9 +156,9 @@ fn kill_in_merge(dir: &Path, share: f64) {
     // Half of one more packet.
     overflow.extend_from_within(..150);
     fs::write(dir.join("ust/.overflow"), overflow).unwrap();
-    let fragments = fs::read(dir.join("stream_256_0")).unwrap();
+    let excerpts = fs::read(dir.join("stream_256_0")).unwrap();
     fs::remove_file(dir.join("stream_256_0")).unwrap();
-    fs::write(dir.join(".stream_256_0"), &fragments[..(fragments.len() as f64 * share) as usize])
+    fs::write(dir.join(".stream_256_0"), &excerpts[..(excerpts.len() as f64 * share) as usize])
         .unwrap();
 }
 

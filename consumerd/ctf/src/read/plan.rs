@@ -29,7 +29,7 @@ struct Copies {
     written: u64,
 }
 
-/// Consecutive events of a source in one snapshot: a packet, or all the fragments that it was split
+/// Consecutive events of a source in one snapshot: a packet, or all the excerpts that it was split
 /// into. The events are numbered from the position at which the packet begins. Snapshots begin
 /// their packets at the same positions, so an event has the same number in each.
 struct Stretch {

@@ -37,7 +37,7 @@ use crate::layout::{self, ChunkName, RESERVE, RESERVE_LEN, SIDE};
 use crate::packet::{Origin, Packet, Source};
 use crate::read::find_traces;
 
-/// The overflow's fragments are written about this many bytes at a time.
+/// The overflow's excerpts are written about this many bytes at a time.
 const BLOCK_LEN: u64 = 256 << 10;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -302,9 +302,9 @@ impl Writer {
             let last_ts = lock(&chosen.stream).status().last_ts;
             let block_len = BLOCK_LEN.min(self.streams.chunk_len()) as usize;
             let overflow_len = overflow.footprint();
-            overflow.merge(&self.classes, last_ts, block_len, |fragments| {
-                self.streams.make_room(fragments.len() as u64, overflow_len)?;
-                self.streams.append(&chosen, |_| (fragments, 0))?;
+            overflow.merge(&self.classes, last_ts, block_len, |excerpts| {
+                self.streams.make_room(excerpts.len() as u64, overflow_len)?;
+                self.streams.append(&chosen, |_| (excerpts, 0))?;
                 Ok(())
             })?;
         }

@@ -2,7 +2,7 @@
 //!
 //! The packets of a stream may not overlap in time, and each has one process and CPU. So these wait
 //! whole in a hidden file, where they outlive the writer. Then their events are merged by time, and
-//! each series of events from one packet becomes a small packet of its own, a fragment.
+//! each series of events from one packet becomes a small packet of its own, an excerpt.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -81,20 +81,20 @@ impl Overflow {
     }
 
     /// After [`Overflow::resume`]: returns a function that must see the head of each packet in the
-    /// streams. From their fragments it learns how far the earlier writer got with a merge.
-    pub fn fragment_finder(&mut self) -> impl FnMut(&Head) {
+    /// streams. From their excerpts it learns how far the earlier writer got with a merge.
+    pub fn excerpt_finder(&mut self) -> impl FnMut(&Head) {
         let key = |head: &Head| (head.origin().source, head.source_begin.get());
         let mut packets: BTreeMap<(Source, u64), &mut Waiting> =
             self.packets.iter_mut().map(|packet| (key(&packet.head), packet)).collect();
-        move |fragment| {
-            let (source, begin) = key(fragment);
+        move |excerpt| {
+            let (source, begin) = key(excerpt);
             let mut earlier = packets.range_mut((source, 0)..=(source, begin));
             let Some(((_, packet_begin), packet)) = earlier.next_back() else { return };
             if let Ok(events_before) = u32::try_from(begin - packet_begin)
                 && events_before < packet.head.event_count.get()
-                && fragment.event_count > 0
+                && excerpt.event_count > 0
             {
-                let merged = events_before.saturating_add(fragment.event_count.get());
+                let merged = events_before.saturating_add(excerpt.event_count.get());
                 packet.merged = packet.merged.max(merged);
             }
         }
@@ -138,7 +138,7 @@ impl Overflow {
         Ok(())
     }
 
-    /// Gives `write` the fragments in time order, about `block_len` bytes at a time, for a stream that
+    /// Gives `write` the excerpts in time order, about `block_len` bytes at a time, for a stream that
     /// ends at `last_ts`. After a failure, another call goes on with what `write` has not accepted.
     pub fn merge(
         &mut self,
@@ -149,13 +149,13 @@ impl Overflow {
     ) -> Result<(), Error> {
         let mut events = self.unmerged_events(classes);
         let mut block = Block::new(&self.packets, last_ts);
-        // The fragment that is being built, and the index of the packet that it comes from.
+        // The excerpt that is being built, and the index of the packet that it comes from.
         let mut open: Option<(usize, Packet)> = None;
         let outcome = loop {
             let next = events.next_with_run();
             let next_index = next.as_ref().map(|(index, _)| *index);
-            if let Some((index, fragment)) = open.take_if(|(index, _)| Some(*index) != next_index) {
-                block.add(index, &self.packets[index].head, fragment);
+            if let Some((index, excerpt)) = open.take_if(|(index, _)| Some(*index) != next_index) {
+                block.add(index, &self.packets[index].head, excerpt);
                 if block.bytes.len() >= block_len || next.is_none() {
                     if let Err(error) = write(&mut block.bytes) {
                         break Err(error);
@@ -164,10 +164,10 @@ impl Overflow {
                 }
             }
             let Some((index, event)) = next else { break Ok(()) };
-            let (_, fragment) =
-                open.get_or_insert_with(|| (index, block.new_fragment(&self.packets[index].head)));
-            fragment.event(ClassId(event.class_index as u32), event.ts, event.tid);
-            fragment.put(event.body);
+            let (_, excerpt) =
+                open.get_or_insert_with(|| (index, block.new_excerpt(&self.packets[index].head)));
+            excerpt.event(ClassId(event.class_index as u32), event.ts, event.tid);
+            excerpt.put(event.body);
         };
         if let Some(damage) = events.damage().first() {
             return Err(io::Error::other(damage.what.clone())).doing("read", &self.path);
@@ -226,16 +226,16 @@ impl Overflow {
     }
 }
 
-/// Fragments that are written together.
+/// Excerpts that are written together.
 struct Block {
     bytes: Vec<u8>,
-    /// The indices of the packets that the fragments in `bytes` come from.
+    /// The indices of the packets that the excerpts in `bytes` come from.
     packets: Vec<usize>,
-    /// For each packet, how many of its events have gone into fragments.
+    /// For each packet, how many of its events have gone into excerpts.
     taken: Vec<u32>,
-    /// The earliest time at which the next fragment may begin.
+    /// The earliest time at which the next excerpt may begin.
     not_before: u64,
-    /// When the last fragment ends, and when the last one that was written does.
+    /// When the last excerpt ends, and when the last one that was written does.
     last_ts: u64,
     committed_ts: u64,
 }
@@ -252,31 +252,31 @@ impl Block {
         }
     }
 
-    fn new_fragment(&self, head: &Head) -> Packet {
-        let mut fragment = Packet::new(head.origin());
-        fragment.reset(head.origin(), self.not_before);
-        fragment
+    fn new_excerpt(&self, head: &Head) -> Packet {
+        let mut excerpt = Packet::new(head.origin());
+        excerpt.reset(head.origin(), self.not_before);
+        excerpt
     }
 
-    /// Adds a fragment of the packet that has this index and head.
-    fn add(&mut self, index: usize, head: &Head, mut fragment: Packet) {
+    /// Adds an excerpt of the packet that has this index and head.
+    fn add(&mut self, index: usize, head: &Head, mut excerpt: Packet) {
         // An event's own position in its source is not known. Each event takes at least one unit,
         // so counting events from the packet's start gives numbers that no other packet has.
         let position = |events: u32| head.source_begin.get().saturating_add(events.into());
         let start = position(self.taken[index]);
-        self.taken[index] += fragment.events();
+        self.taken[index] += excerpt.events();
         let is_last = self.taken[index] == head.event_count.get();
         let end = if is_last { head.source_end.get() } else { position(self.taken[index]) };
-        fragment.covers = start..end;
+        excerpt.covers = start..end;
         // babeltrace2 swaps two packets of a stream that begin at the same time, and then fails. So
-        // a fragment that would begin together with this one is made to begin a nanosecond later.
-        self.not_before = fragment.last_ts().max(fragment.first_ts().saturating_add(1));
-        self.last_ts = fragment.last_ts();
-        self.bytes.extend_from_slice(fragment.encode(head.source_discarded.get()));
+        // an excerpt that would begin together with this one is made to begin a nanosecond later.
+        self.not_before = excerpt.last_ts().max(excerpt.first_ts().saturating_add(1));
+        self.last_ts = excerpt.last_ts();
+        self.bytes.extend_from_slice(excerpt.encode(head.source_discarded.get()));
         self.packets.push(index);
     }
 
-    /// Notes in `packets` that the fragments were written, and empties the block.
+    /// Notes in `packets` that the excerpts were written, and empties the block.
     fn commit(&mut self, packets: &mut [Waiting]) {
         for index in self.packets.drain(..) {
             packets[index].merged = self.taken[index];

@@ -40,7 +40,7 @@ pub struct SourceState {
 enum Kind {
     /// Packets as their sources made them.
     Whole,
-    /// The fragments into which the overflow's packets are split.
+    /// The excerpts into which the overflow's packets are split.
     Merged,
     /// Only empty packets, which show drops. No event may follow an empty packet.
     Ended,

@@ -42,7 +42,7 @@ pub fn scan(
     for head in overflow.heads() {
         advance_source(&mut pool, head);
     }
-    let mut find_fragment = overflow.fragment_finder();
+    let mut find_excerpt = overflow.excerpt_finder();
     // For each stream: its next chunk, and the head of its last packet.
     let mut ends: BTreeMap<u64, (u64, Option<Head>)> =
         closed_streams.into_iter().map(|next| (next.stream, (next.chunk, None))).collect();
@@ -53,7 +53,7 @@ pub fn scan(
         let mut chunk = Sealed { last_ts: 0, path, bytes: 0, events: 0 };
         for (place, head) in layout::heads(&file) {
             advance_source(&mut pool, &head);
-            find_fragment(&head);
+            find_excerpt(&head);
             chunk.last_ts = head.timestamp_end.get();
             chunk.bytes = place.end;
             chunk.events += u64::from(head.event_count.get());
