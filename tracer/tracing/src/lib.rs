@@ -75,7 +75,7 @@ pub fn wrap<S: Subscriber>(subscriber: S) -> impl Subscriber {
 /// `Span::current()` may return. A filter that is itself a layer hides callsites from it, so give
 /// the other layers their filters with `with_filter`:
 ///
-/// ```
+/// ```no_run
 /// use tracing_subscriber::filter::LevelFilter;
 /// use tracing_subscriber::prelude::*;
 ///

@@ -73,7 +73,7 @@ pub(super) enum Found<'a> {
 impl<'a> Ring<'a> {
     /// Claims space for a record of at most [`Ring::max_record_words`]. `has_pages` is asked about
     /// each sub-buffer, by its first position, before the head enters it. `announce` is given the
-    /// record's position just before each attempt to claim it.
+    /// head from which each attempt is made.
     #[inline]
     pub fn reserve(
         &self,
@@ -85,8 +85,8 @@ impl<'a> Ring<'a> {
     ) -> Result<Reservation<'a>, Refused> {
         loop {
             let head = self.cursors.writer.head.load(Relaxed);
+            announce(head);
             if self.has_room(head, words) {
-                announce(head);
                 match self.reserve_at(head, words, &now) {
                     None => continue,
                     Some(reservation) => return Ok(reservation),
@@ -101,7 +101,6 @@ impl<'a> Ring<'a> {
                 Err(_) if self.cursors.writer.head.load(Relaxed) != head => continue,
                 Err(refused) => return Err(refused),
             };
-            announce(boundary);
             if let Some(reservation) = self.claim(head, boundary, words, now()) {
                 self.leave(head, room, displaced);
                 return Ok(Reservation { entered: Some(boundary), ..reservation });
@@ -135,18 +134,26 @@ impl<'a> Ring<'a> {
         Some(Reservation { ring: *self, start, mark, words, time, entered: None })
     }
 
-    /// For a writer that announced a reservation and then left the write: lets readers and other
+    /// For a writer that announced `head` for a record of `words`, and then left the write: lets readers and other
     /// writers pass it at once. The claim may have failed, or been committed, and then nothing changes.
     /// If another writer holds the position just now, its event may be counted as dropped.
     #[cold]
-    pub fn void(&self, position: u64, words: usize) {
-        let mark = &self.words_at(position)[0].atomic;
-        let (old, reserved) = (mark.load(Relaxed), self.head().wrapping_sub(position));
+    pub fn void(&self, head: u64, words: usize) {
+        let room = self.room(head);
+        let start = if self.has_room(head, words) { head } else { head.wrapping_add(room) };
+        let mark = &self.words_at(start)[0].atomic;
+        let (old, reserved) = (mark.load(Relaxed), self.head().wrapping_sub(start));
         let is_in_this_lap = ((MARK_WORDS + words) as u64 * 8..=self.bytes()).contains(&reserved);
-        if is_in_this_lap && !self.marks.is_for(old, position) {
-            // It fails if the position has been committed meanwhile.
-            let void = self.marks.void_at(position, words);
-            _ = mark.compare_exchange(old, void, Pair::Commit.release(), Relaxed);
+        if !is_in_this_lap || self.marks.is_for(old, start) {
+            return;
+        }
+        // It fails if the position has been committed meanwhile.
+        let void = self.marks.void_at(start, words);
+        let is_voided = mark.compare_exchange(old, void, Pair::Commit.release(), Relaxed).is_ok();
+        // The write may also have been left before it closed the previous sub-buffer.
+        let is_unclosed = start != head && reserved + room <= self.bytes();
+        if is_voided && is_unclosed && matches!(self.find(head), Found::Hole) {
+            self.leave(head, room, 0);
         }
     }
 

@@ -101,13 +101,13 @@ impl Writer {
         let is_done = self.area().settings.context().next().is_none()
             && (rseq::write_record::<false>(lane, &record) || self.write_portably(&record));
         if !is_done {
-            self.write_with_context(&hit);
+            self.write_with_context(&hit, record);
         }
     }
 
     #[inline(never)]
-    fn write_with_context(self, hit: &Hit<'_>) {
-        let (mut record, mut context, mut count) = (hit.record(), [0; limits::CONTEXT], 0);
+    fn write_with_context(self, hit: &Hit<'_>, mut record: Record<'_>) {
+        let (mut context, mut count) = ([0; limits::CONTEXT], 0);
         for (place, wanted) in context.iter_mut().zip(self.area().settings.context()) {
             *place = context::read(wanted, hit);
             count += 1;

@@ -50,6 +50,7 @@ impl<'a> Hit<'a> {
             id_count,
             arguments: self.arguments,
             words: HEAD_WORDS + id_count + self.field_words,
+            frame: thread::stack_position(),
         }
     }
 }

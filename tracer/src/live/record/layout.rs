@@ -17,6 +17,8 @@ pub struct Record<'a> {
     pub arguments: &'a [Argument<'a>],
     /// Its length.
     pub words: usize,
+    /// Where the stack was when it was made.
+    pub frame: usize,
 }
 
 impl Record<'_> {

@@ -42,8 +42,8 @@ impl Writer {
         is_dropped
     }
 
-    /// Reserves in the ring at `index`, fills and commits. `reserve` announces each position that it
-    /// tries for. Gives the boundary of the sub-buffer that the record entered, if it did.
+    /// Reserves in the ring at `index`, fills and commits. `reserve` announces the head of each
+    /// attempt. Gives the boundary of the sub-buffer that the record entered, if it did.
     #[inline(always)]
     pub fn fill<'r>(
         self,
@@ -54,16 +54,16 @@ impl Writer {
     ) -> Result<Option<u64>, Refused> {
         let tid = rseq::tid();
         let writing = Thread::current(tid).map(|thread| {
-            let (outer, left) = thread.writing.begin();
+            let (outer, left) = thread.writing.begin(record.frame);
             if let Some(claim) = left {
                 void(claim);
             }
             (&thread.writing, outer)
         });
-        let announce = |position| {
+        let announce = |head| {
             if let Some((writing, outer)) = writing {
                 let (lane, ring) = (self.first_lane + self.lane, index.min(u16::MAX.into()) as u16);
-                writing.announce(outer, Claim { lane, ring, words: record.words as u16, position });
+                writing.announce(outer, Claim { lane, ring, words: record.words as u16, head });
             }
         };
         let outcome = reserve(&announce).map(|reservation| {
@@ -89,6 +89,6 @@ fn void(claim: Claim) {
             && writer.slot().first_lane.load(Relaxed) == writer.first_lane
     };
     if let Some(writer) = Writer::of(lanes::by_number(claim.lane, 0)).filter(is_that_lane) {
-        writer.ring(claim.ring.into()).void(claim.position, claim.words.into());
+        writer.ring(claim.ring.into()).void(claim.head, claim.words.into());
     }
 }

@@ -13,8 +13,8 @@ use std::sync::atomic::{AtomicPtr, AtomicU64};
 
 use crossbeam_utils::CachePadded;
 
-pub use self::writing::Claim;
 use self::writing::Writing;
+pub use self::writing::{Claim, stack_position};
 use super::lazy::LazyZeroed;
 use super::{arch, os};
 

@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, compiler_fence};
 /// A frame that is less than this above another is on the same stack.
 const SAME_STACK_BYTES: usize = 4096;
 /// The kernel puts more than this on the stack before a signal handler's frame.
-const SIGNAL_FRAME_BYTES: usize = 512;
+const SIGNAL_FRAME_BYTES: usize = 1024;
 const LONGEST_NS: u64 = 100_000_000;
 
 /// Only its thread, and that thread's signal handlers, use it.
@@ -33,19 +33,27 @@ pub struct Claim {
     pub lane: u32,
     pub ring: u16,
     pub words: u16,
-    pub position: u64,
+    /// The head from which it reserves.
+    pub head: u64,
 }
 
 /// The frame of the write that this one may have interrupted, or 0.
 #[derive(Clone, Copy)]
 pub struct Outer(usize);
 
+/// An address in the caller's frame.
+#[inline(always)]
+pub fn stack_position() -> usize {
+    let local = 0_u8;
+    (&raw const local).addr()
+}
+
 impl Writing {
-    /// Also gives the claim of the thread's last write, if it turns out to have left that.
+    /// `frame` is a [`stack_position`] near the marker's own. Also gives the claim of the thread's last
+    /// write, if it turns out to have left that.
     #[inline(always)]
-    pub fn begin(&self) -> (Outer, Option<Claim>) {
-        let local = 0_u8;
-        let (frame, previous) = ((&raw const local).addr(), self.frame.load(Relaxed));
+    pub fn begin(&self, frame: usize) -> (Outer, Option<Claim>) {
+        let previous = self.frame.load(Relaxed);
         self.frame.store(frame, Relaxed);
         // With `begin` and `is_under_way` in a signal handler.
         compiler_fence(SeqCst);
@@ -65,8 +73,8 @@ impl Writing {
     #[inline(always)]
     pub fn announce(&self, Outer(outer): Outer, claim: Claim) {
         if outer == 0 {
-            let Claim { lane, ring, words, position } = claim;
-            self.claim[1].store(position, Relaxed);
+            let Claim { lane, ring, words, head } = claim;
+            self.claim[1].store(head, Relaxed);
             // Both fences are with `take_claim`, after a jump from between these lines.
             compiler_fence(SeqCst);
             let packed = u64::from(lane) << 32 | u64::from(ring) << 16 | u64::from(words);
@@ -77,9 +85,9 @@ impl Writing {
 
     #[cold]
     fn take_claim(&self) -> Option<Claim> {
-        let (packed, position) = (self.claim[0].swap(0, Relaxed), self.claim[1].load(Relaxed));
+        let (packed, head) = (self.claim[0].swap(0, Relaxed), self.claim[1].load(Relaxed));
         let (lane, ring, words) = ((packed >> 32) as u32, (packed >> 16) as u16, packed as u16);
-        (packed != 0).then_some(Claim { lane, ring, words, position })
+        (packed != 0).then_some(Claim { lane, ring, words, head })
     }
 
     #[inline(always)]
