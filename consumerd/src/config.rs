@@ -6,7 +6,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use ust_abi::spec::{Mode, Spec};
+use ust_abi::pattern::is_internal;
+use ust_abi::spec::{Action, Mode, Rule, Spec};
 use ust_capture::Triggers;
 use ust_ctf::WriterOptions;
 use ust_ctf::journal::CtfVersion;
@@ -30,6 +31,8 @@ pub struct OutputConfig {
     pub triggers: Vec<String>,
     pub after: Duration,
     pub max_snapshots: u32,
+    /// What the kernel is to add to the markers.
+    pub sampler: ust_perf::Options,
 }
 
 impl OutputConfig {
@@ -56,6 +59,26 @@ impl OutputConfig {
         let snapshots = self.output.as_ref().filter(|_| mode == Mode::Overwrite);
         let shared_folder = self.root.as_ref().or(snapshots).map(Into::into);
         WriterOptions { max_size: self.max_size, shared_folder }
+    }
+
+    /// Those that decide which events the trace holds, as a user would type them.
+    pub(crate) fn flags(&self, spec: &Spec) -> Vec<String> {
+        let mut flags = self.sampler.flags();
+        for Rule { action, pattern, filter } in &spec.rules {
+            let flag = if *action == Action::Enable { "-e" } else { "-x" };
+            let is_default = pattern == "*" && *action == Action::Enable;
+            if !is_default && !is_internal(pattern.as_bytes()) {
+                flags.push(format!("{flag} {pattern}"));
+            }
+            flags.extend(filter.as_ref().map(|filter| format!("--filter '{}'", filter.text)));
+        }
+        let settings = &spec.settings;
+        flags.extend((settings.every > 1).then(|| format!("--every {}", settings.every)));
+        flags.extend((settings.rate > 0).then(|| format!("--rate {}", settings.rate)));
+        let mode = Some(settings.mode()).filter(|&mode| mode != Mode::Discard);
+        flags.extend(mode.map(|mode| format!("--mode {}", mode.name())));
+        flags.extend(settings.context().map(|value| format!("--context {}", value.name())));
+        flags
     }
 
     pub fn output(&self) -> Option<&Path> {

@@ -64,8 +64,19 @@ impl Sink for SnapshotWriter {
 /// Saves what the rings of one trace hold, in all these segments, as a new trace in `dir`. Gives
 /// the number of events. The programs may be running, stopped or dead.
 pub fn save(parts: Vec<(Segment, Trace)>, dir: &Path, options: &WriterOptions) -> Result<u64> {
+    save_with(parts, dir, options, Arc::default(), |_| {})
+}
+
+/// As [`save`]. `add_more` then adds events that are encoded with `classes`.
+pub(crate) fn save_with(
+    parts: Vec<(Segment, Trace)>,
+    dir: &Path,
+    options: &WriterOptions,
+    classes: Arc<Classes>,
+    add_more: impl FnOnce(&dyn Sink),
+) -> Result<u64> {
     let Some((segment, trace)) = parts.first() else { return Ok(0) };
-    let tables = Tables::new(Arc::default(), timeline(segment, trace));
+    let tables = Tables::new(classes, timeline(segment, trace));
     let (mut header, mode) = (output::header(&trace.spec), trace.spec.settings.mode());
     let start = tables.timeline.start;
     (header.start_ts, header.epoch_offset_ns) = (start.anchor.ns, start.epoch_offset_ns);
@@ -87,6 +98,7 @@ pub fn save(parts: Vec<(Segment, Trace)>, dir: &Path, options: &WriterOptions) -
             _ = sink.finish();
         })?;
     }
+    add_more(&sink);
     if mode != Mode::Overwrite {
         let warning =
             "a consumer may have saved some of these events in the trace's own folder too";

@@ -17,6 +17,7 @@ use std::sync::Mutex;
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
+use ust_abi::host::{INITIAL_PID_NAMESPACE, own_pid_namespace};
 use ust_abi::spec::Spec;
 use ust_control::{Segment, absent_from_processes, is_in_shm_dir};
 use uuid::Uuid;
@@ -26,8 +27,6 @@ use crate::lock;
 
 /// Only root can attach to another user's process. The folder goes with a reboot, as processes do.
 const FOLDER: &str = "/run/ust";
-/// The inode of the PID namespace from which every process can be seen.
-const INITIAL_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
 
 /// The vouchers that this process holds locks on.
 static HELD: Mutex<BTreeMap<Uuid, File>> = Mutex::new(BTreeMap::new());
@@ -79,10 +78,6 @@ fn path(trace: Uuid) -> PathBuf {
 
 fn line(value: &impl Serialize) -> String {
     serde_json::to_string(value).expect("it is plain data") + "\n"
-}
-
-fn own_pid_namespace() -> Option<u64> {
-    Some(fs::metadata("/proc/self/ns/pid").ok()?.ino())
 }
 
 /// The part of a config that its user chose.

@@ -1,15 +1,18 @@
-//! `ustctl profile`: functions by their samples, and by their calls.
+//! `ustctl profile`: functions by their samples or their time blocked, and by their calls.
 
 use std::collections::HashMap;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
-use ust_analysis::profile::{Function, FunctionId, Functions, Profile as Figures, Weights};
+use ust_analysis::profile::{Charge, Function, FunctionId, Functions, Profile as Figures, Weights};
+use ust_analysis::weighing::{Basis, Scale};
+use ust_analysis::{Catalog, Kind};
 use ust_ctf::journal::Sampling;
 
 use crate::plain::Plain;
 use crate::read::input::{Input, note};
+use crate::read::when::TimeRange;
 use crate::render::json;
 use crate::render::sampling::{share, unevenness};
 use crate::render::style::{Ink, Palette};
@@ -32,13 +35,54 @@ pub struct Profile {
     /// Count a sample as an inlined function's own, and not its host's
     #[arg(long)]
     inlined: bool,
+    #[command(flatten)]
+    weighing: Weighing,
+    #[command(flatten)]
+    range: TimeRange,
+}
+
+/// The option that `profile`, `top` and the flame graph share.
+#[derive(Clone, Copy, Debug, Default, clap::Args)]
+pub struct Weighing {
+    /// Weigh stacks by the time for which they were blocked
+    #[arg(long)]
+    off_cpu: bool,
+}
+
+impl Weighing {
+    pub fn basis(self) -> Basis {
+        if self.off_cpu { Basis::BlockedTime } else { Basis::Samples }
+    }
+
+    /// `inlined` asks for the innermost function, whatever it is.
+    pub fn charge(self, inlined: bool) -> Charge {
+        match (inlined, self.off_cpu) {
+            (true, _) => Charge::Inlined,
+            (false, true) => Charge::Program,
+            (false, false) => Charge::Host,
+        }
+    }
+
+    pub fn check(self, catalog: &Catalog) -> anyhow::Result<()> {
+        if self.off_cpu && !catalog.has(Kind::Wait) {
+            let refusal = catalog.coverage().find_map(|it| it.refusal.as_deref());
+            let why = refusal.unwrap_or("record it with --explain");
+            anyhow::bail!("the trace has no stacks of waits; {why}");
+        }
+        Ok(())
+    }
 }
 
 impl Profile {
     pub fn run(self) -> anyhow::Result<()> {
         let mut input = Input::open(self.dir.as_slice())?;
-        let figures = input.with_progress(|scan| Figures::of(scan, self.inlined));
+        let catalog = input.scan.catalog();
+        self.weighing.check(&catalog)?;
+        let scale = Scale::new(self.weighing.basis(), self.range.windows(&catalog));
+        let figures = input
+            .with_progress(|scan| Figures::of(scan, scale, self.weighing.charge(self.inlined)));
         let is_empty = figures.samplings.is_empty()
+            && !self.weighing.off_cpu
             && figures.weights.samples == 0
             && figures.calls.is_empty();
         if self.json {
@@ -46,7 +90,9 @@ impl Profile {
         } else if !is_empty {
             self.print(&figures, &mut io::stdout().lock(), Palette::stdout())?;
         }
-        if is_empty {
+        if self.range.is_given() && figures.weights.samples == 0 && figures.calls.is_empty() {
+            note("nothing was found between --since and --until");
+        } else if is_empty {
             note(
                 "the trace has no samples or calls; record with --sample cpu-clock, or --functions",
             );
@@ -63,12 +109,13 @@ impl Profile {
 
     fn document(&self, figures: &Figures) -> Value {
         let Figures { functions, weights, samplings, .. } = figures;
+        let unit = if self.weighing.off_cpu { "ns" } else { "samples" };
         let calls: HashMap<_, _> = figures.calls.iter().copied().collect();
         let only_called =
             figures.calls.iter().map(|it| it.0).filter(|&id| weights.of(id) == (0, 0));
         let entry = |id: FunctionId| {
             let (function, (own, total)) = (&functions[id], weights.of(id));
-            let caller = |(id, samples): (FunctionId, u64)| json!({ "name": functions[id].name(), "image": functions[id].image_name(), "samples": samples });
+            let caller = |(id, samples): (FunctionId, u64)| json!({ "name": functions[id].name(), "image": functions[id].image_name(), unit: samples });
             let mut entry = json!({
                 "name": function.name(),
                 "image": function.image_name(),
@@ -87,7 +134,18 @@ impl Profile {
             entry
         };
         let ranking = weights.ranking(functions, self.by_total).into_iter().chain(only_called);
+        if self.weighing.off_cpu {
+            return json!({
+                "unit": unit,
+                "blocked_ns": weights.samples,
+                "unseen_ns": figures.unseen_ns,
+                "lost": figures.lost,
+                "unresolved": weights.unresolved,
+                "functions": ranking.map(entry).collect::<Value>(),
+            });
+        }
         json!({
+            "unit": unit,
             "samples": weights.samples,
             "lost": figures.lost,
             "unresolved": weights.unresolved,
@@ -101,8 +159,12 @@ impl Profile {
 
     fn print(&self, figures: &Figures, out: &mut impl Write, palette: Palette) -> io::Result<()> {
         let Figures { functions, weights, samplings, .. } = figures;
-        if weights.samples > 0 || !samplings.is_empty() {
-            writeln!(out, "{}", headline(weights, figures.lost, samplings))?;
+        if weights.samples > 0 || !samplings.is_empty() || self.weighing.off_cpu {
+            let headline = match self.weighing.basis() {
+                Basis::Samples => headline(weights, figures.lost, samplings),
+                Basis::BlockedTime => blocked_headline(weights, figures.unseen_ns),
+            };
+            writeln!(out, "{headline}")?;
             let ranking = weights.ranking(functions, self.by_total);
             print_functions(
                 out,
@@ -143,6 +205,15 @@ pub fn headline(weights: &Weights, lost: u64, samplings: &[Sampling]) -> String 
         Count(lost),
         unevenness(samplings)
     )
+}
+
+/// `unseen_ns` is 0 if it is not known.
+pub fn blocked_headline(weights: &Weights, unseen_ns: u64) -> String {
+    let unseen = match unseen_ns {
+        0 => "most waits under 2ms are not among that".to_owned(),
+        ns => format!("{} more was in waits too short to get a stack", Nanos(ns)),
+    };
+    format!("{} blocked, over all threads; {unseen}", Nanos(weights.samples))
 }
 
 pub fn label(function: &Function) -> String {

@@ -1,11 +1,11 @@
-//! The options that choose samples, which `record` and `top` share.
+//! The options that choose samples, which `record`, the daemon's traces and `top` share.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use ust_abi::spec::Context;
 use ust_perf::{Event, Sampling, Target};
 
 use crate::plain::note;
-use crate::words;
+use crate::words::{self, Misuse};
 
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct SampleOptions {
@@ -26,7 +26,47 @@ impl SampleOptions {
     pub fn options(&self, default: impl FnOnce() -> Option<Event>) -> ust_perf::Options {
         let sampling = self.sample.or_else(|| default().map(Sampling::from));
         let sized = |it: Sampling| self.stack_copy.map_or(it, |bytes| it.with_stack_copy(bytes));
-        ust_perf::Options { sampling: sampling.map(sized), kernel: self.kernel, sched: false }
+        ust_perf::Options {
+            sampling: sampling.map(sized),
+            kernel: self.kernel,
+            ..Default::default()
+        }
+    }
+}
+
+/// What the kernel is to add to a trace's markers.
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct SamplerOptions {
+    /// Record all that `ustctl slow` needs to name the cause of a slow span, as far as you may
+    #[arg(long)]
+    explain: bool,
+    #[command(flatten)]
+    samples: SampleOptions,
+    /// Record when each thread leaves and regains its CPU, and whether it was preempted
+    #[arg(long)]
+    sched: bool,
+}
+
+impl SamplerOptions {
+    /// Adds the options that were given. Fails unless this user can sample in that way.
+    pub fn apply(&self, options: &mut ust_perf::Options) -> Result<()> {
+        let given = self.samples.options(|| None);
+        ensure!(
+            given.sampling.is_some() || (!given.kernel && self.samples.stack_copy.is_none()),
+            Misuse("--kernel and --stack-copy shape samples; add --sample cpu-clock".to_owned())
+        );
+        options.sampling = given.sampling.or(options.sampling);
+        options.kernel |= given.kernel;
+        options.sched |= self.sched;
+        options.explain |= self.explain;
+        ensure!(
+            !options.explain || options.sampling.is_none_or(|it| it.event().is_clock()),
+            Misuse(
+                "--explain needs samples of time; give --sample a clock, as in cpu-clock/500us"
+                    .to_owned()
+            )
+        );
+        Ok(options.check()?)
     }
 }
 

@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 use ust_abi::catalog::Site;
 use ust_abi::filter::Expr;
-use ust_abi::pattern::glob;
+use ust_abi::pattern::{glob, is_internal};
 use ust_abi::spec::{Action, Rule};
 use ust_filter::nearest;
 use ust_filter::{self as filter, Reach, Trigger};
@@ -62,7 +62,7 @@ impl Selection {
             .chain(&self.excluded)
             .map(String::as_str)
             .chain(triggers.iter().map(Trigger::pattern));
-        for pattern in patterns.filter(|_| !self.pending) {
+        for pattern in patterns.filter(|it| !self.pending && !is_internal(it.as_bytes())) {
             if !sites.iter().any(|site| fits(pattern, site)) {
                 let hint = nearest::hint(pattern, sites.iter().map(|site| site.name.as_str()));
                 bail!("{owner} has no marker {pattern:?}{hint}");

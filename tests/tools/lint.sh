@@ -10,7 +10,7 @@ if [[ ! -x $linters/bin/mypy ]]; then
     "$linters/bin/pip" install --quiet --disable-pip-version-check ruff==0.17.8 mypy==2.5.0
 fi
 
-for workspace in . tests/bench tests/fuzz; do
+for workspace in . tests/bench tests/fuzz tests/shop; do
     cargo fmt --check --all --manifest-path "$workspace/Cargo.toml"
 done
 cargo clippy --locked --workspace --all-targets -- -D warnings
@@ -19,6 +19,7 @@ RUSTFLAGS='--cfg loom --cfg ust_test_points' \
     cargo clippy --locked -p ust-abi --test loom --target-dir target/variants/loom -- -D warnings
 # These share the main build's dependencies. Perfetto's C++ takes minutes, so its emitter is left out.
 cargo clippy --locked --manifest-path tests/bench/Cargo.toml --target-dir target --all-targets -- -D warnings
+cargo clippy --locked --manifest-path tests/shop/Cargo.toml --target-dir target -- -D warnings
 CUSTOM_LIBFUZZER_PATH=/unused/libfuzzer.a \
     cargo clippy --locked --manifest-path tests/fuzz/Cargo.toml --target-dir target -- -D warnings
 

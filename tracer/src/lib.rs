@@ -20,6 +20,8 @@
 #![warn(missing_docs)]
 
 #[allow(missing_docs)]
+mod activity;
+#[allow(missing_docs)]
 mod argument;
 #[allow(missing_docs)]
 mod capture;
@@ -116,6 +118,7 @@ pub use crate::span::{Instrumented, Span};
 pub mod __private {
     pub use ust_macros::{mark, query, span};
 
+    pub use crate::activity::{entered, left};
     pub use crate::argument::Argument;
     pub use crate::capture::*;
     pub use crate::formatted::{Formatted, debug, display};

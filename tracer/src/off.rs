@@ -31,6 +31,10 @@ pub mod exported {
     pub fn enter(_: u64) -> u64 {
         0
     }
+
+    pub fn span_of(_: u64) -> u64 {
+        0
+    }
 }
 
 #[doc(hidden)]
@@ -54,6 +58,10 @@ macro_rules! __site {
 pub enum OpenSpan {}
 
 impl OpenSpan {
+    pub fn id(&self) -> u64 {
+        match *self {}
+    }
+
     pub fn detach(&mut self) -> u64 {
         match *self {}
     }

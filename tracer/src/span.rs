@@ -3,6 +3,7 @@
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
+use crate::activity::{self, InPoll};
 use crate::live::{self, HeldSpans, OpenSpan};
 
 /// Ends when it is dropped, on whichever thread that happens.
@@ -25,7 +26,10 @@ impl Span {
     /// thread, and ends when the future finishes or is dropped.
     #[inline]
     pub fn instrument<F: Future>(mut self, future: F) -> Instrumented<F> {
-        let held = HeldSpans(self.0.as_mut().map(OpenSpan::detach));
+        let held = HeldSpans(self.0.as_mut().map(|open| {
+            activity::left(open.id());
+            open.detach()
+        }));
         Instrumented { future, span: self, held }
     }
 
@@ -34,6 +38,12 @@ impl Span {
     #[doc(hidden)]
     pub fn detach(&mut self) -> u64 {
         self.0.as_mut().map_or(0, OpenSpan::detach)
+    }
+
+    /// As a trace has it, or `None` if the span is not recorded.
+    #[inline]
+    fn id(&self) -> Option<u64> {
+        self.0.as_ref().map(OpenSpan::id)
     }
 
     /// For the end of a block in C, where `longjmp` may have skipped the ends of inner blocks.
@@ -74,7 +84,14 @@ impl<F: Future> Future for Instrumented<F> {
     #[inline]
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<F::Output> {
         let this = self.project();
-        let poll = live::within(this.held, || this.future.poll(context));
+        let poll_within_spans =
+            |context: &mut Context<'_>| live::within(this.held, || this.future.poll(context));
+        // The span ends within its last poll.
+        let _in_poll = this.span.id().map(InPoll::begin);
+        let poll = match this.span.id() {
+            Some(span) => activity::watch_wakes(span, context, poll_within_spans),
+            None => poll_within_spans(context),
+        };
         if poll.is_ready() {
             this.held.0 = None;
             *this.span = Span::none();

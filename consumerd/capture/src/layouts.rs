@@ -13,6 +13,8 @@ pub struct Layout {
     /// Words between the time and the fields.
     pub extras: usize,
     pub has_tails: bool,
+    /// Its one field is the id of a span, as in the markers that tell of polls and wakes.
+    pub holds_span_id: bool,
     pub wanted: bool,
     /// The width of each field, if all are numbers and the records have no context.
     pub widths: Option<Box<[u8]>>,

@@ -274,6 +274,7 @@ impl Translator {
             let mut tail =
                 || Some(&fields.split_off(..Tail(word).words())?.as_bytes()[..Tail(word).bytes()]);
             match kind {
+                Kind::Scalar(Scalar::U64) if layout.holds_span_id => packet.word(word ^ self.salt),
                 Kind::Scalar(scalar) => packet.scalar(word, scalar.width()),
                 Kind::Enum => packet.word(word),
                 Kind::Char => packet.text(
@@ -308,13 +309,20 @@ impl Translator {
             Kind::Enum => Some(8),
             Kind::Char | Kind::Text | Kind::List(_) => None,
         };
-        let widths = kinds.iter().map(width).collect::<Option<_>>().filter(|_| context == 0);
+        let holds_span_id = ust_abi::pattern::is_internal(site.name.as_bytes())
+            && matches!(&site.fields[..], [only] if only.name == "span");
+        let widths = kinds
+            .iter()
+            .map(width)
+            .collect::<Option<_>>()
+            .filter(|_| context == 0 && !holds_span_id);
 
         self.layouts.insert(Layout {
             header: header.layout(),
             kinds,
             extras,
             has_tails,
+            holds_span_id,
             wanted,
             widths,
             classes: Default::default(),

@@ -226,6 +226,7 @@ impl Segment {
         catalog: &'a Catalog,
         is_wanted: impl Fn(&[u8]) -> bool,
     ) -> impl Iterator<Item = (usize, &'a Site)> {
+        let is_wanted = move |name| is_wanted(name) && !ust_abi::pattern::is_internal(name);
         let wanted =
             catalog.entries().filter(move |(_, entry)| is_wanted(ust_abi::catalog::name(entry)));
         wanted.filter_map(|(id, _)| Some((id, catalog.site(id)?))).filter(|&(id, site)| {

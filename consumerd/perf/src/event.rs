@@ -4,6 +4,7 @@ use std::fmt::{self, Display};
 use std::str::FromStr;
 
 use perf_event_open_sys::bindings as sys;
+use serde::{Deserialize, Serialize};
 
 /// What is wrong with an event's name or period, on any machine.
 #[derive(Debug, thiserror::Error)]
@@ -42,7 +43,7 @@ const fn event(name: &'static str, unit: Unit, config: u32, default_period: u64)
 const EVENTS: [Event; 14] = [
     Event::CPU_CLOCK,
     event("task-clock", Unit::Nanoseconds, sys::PERF_COUNT_SW_TASK_CLOCK, 1_000_000),
-    event("page-faults", Unit::Faults, sys::PERF_COUNT_SW_PAGE_FAULTS, 10),
+    Event::PAGE_FAULTS,
     event("minor-faults", Unit::Faults, sys::PERF_COUNT_SW_PAGE_FAULTS_MIN, 10),
     event("major-faults", Unit::Faults, sys::PERF_COUNT_SW_PAGE_FAULTS_MAJ, 1),
     event("context-switches", Unit::Scheduling, sys::PERF_COUNT_SW_CONTEXT_SWITCHES, 1),
@@ -59,6 +60,8 @@ const EVENTS: [Event; 14] = [
 impl Event {
     pub const CPU_CLOCK: Self =
         event("cpu-clock", Unit::Nanoseconds, sys::PERF_COUNT_SW_CPU_CLOCK, 1_000_000);
+    const PAGE_FAULTS: Self =
+        event("page-faults", Unit::Faults, sys::PERF_COUNT_SW_PAGE_FAULTS, 10);
     pub const CYCLES: Self =
         event("cycles", Unit::Hardware, sys::PERF_COUNT_HW_CPU_CYCLES, 3_000_017);
 
@@ -105,7 +108,8 @@ impl Display for Event {
 }
 
 /// One sample for each `period` of an event.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(into = "StoredSampling", try_from = "StoredSampling")]
 pub struct Sampling {
     event: Event,
     period: u64,
@@ -115,6 +119,12 @@ pub struct Sampling {
 impl Sampling {
     /// A record's size has 16 bits, and the rest of a sample needs room too.
     pub const MAX_STACK_COPY: u32 = 60 << 10;
+    /// The period keeps no step with a timer of whole milliseconds.
+    pub(crate) const TO_EXPLAIN: Self =
+        Self { event: Event::CPU_CLOCK, period: 1_990_000, stack_copy: 16 << 10 };
+    /// A thread can take a million faults a second, so each sample copies little.
+    pub(crate) const FAULTS: Self =
+        Self { event: Event::PAGE_FAULTS, period: 32, stack_copy: 4 << 10 };
 
     pub fn new(event: Event, period: u64) -> Result<Self, EventError> {
         // The kernel would raise a shorter time in silence, and each sample would weigh too little.
@@ -165,5 +175,22 @@ impl Sampling {
 impl From<Event> for Sampling {
     fn from(event: Event) -> Self {
         Self::unchecked(event, event.default_period)
+    }
+}
+
+/// The event's name, the period, and the bytes of stack.
+type StoredSampling = (String, u64, u32);
+
+impl From<Sampling> for StoredSampling {
+    fn from(Sampling { event, period, stack_copy }: Sampling) -> Self {
+        (event.to_string(), period, stack_copy)
+    }
+}
+
+impl TryFrom<StoredSampling> for Sampling {
+    type Error = EventError;
+
+    fn try_from((event, period, stack_copy): StoredSampling) -> Result<Self, EventError> {
+        Ok(Self::new(event.parse()?, period)?.with_stack_copy(stack_copy))
     }
 }

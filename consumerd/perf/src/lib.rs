@@ -1,9 +1,11 @@
-//! Samples and context switches from `perf_event_open`, as events of a trace.
+//! What the kernel knows of a program's threads, as events of a trace: samples and context switches
+//! from `perf_event_open`, and waits from `/proc`.
 //!
 //! ```text
 //!  watch            kernel::ring       timeline              output
-//!  opens events --> three per CPU ---> merges by time -----> packets -------> Sink
+//!  opens events --> a few per CPU ---> merges by time -----> packets -------> Sink
 //!                                      process: mappings                       ^
+//!  /proc ----------------------------> waits: blocked threads                  |
 //!                                      unwind: stacks        symbolizer        |
 //!                                      locations: ids -----> names, on its own thread
 //! ```
@@ -14,6 +16,7 @@
 
 mod addresses;
 mod attach;
+mod coverage;
 mod error;
 mod event;
 mod image;
@@ -27,11 +30,13 @@ mod sampler;
 mod symbolizer;
 mod timeline;
 mod unwind;
+mod waits;
 mod watch;
 
 pub use addresses::Addresses;
 pub use error::Error;
 pub use event::{Event, EventError, Sampling};
+pub use locations::LocationIds;
 pub use procfs::is_hybrid;
 pub use request::{Options, Target};
 pub use sampler::Sampler;

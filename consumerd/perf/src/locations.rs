@@ -2,48 +2,77 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
 use crate::image::Image;
+use crate::kernel::record::Sample;
 use crate::lock;
-use crate::process::Mapping;
+use crate::process::{Mapping, WatchedProcess};
 use crate::symbolizer::Symbolizer;
+use crate::unwind::unwind;
+
+/// Location ids, leaf first, as a packet stores them.
+pub type Stack = Vec<[u8; 4]>;
+
+/// Hands out ids. The samplers that write to one trace, one after another, share it.
+#[derive(Clone, Debug, Default)]
+pub struct LocationIds(Arc<AtomicU32>);
+
+impl LocationIds {
+    pub fn starting_at(first: u32) -> Self {
+        Self(Arc::new(first.into()))
+    }
+}
 
 pub struct Locations {
-    symbolizer: Symbolizer,
-    next_id: u32,
+    pub symbolizer: Symbolizer,
+    ids: LocationIds,
     kernel: Arc<Image>,
     nowhere: Arc<Image>,
+    addresses: Vec<u64>,
 }
 
 impl Locations {
-    pub fn new(symbolizer: Symbolizer) -> Self {
+    pub fn new(symbolizer: Symbolizer, ids: LocationIds) -> Self {
         let nowhere = Arc::new(Image::unknown(Path::new("[unknown]"), None));
-        Self { symbolizer, next_id: 0, kernel: Arc::new(Image::kernel()), nowhere }
+        Self { symbolizer, ids, kernel: Arc::new(Image::kernel()), nowhere, addresses: Vec::new() }
     }
 
-    pub fn in_kernel(&mut self, address: u64) -> u32 {
-        self.id(&Arc::clone(&self.kernel), address)
+    /// Unwinds a sample. The stack has at least one location.
+    pub fn stack(&mut self, process: Option<&WatchedProcess>, sample: &Sample<'_>) -> Stack {
+        self.addresses.clear();
+        if let Some(process) = process {
+            unwind(sample, process, &mut self.addresses);
+        }
+        let in_kernel = sample.kernel_chain.iter().enumerate().map(|(depth, address)| {
+            let call = address.wrapping_sub((depth > 0).into());
+            self.id(&self.kernel, call)
+        });
+        let in_process =
+            |address| self.in_process(process.and_then(|it| it.mapping(address)), address);
+        let ids = in_kernel.chain(self.addresses.iter().copied().map(in_process));
+        let mut stack: Stack = ids.map(u32::to_le_bytes).collect();
+        if stack.is_empty() {
+            stack.push(in_process(sample.ip).to_le_bytes());
+        }
+        stack
     }
 
-    pub fn in_process(&mut self, mapping: Option<&Mapping>, address: u64) -> u32 {
+    pub fn in_process(&self, mapping: Option<&Mapping>, address: u64) -> u32 {
         match mapping {
             Some(mapping) => self.id(&mapping.image, mapping.offset_of(address)),
-            None => self.id(&Arc::clone(&self.nowhere), 0),
+            None => self.id(&self.nowhere, 0),
         }
     }
 
-    fn id(&mut self, image: &Arc<Image>, offset: u64) -> u32 {
+    fn id(&self, image: &Arc<Image>, offset: u64) -> u32 {
         // Generated code is one location, or there would be no end to the numbers.
         let offset = if image.has_offsets() { offset } else { 0 };
         *lock(&image.locations).entry(offset).or_insert_with(|| {
-            let id = self.next_id;
-            self.next_id += 1;
+            let id = self.ids.0.fetch_add(1, Relaxed);
             self.symbolizer.name(id, image, offset);
             id
         })
-    }
-
-    pub fn finish(self) {
-        self.symbolizer.finish();
     }
 }

@@ -1,33 +1,96 @@
-//! Encodes samples and switches as packets, and accounts for those that are lost.
+//! Encodes the sampler's events as packets, and accounts for those that are lost.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use ust_ctf::account::Update;
 use ust_ctf::{Class, ClassId, Field, Origin, Packet, Producer, Scalar, Sink, Type};
 
 use crate::event::Sampling;
-use crate::kernel::record::Stamp;
+use crate::kernel::{self, record::Stamp};
+use crate::locations::Stack;
+use crate::request::Plan;
+use crate::waits::call::Call;
 
 const PACKET_LEN: usize = 64 << 10;
-const PRODUCER: Producer = Producer::from_key(u32::from_be_bytes(*b"perf") as u64);
-/// The kernel does not say which way a lost switch went.
-const SWITCHES: &str = "sched/switch";
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Counts {
-    pub samples: u64,
-    pub switches: u64,
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    Sample,
+    Faults,
+    SwitchIn,
+    SwitchOut,
+    Wait,
+    Run,
 }
 
-impl std::ops::AddAssign for Counts {
-    fn add_assign(&mut self, other: Self) {
-        self.samples += other.samples;
-        self.switches += other.switches;
+const KINDS: [Kind; 6] =
+    [Kind::Sample, Kind::Faults, Kind::SwitchIn, Kind::SwitchOut, Kind::Wait, Kind::Run];
+
+impl Kind {
+    /// `None` if the plan has no such events. `docs/trace-format.md` says what the fields mean.
+    fn class(self, plan: &Plan) -> Option<Class> {
+        let field = |name: &str, ty| Field { name: name.to_owned(), ty };
+        let scalar = |name, scalar| field(name, Type::Scalar(scalar));
+        let time = |name| scalar(name, Scalar::Duration);
+        let stack = || field("stack", Type::List(Scalar::U32));
+        let sample = || vec![scalar("period", Scalar::U64), scalar("ip", Scalar::Pointer), stack()];
+        let sampled = plan.sampling.map(Sampling::marker);
+        let (name, fields) = match self {
+            Self::Sample => (sampled.as_deref()?, sample()),
+            Self::Faults if plan.faults => ("sched/faults", sample()),
+            Self::SwitchIn if plan.switches => ("sched/switch_in", vec![]),
+            Self::SwitchOut if plan.switches => {
+                ("sched/switch_out", vec![scalar("preempted", Scalar::Bool)])
+            }
+            Self::Wait if plan.waits => {
+                let fields = vec![
+                    time("duration"),
+                    time("ready"),
+                    field("call", Type::Text),
+                    field("object", Type::Text),
+                    scalar("address", Scalar::Pointer),
+                    scalar("holder", Scalar::U32),
+                    scalar("waker_pid", Scalar::U32),
+                    scalar("waker_tid", Scalar::U32),
+                    scalar("timed_out", Scalar::Bool),
+                    stack(),
+                ];
+                ("sched/wait", fields)
+            }
+            Self::Run if !plan.has_perf => ("sched/run", vec![time("duration"), time("ready")]),
+            _ => return None,
+        };
+        Some(Class { name: name.to_owned(), fields, ..Class::default() })
     }
 }
 
-/// The events of one process on one CPU.
+/// A wait that has ended, or the part of one up to now.
+pub struct Wait<'a> {
+    pub end: Stamp,
+    pub duration: u64,
+    /// For this much, at its end, the thread had been woken and lacked only a CPU.
+    pub ready: u64,
+    /// A process and a thread.
+    pub waker: Option<(u32, u32)>,
+    pub timed_out: bool,
+    pub call: &'a Call,
+    pub stack: &'a Stack,
+}
+
+/// A time throughout which a thread was seen runnable.
+pub struct Run {
+    pub end: Stamp,
+    pub duration: u64,
+    /// For this much of it, the thread lacked a CPU.
+    pub ready: u64,
+}
+
+/// Events, by [`Kind`].
+type Counts = [u64; KINDS.len()];
+
+/// The events of one process on one CPU. Its waits are on none.
 struct Stream {
     packet: Packet,
     pending: Counts,
@@ -42,7 +105,7 @@ impl Stream {
         }
         self.packet.covers = self.packet.covers.end..self.packet.covers.end + events;
         if !sink.append(&mut self.packet) {
-            *lost += pending;
+            lost.iter_mut().zip(pending).for_each(|(lost, pending)| *lost += pending);
         }
         self.packet.reset(self.packet.origin(), self.packet.last_ts());
     }
@@ -50,78 +113,101 @@ impl Stream {
 
 pub struct Output {
     sink: Arc<dyn Sink>,
-    sampling: Option<(Sampling, ClassId)>,
-    /// In and out.
-    switches: Option<(ClassId, ClassId)>,
-    streams: HashMap<(u32, u32), Stream>,
+    /// Each sampler of a trace is a producer of its own.
+    producer: Producer,
+    /// By [`Kind`], with the name under which lost ones are counted.
+    classes: [Option<(ClassId, String)>; KINDS.len()],
+    streams: HashMap<(u32, Option<u32>), Stream>,
     next_source: u64,
     /// Since the last flush.
     lost: Counts,
 }
 
-fn class(sink: &dyn Sink, name: String, fields: &[(&str, Type)]) -> ClassId {
-    let field = |(name, ty): &(&str, Type)| Field { name: (*name).to_owned(), ty: ty.clone() };
-    sink.classes().intern(Class {
-        name,
-        fields: fields.iter().map(field).collect(),
-        ..Class::default()
-    })
-}
-
 impl Output {
-    pub fn new(sink: Arc<dyn Sink>, sampling: Option<Sampling>, sched: bool) -> Self {
-        let sampling = sampling.map(|sampling| {
-            let fields = [
-                ("period", Type::Scalar(Scalar::U64)),
-                ("ip", Type::Scalar(Scalar::Pointer)),
-                ("stack", Type::List(Scalar::U32)),
-            ];
-            (sampling, class(&*sink, sampling.marker(), &fields))
-        });
-        let switches = sched.then(|| {
-            let preempted = [("preempted", Type::Scalar(Scalar::Bool))];
-            let switch_in = class(&*sink, format!("{SWITCHES}_in"), &[]);
-            (switch_in, class(&*sink, format!("{SWITCHES}_out"), &preempted))
+    pub fn new(sink: Arc<dyn Sink>, plan: &Plan) -> Self {
+        let classes = KINDS.map(|kind| {
+            let class = kind.class(plan)?;
+            // The kernel does not say which way a lost switch went.
+            let is_switch = matches!(kind, Kind::SwitchIn | Kind::SwitchOut);
+            let name = if is_switch { "sched/switch".to_owned() } else { class.name.clone() };
+            Some((sink.classes().intern(class), name))
         });
         let (streams, next_source, lost) = Default::default();
-        Self { sink, sampling, switches, streams, next_source, lost }
+        Self {
+            sink,
+            producer: Producer::from_key(kernel::now()),
+            classes,
+            streams,
+            next_source,
+            lost,
+        }
     }
 
-    fn stream(&mut self, pid: u32, cpu: u32) -> &mut Stream {
-        let stream = self.streams.entry((pid, cpu)).or_insert_with(|| {
+    /// Begins an event.
+    fn event(&mut self, kind: Kind, stamp: Stamp, cpu: Option<u32>) -> Option<&mut Packet> {
+        let class = self.classes[kind as usize].as_ref()?.0;
+        let stream = self.streams.entry((stamp.pid, cpu)).or_insert_with(|| {
             self.next_source += 1;
-            let origin = Origin { source: PRODUCER.source(self.next_source), pid, cpu: Some(cpu) };
+            let origin =
+                Origin { source: self.producer.source(self.next_source), pid: stamp.pid, cpu };
             Stream { packet: Packet::new(origin), pending: Counts::default() }
         });
         if stream.packet.size() >= PACKET_LEN {
             stream.flush(&*self.sink, &mut self.lost);
         }
-        stream
+        stream.packet.event(class, stamp.ts, stamp.tid);
+        stream.pending[kind as usize] += 1;
+        Some(&mut stream.packet)
     }
 
-    pub fn sample(&mut self, stamp: Stamp, cpu: u32, ip: u64, stack: &[[u8; 4]]) {
-        let Some((sampling, class)) = self.sampling else { return };
-        let Stream { packet, pending } = self.stream(stamp.pid, cpu);
-        packet.event(class, stamp.ts, stamp.tid);
+    pub fn sample(
+        &mut self,
+        kind: Kind,
+        sampling: Sampling,
+        stamp: Stamp,
+        cpu: u32,
+        ip: u64,
+        stack: &Stack,
+    ) {
+        let Some(packet) = self.event(kind, stamp, Some(cpu)) else { return };
         packet.word(sampling.period());
         packet.word(ip);
         packet.list(stack.as_flattened(), 4);
-        pending.samples += 1;
     }
 
-    /// With `Some`, the thread has left its CPU, preempted or not. With `None`, it has regained it.
-    pub fn switch(&mut self, stamp: Stamp, cpu: u32, preempted: Option<bool>) {
-        let Some((switch_in, switch_out)) = self.switches else { return };
-        let Stream { packet, pending } = self.stream(stamp.pid, cpu);
-        packet.event(if preempted.is_some() { switch_out } else { switch_in }, stamp.ts, stamp.tid);
-        if let Some(preempted) = preempted {
+    pub fn switch_in(&mut self, stamp: Stamp, cpu: u32) {
+        self.event(Kind::SwitchIn, stamp, Some(cpu));
+    }
+
+    pub fn switch_out(&mut self, stamp: Stamp, cpu: u32, preempted: bool) {
+        if let Some(packet) = self.event(Kind::SwitchOut, stamp, Some(cpu)) {
             packet.scalar(preempted.into(), 1);
         }
-        pending.switches += 1;
     }
 
-    pub fn lose(&mut self, lost: Counts) {
-        self.lost += lost;
+    pub fn wait(&mut self, Wait { end, duration, ready, waker, timed_out, call, stack }: Wait<'_>) {
+        let Some(packet) = self.event(Kind::Wait, end, None) else { return };
+        packet.word(duration);
+        packet.word(ready);
+        packet.text(call.name.as_bytes());
+        packet.text(&call.object);
+        packet.word(call.address);
+        let (waker_pid, waker_tid) = waker.unwrap_or_default();
+        for id in [call.holder.unwrap_or(0), waker_pid, waker_tid] {
+            packet.scalar(id.into(), 4);
+        }
+        packet.scalar(timed_out.into(), 1);
+        packet.list(stack.as_flattened(), 4);
+    }
+
+    pub fn run(&mut self, Run { end, duration, ready }: Run) {
+        let Some(packet) = self.event(Kind::Run, end, None) else { return };
+        packet.word(duration);
+        packet.word(ready);
+    }
+
+    pub fn lose(&mut self, kind: Kind, count: u64) {
+        self.lost[kind as usize] += count;
     }
 
     /// Hands over all that is pending, and ends the streams of the processes that are not live.
@@ -134,13 +220,14 @@ impl Output {
             }
             live
         });
-        let Counts { samples, switches } = std::mem::take(&mut self.lost);
-        let count = |marker, events| self.sink.account(Update::Lost { marker, events, ts: now });
-        if let Some((sampling, _)) = self.sampling.filter(|_| samples > 0) {
-            count(sampling.marker(), samples);
+        let mut by_marker = BTreeMap::<&str, u64>::new();
+        for (class, lost) in self.classes.iter().zip(std::mem::take(&mut self.lost)) {
+            if let Some((_, name)) = class.as_ref().filter(|_| lost > 0) {
+                *by_marker.entry(name).or_default() += lost;
+            }
         }
-        if switches > 0 {
-            count(SWITCHES.to_owned(), switches);
+        for (marker, events) in by_marker {
+            self.sink.account(Update::Lost { marker: marker.to_owned(), events, ts: now });
         }
     }
 }

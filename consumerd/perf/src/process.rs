@@ -89,6 +89,11 @@ impl Code for WatchedProcess {
         let mapping = self.mapping(address)?;
         mapping.image.step(mapping.offset_of(address))
     }
+
+    fn read(&self, address: u64, code: &mut [u8]) -> Option<()> {
+        let mapping = self.mapping(address)?;
+        mapping.image.read(mapping.offset_of(address), code)
+    }
 }
 
 pub struct Processes {
@@ -113,6 +118,18 @@ impl Processes {
 
     pub fn is_live(&self, pid: u32) -> bool {
         self.live.contains_key(&pid)
+    }
+
+    pub fn pids(&self) -> impl Iterator<Item = u32> {
+        self.live.keys().copied()
+    }
+
+    pub fn threads(&self, pid: u32) -> impl Iterator<Item = u32> {
+        self.live.get(&pid).into_iter().flat_map(|process| process.threads.keys().copied())
+    }
+
+    pub fn thread_name(&self, pid: u32, tid: u32) -> Option<&str> {
+        Some(self.live.get(&pid)?.threads.get(&tid)?)
     }
 
     /// A process whose code is about to be named in the trace.
@@ -147,6 +164,10 @@ impl Processes {
                 self.name(pid, tid, name);
             }
         }
+        // Nothing will report the end of a main thread that has ended already.
+        if procfs::is_zombie(pid) {
+            self.exit(pid, pid, now);
+        }
         // The main thread may have ended, and then shows no memory.
         let mut views = threads.iter().map(|&tid| (tid, procfs::regions(tid)));
         if let Some((tid, regions)) = views.find(|(_, regions)| !regions.is_empty()) {
@@ -160,7 +181,7 @@ impl Processes {
 
     /// For when records were lost: any process may have changed without our knowing.
     pub fn read_all_from_proc(&mut self, since: u64) {
-        for pid in Vec::from_iter(self.live.keys().copied()) {
+        for pid in Vec::from_iter(self.pids()) {
             self.read_from_proc(pid, since);
         }
     }

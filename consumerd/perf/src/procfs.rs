@@ -1,6 +1,8 @@
-//! What `/proc` and `/sys` say of processes that were running before we looked.
+//! What `/proc` and `/sys` say of processes and their threads.
 
 use std::collections::HashMap;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::{fs, io};
 
 use crate::kernel::record::{Identity, Region};
@@ -48,7 +50,7 @@ pub fn thread_name(pid: u32, tid: u32) -> Option<String> {
     Some(String::from_utf8_lossy(name.strip_suffix(b"\n")?).into_owned())
 }
 
-fn status(tid: u32, key: &str) -> Option<u32> {
+fn status<T: std::str::FromStr>(tid: u32, key: &str) -> Option<T> {
     let status = fs::read(format!("/proc/{tid}/status")).ok()?;
     let status = String::from_utf8_lossy(&status);
     status.lines().find_map(|line| line.strip_prefix(key))?.trim().parse().ok()
@@ -57,6 +59,95 @@ fn status(tid: u32, key: &str) -> Option<u32> {
 /// The process that has a thread `tid`.
 pub fn process_of(tid: u32) -> Option<u32> {
     status(tid, "Tgid:")
+}
+
+pub fn has_thread(pid: u32, tid: u32) -> bool {
+    fs::exists(format!("/proc/{pid}/task/{tid}")).is_ok_and(|exists| exists)
+}
+
+pub fn is_zombie(tid: u32) -> bool {
+    status(tid, "State:").is_some_and(|state: String| state.starts_with('Z'))
+}
+
+/// By a signal or a debugger.
+pub fn is_stopped(tid: u32) -> bool {
+    status(tid, "State:").is_some_and(|state: String| state.starts_with(['T', 't']))
+}
+
+/// The scheduler's counts for a thread. Only running changes them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Schedstat {
+    pub running_ns: u64,
+    /// Spent waiting for a CPU.
+    pub ready_ns: u64,
+    /// How often it has been given one.
+    pub slices: u64,
+}
+
+impl Schedstat {
+    pub fn open(pid: u32, tid: u32) -> io::Result<File> {
+        File::open(format!("/proc/{pid}/task/{tid}/schedstat"))
+    }
+
+    pub fn of(pid: u32, tid: u32) -> Option<Self> {
+        Self::read(&Self::open(pid, tid).ok()?)
+    }
+
+    pub fn read(file: &File) -> Option<Self> {
+        let mut buffer = [0; 64];
+        let mut numbers = read_line(file, &mut buffer).ok()?.split(' ').map(str::parse);
+        let mut next = || numbers.next()?.ok();
+        Some(Self { running_ns: next()?, ready_ns: next()?, slices: next()? })
+    }
+}
+
+/// Where a thread is blocked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Blockage {
+    /// The number of its system call, if it is in one.
+    pub call: Option<usize>,
+    pub arguments: [u64; 6],
+    pub sp: u64,
+    pub pc: u64,
+}
+
+impl Blockage {
+    pub fn open(pid: u32, tid: u32) -> io::Result<File> {
+        File::open(format!("/proc/{pid}/task/{tid}/syscall"))
+    }
+
+    pub fn of(pid: u32, tid: u32) -> io::Result<Option<Self>> {
+        Self::read(&Self::open(pid, tid)?)
+    }
+
+    /// `None` for a thread that is runnable. It takes the right to trace the thread, and stops nothing.
+    pub fn read(file: &File) -> io::Result<Option<Self>> {
+        Ok(Self::parse(read_line(file, &mut [0; 256])?))
+    }
+
+    fn parse(line: &str) -> Option<Self> {
+        let (call, words) = line.split_once(' ')?;
+        let hex = |word: &str| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok();
+        let words = words.split(' ').map(hex).collect::<Option<Vec<_>>>()?;
+        let (arguments, &[sp, pc]) = words.split_last_chunk()?;
+        Some(Self {
+            call: call.parse().ok(),
+            arguments: arguments.try_into().unwrap_or_default(),
+            sp,
+            pc,
+        })
+    }
+
+    /// Whether the program is a 64-bit one. Those have their stacks and libraries far above 4 GiB.
+    pub fn is_wide(&self) -> bool {
+        self.sp.max(self.pc) > u32::MAX.into()
+    }
+}
+
+/// With one system call, since this is done thousands of times a second.
+fn read_line<'a>(file: &File, buffer: &'a mut [u8]) -> io::Result<&'a str> {
+    let len = file.read_at(buffer, 0)?;
+    Ok(str::from_utf8(&buffer[..len]).unwrap_or_default().trim_end())
 }
 
 /// The children of each process.
@@ -96,6 +187,15 @@ mod tests {
     #[test]
     fn cpu_ids_may_be_sparse() {
         assert_eq!(parse_cpus("0-2,8,510-511\n"), Some(vec![0, 1, 2, 8, 510, 511]));
+    }
+
+    #[test]
+    fn a_thread_is_blocked_in_a_call_or_outside_one_or_is_running() {
+        let in_call = Blockage::parse("202 0x10 0x80 0x2 0x0 0x0 0x1 0x7ffc0 0x7f00").unwrap();
+        assert_eq!((in_call.call, in_call.arguments[1], in_call.sp), (Some(202), 0x80, 0x7ffc0));
+        let faulting = Blockage::parse("-1 0x7ffc0 0x7f00").unwrap();
+        assert_eq!((faulting.call, faulting.pc), (None, 0x7f00));
+        assert_eq!(Blockage::parse("running"), None);
     }
 
     #[test]

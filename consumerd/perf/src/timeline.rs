@@ -1,22 +1,26 @@
 //! Merges the rings in time order, so that each sample meets the mappings of its own moment.
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, HashMap, HashSet};
+use std::collections::BinaryHeap;
 use std::sync::Arc;
+use std::sync::mpsc::Receiver;
 
+use foldhash::{HashMap, HashSet};
 use ust_ctf::Sink;
 use ust_ctf::account::{Gap, GapKind, Update};
 use ust_ctf::journal::{self, Entry};
 
+use crate::coverage::CoverageLog;
 use crate::error::Error;
+use crate::event::Sampling;
 use crate::kernel::record::{Record, Sample, Stamp};
 use crate::kernel::{self, Subject};
-use crate::locations::Locations;
-use crate::output::{Counts, Output};
+use crate::locations::{LocationIds, Locations};
+use crate::output::{Kind, Output};
 use crate::process::Processes;
-use crate::request::Options;
+use crate::request::Plan;
 use crate::symbolizer::Symbolizer;
-use crate::unwind::unwind;
+use crate::waits::{ProcPolling, Waits};
 use crate::watch::Watch;
 
 /// Empty once the sampler has finished.
@@ -31,6 +35,8 @@ struct FeedCursor {
     /// The next record, which has left the ring, and its stamp.
     record: Vec<u8>,
     next: Option<Stamp>,
+    /// The time of the last record that was applied.
+    applied: u64,
     lost: u64,
     /// For each thread, the perf event whose records we keep. A thread can have two, one inherited
     /// and one of its own, and would then be counted twice.
@@ -41,7 +47,12 @@ pub struct Timeline {
     pub watch: Watch,
     pub processes: Processes,
     sink: Arc<dyn Sink>,
-    options: Options,
+    pub plan: Plan,
+    pub coverage: CoverageLog,
+    waits: Option<Waits>,
+    /// Where there are no perf events.
+    polling: Option<ProcPolling>,
+    was_refused_a_look: bool,
     cursors: Vec<FeedCursor>,
     locations: Locations,
     output: Output,
@@ -52,30 +63,66 @@ pub struct Timeline {
     multiplexed_percent_noted: u64,
     lost_tasks: u64,
     named: HashSet<(u32, u64, u64)>,
-    addresses: Vec<u64>,
-    stack: Vec<[u8; 4]>,
 }
 
 impl Timeline {
-    pub fn new(options: Options, sink: Arc<dyn Sink>) -> Result<Self, Error> {
-        let watch = Watch::new(&options.subjects())?;
+    pub fn new(plan: Plan, sink: Arc<dyn Sink>, ids: LocationIds) -> Result<Self, Error> {
+        let watch = Watch::new(&plan.subjects())?;
+        let clock_slack_ns = if plan.has_perf { 0 } else { ProcPolling::SLACK_NS };
         Ok(Self {
             cursors: watch.feeds.iter().map(|_| FeedCursor::default()).collect(),
             watch,
             processes: Processes::new(Arc::clone(&sink)),
-            locations: Locations::new(Symbolizer::start(Arc::clone(&sink))?),
-            output: Output::new(Arc::clone(&sink), options.sampling, options.sched),
+            locations: Locations::new(Symbolizer::start(Arc::clone(&sink))?, ids),
+            output: Output::new(Arc::clone(&sink), &plan),
+            coverage: CoverageLog::new(&plan),
+            waits: plan.waits.then(|| Waits::new(clock_slack_ns)),
+            polling: (!plan.has_perf).then(ProcPolling::default),
+            was_refused_a_look: false,
             sink,
-            options,
+            plan,
             horizon: 0,
             throttled: 0,
             throttles_noted: None,
             multiplexed_percent_noted: 0,
             lost_tasks: 0,
-            named: HashSet::new(),
-            addresses: Vec::new(),
-            stack: Vec::new(),
+            named: HashSet::default(),
         })
+    }
+
+    /// For a process whose perf events, if it is to have any, have just been opened.
+    pub fn follow_threads(&mut self, pid: u32) {
+        match (&mut self.polling, &mut self.waits) {
+            (Some(polling), _) => polling.add(pid),
+            (None, Some(waits)) => waits.may_be_blocked(pid, self.processes.threads(pid)),
+            (None, None) => {}
+        }
+    }
+
+    /// Looks at the threads that are blocked now. It follows [`Timeline::advance`].
+    pub fn look_at_waits(&mut self) {
+        let Some(waits) = &mut self.waits else { return };
+        if let Some(polling) = &mut self.polling {
+            polling.poll(&mut self.processes, waits, &mut self.output);
+        }
+        if let Some((pid, error)) = waits.look_around(&mut self.processes, &mut self.locations)
+            && !std::mem::replace(&mut self.was_refused_a_look, true)
+        {
+            let lack = format!(
+                "the waits of process {pid} have no stacks ({error}); that takes the right to ptrace \
+                 it: launch it with ustctl, or use root or CAP_SYS_PTRACE"
+            );
+            self.warn(lack.clone());
+            self.coverage.set_refusal(lack);
+        }
+    }
+
+    /// Adds events for the waits that still go on.
+    pub fn report_open_waits(&mut self) {
+        let until = self.polling.as_mut().map_or(self.horizon, |it| it.report(&mut self.output));
+        if let Some(waits) = &mut self.waits {
+            waits.report_until(until, &mut self.output);
+        }
     }
 
     /// Applies the records up to the present. Whatever led to one of them, such as the mapping of
@@ -92,10 +139,10 @@ impl Timeline {
             && ts <= horizon
         {
             let bytes = std::mem::take(&mut self.cursors[index].record);
-            if let (Some(stamp), Some(record)) =
-                (self.cursors[index].next.take(), Record::parse(&bytes))
-            {
+            let record = Record::parse(&bytes, self.watch.feeds[index].subject);
+            if let (Some(stamp), Some(record)) = (self.cursors[index].next.take(), record) {
                 self.apply(index, stamp, record);
+                self.cursors[index].applied = ts;
             }
             self.cursors[index].record = bytes;
             queue.extend(self.peek(index));
@@ -117,11 +164,27 @@ impl Timeline {
     fn apply(&mut self, index: usize, stamp: Stamp, record: Record<'_>) {
         let (cpu, ts) = (self.watch.feeds[index].cpu, stamp.ts);
         match record {
+            Record::Sample(_)
+                if self.plan.samples_whole_cpus && !self.processes.is_live(stamp.pid) => {}
             Record::Sample(_) | Record::SwitchIn | Record::SwitchOut { .. }
                 if !self.is_from_chosen_event(index, stamp) => {}
-            Record::Sample(sample) => self.sample(stamp, cpu, &sample),
-            Record::SwitchIn => self.output.switch(stamp, cpu, None),
-            Record::SwitchOut { preempted } => self.output.switch(stamp, cpu, Some(preempted)),
+            Record::Sample(sample) => self.sample(index, stamp, &sample),
+            Record::SwitchIn => {
+                self.output.switch_in(stamp, cpu);
+                self.waits.iter_mut().for_each(|waits| waits.resume(stamp, &mut self.output));
+            }
+            Record::SwitchOut { preempted } => {
+                self.output.switch_out(stamp, cpu, preempted);
+                match &mut self.waits {
+                    Some(waits) if preempted => waits.forget(stamp.tid),
+                    Some(waits) => waits.block(stamp),
+                    None => {}
+                }
+            }
+            Record::Wakeup { tid, by_interrupt } => {
+                let waker = (!by_interrupt && stamp.pid != 0).then_some((stamp.pid, stamp.tid));
+                self.waits.iter_mut().for_each(|waits| waits.wake(tid, ts, waker));
+            }
             Record::Map(_) if self.processes.knows(stamp.pid, ts) => {}
             Record::Name { pid, .. } | Record::Fork { pid, .. }
                 if self.processes.knows(pid, ts) => {}
@@ -140,13 +203,14 @@ impl Timeline {
             }
             Record::Exit { pid, tid } => {
                 self.forget_chosen_events(tid);
+                self.waits.iter_mut().for_each(|waits| waits.forget(tid));
                 self.processes.exit(pid, tid, ts);
             }
             Record::Lost(count) => {
                 self.cursors[index].lost += count;
-                self.lose(index, count);
+                self.lose(index, count, ts);
             }
-            Record::Missed(count) => self.lose(index, count),
+            Record::Missed(count) => self.lose(index, count, ts),
             Record::Throttled => self.throttled += 1,
         }
     }
@@ -166,39 +230,33 @@ impl Timeline {
         }
     }
 
-    fn sample(&mut self, stamp: Stamp, cpu: u32, sample: &Sample<'_>) {
-        self.stack.clear();
-        self.addresses.clear();
-        for (depth, address) in sample.kernel_chain.iter().enumerate() {
-            let call = address.wrapping_sub((depth > 0).into());
-            self.stack.push(self.locations.in_kernel(call).to_le_bytes());
-        }
-        let process = self.processes.running(stamp.pid);
-        if let Some(process) = process {
-            unwind(sample, process, &mut self.addresses);
-        }
-        if self.stack.is_empty() && self.addresses.is_empty() {
-            self.addresses.push(sample.ip);
-        }
-        for &address in &self.addresses {
-            let mapping = process.and_then(|process| process.mapping(address));
-            self.stack.push(self.locations.in_process(mapping, address).to_le_bytes());
-        }
-        self.output.sample(stamp, cpu, sample.ip, &self.stack);
+    fn sample(&mut self, index: usize, stamp: Stamp, sample: &Sample<'_>) {
+        let feed = &self.watch.feeds[index];
+        let (kind, sampling) = match feed.subject {
+            Subject::Samples { sampling, .. } => (Kind::Sample, sampling),
+            _ => (Kind::Faults, Sampling::FAULTS),
+        };
+        let stack = self.locations.stack(self.processes.running(stamp.pid), sample);
+        self.output.sample(kind, sampling, stamp, feed.cpu, sample.ip, &stack);
     }
 
-    fn lose(&mut self, index: usize, count: u64) {
-        let feed = &self.watch.feeds[index];
-        let lost = match feed.subject {
-            _ if count == 0 => return,
-            Subject::Samples { .. } => Counts { samples: count, switches: 0 },
-            Subject::Switches => Counts { samples: 0, switches: count },
-            Subject::Tasks => {
-                self.lost_tasks += count;
-                return;
+    /// For records that did not fit a feed's ring, between its last one and `ts`.
+    fn lose(&mut self, index: usize, count: u64, ts: u64) {
+        match self.watch.feeds[index].subject {
+            _ if count == 0 => {}
+            Subject::Samples { .. } => self.output.lose(Kind::Sample, count),
+            Subject::Faults => self.output.lose(Kind::Faults, count),
+            Subject::Tasks => self.lost_tasks += count,
+            // Their waits are recorded with no waker.
+            Subject::Wakeups(_) => {}
+            Subject::Switches => {
+                self.output.lose(Kind::SwitchOut, count);
+                self.coverage.add_hole(self.cursors[index].applied..ts);
+                for pid in Vec::from_iter(self.processes.pids()) {
+                    self.follow_threads(pid);
+                }
             }
-        };
-        self.output.lose(lost);
+        }
     }
 
     /// Notes in the journal what code `pid` had at `address` at the time `ts`.
@@ -228,9 +286,19 @@ impl Timeline {
 
     pub fn flush(&mut self) {
         self.output.flush(self.horizon, |pid| self.processes.is_live(pid));
+        self.coverage.flush(&*self.sink, None);
         if self.throttles_noted.replace(self.throttled) != Some(self.throttled) {
             self.note_sampling();
         }
+    }
+
+    /// Gives the sink all events up to now, and gives that time. The channel closes when the sink
+    /// has their names too.
+    pub fn catch_up(&mut self) -> (u64, Receiver<()>) {
+        self.advance();
+        self.report_open_waits();
+        self.flush();
+        (self.horizon, self.locations.symbolizer.receipt())
     }
 
     /// Lets go of what belonged to processes that have ended.
@@ -241,8 +309,8 @@ impl Timeline {
 
     /// Keeps the share of multiplexed time current, for `top` and for a trace that is never closed.
     pub fn check_multiplexing(&mut self) {
-        if self.options.sampling.is_some_and(|sampling| sampling.event().is_hardware()) {
-            let percent = self.watch.coverage().multiplexed_percent();
+        if self.plan.sampling.is_some_and(|sampling| sampling.event().is_hardware()) {
+            let percent = self.watch.counter_time().multiplexed_percent();
             if std::mem::replace(&mut self.multiplexed_percent_noted, percent) != percent {
                 self.note_sampling();
             }
@@ -250,7 +318,7 @@ impl Timeline {
     }
 
     fn note_sampling(&self) -> Option<journal::Sampling> {
-        let (sampling, coverage) = (self.options.sampling?, self.watch.coverage());
+        let (sampling, time) = (self.plan.sampling?, self.watch.counter_time());
         // Only hardware counters are multiplexed. For a software event, the difference between the
         // two times is only how long it took to open.
         let shared = sampling.event().is_hardware();
@@ -258,8 +326,8 @@ impl Timeline {
             event: sampling.event().to_string(),
             period: sampling.period(),
             throttled: self.throttled,
-            enabled_ns: coverage.enabled_ns,
-            multiplexed_ns: if shared { coverage.multiplexed_ns() } else { 0 },
+            enabled_ns: time.enabled_ns,
+            multiplexed_ns: if shared { time.multiplexed_ns() } else { 0 },
         };
         self.sink.note(Entry::Sampling(sampling.clone()));
         Some(sampling)
@@ -267,12 +335,18 @@ impl Timeline {
 
     /// Says how the samples were taken, if any were.
     pub fn finish(mut self) -> Option<journal::Sampling> {
+        let until = kernel::now();
         self.watch.close_all();
+        self.advance_to(until);
+        self.report_open_waits();
+        self.waits = None;
         self.advance();
         // The kernel reports a loss with the next record that fits, and there may have been none.
         for index in 0..self.cursors.len() {
-            self.lose(index, self.watch.feeds[index].lost.saturating_sub(self.cursors[index].lost));
+            let unreported = self.watch.feeds[index].lost.saturating_sub(self.cursors[index].lost);
+            self.lose(index, unreported, until);
         }
+        self.coverage.flush(&*self.sink, Some(until));
         self.output.flush(self.horizon, |_| false);
         if self.lost_tasks > 0 {
             self.warn(format!(
@@ -281,7 +355,7 @@ impl Timeline {
             ));
         }
         let sampling = self.note_sampling();
-        self.locations.finish();
+        self.locations.symbolizer.finish();
         sampling
     }
 }

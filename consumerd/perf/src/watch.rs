@@ -29,6 +29,11 @@ pub fn probe(sampling: Sampling, kernel: bool) -> Result<(), Error> {
     opened.map(drop).map_err(|cause| Error::opening(cause, Some(sampling.event()), kernel))
 }
 
+pub fn may_open(subject: Subject, scope: Scope) -> bool {
+    let open = |cpu| Counter::open(Request { subject, scope, cpu });
+    cpus().is_ok_and(|cpus| open(cpus[0]).is_ok())
+}
+
 impl Event {
     /// Fails, with the reason, unless this user can count the event on this machine.
     pub fn probe(self) -> Result<(), Error> {
@@ -52,12 +57,12 @@ pub struct Feed {
 
 /// How long the sampled threads ran, and for how much of that they had the counter.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Coverage {
+pub struct CounterTime {
     pub enabled_ns: u64,
     pub running_ns: u64,
 }
 
-impl Coverage {
+impl CounterTime {
     pub fn multiplexed_ns(self) -> u64 {
         self.enabled_ns.saturating_sub(self.running_ns)
     }
@@ -79,7 +84,7 @@ struct Group {
 pub struct Watch {
     pub feeds: Vec<Feed>,
     /// Of the events that have been closed.
-    closed_coverage: Coverage,
+    closed_time: CounterTime,
     groups: Vec<Group>,
 }
 
@@ -96,7 +101,7 @@ impl Watch {
                 feeds => {
                     return Ok(Self {
                         feeds: feeds?,
-                        closed_coverage: Coverage::default(),
+                        closed_time: CounterTime::default(),
                         groups: Vec::new(),
                     });
                 }
@@ -156,20 +161,20 @@ impl Watch {
 
     fn close(&mut self, group: Group) {
         group.counters.iter().for_each(|(_, counter)| counter.disable());
-        self.closed_coverage = group.add_coverage(self.closed_coverage);
+        self.closed_time = group.add_time(self.closed_time);
         for (feed, counter) in group.counters {
             self.feeds[feed].lost += counter.read().lost;
         }
     }
 
     /// Of all samples so far.
-    pub fn coverage(&self) -> Coverage {
-        self.groups.iter().fold(self.closed_coverage, |total, group| group.add_coverage(total))
+    pub fn counter_time(&self) -> CounterTime {
+        self.groups.iter().fold(self.closed_time, |total, group| group.add_time(total))
     }
 }
 
 impl Group {
-    fn add_coverage(&self, mut total: Coverage) -> Coverage {
+    fn add_time(&self, mut total: CounterTime) -> CounterTime {
         if !matches!(self.subject, Subject::Samples { .. }) {
             return total;
         }
@@ -199,8 +204,8 @@ impl Group {
 impl Feed {
     fn new(subject: Subject, cpu: u32, sample_len: usize) -> Result<Self, Error> {
         let (len, watermark) = match subject {
-            Subject::Samples { .. } => (sample_len, sample_len / 8),
-            Subject::Switches => (sample_len / 4, sample_len / 16),
+            Subject::Samples { .. } | Subject::Faults => (sample_len, sample_len / 8),
+            Subject::Switches | Subject::Wakeups(_) => (sample_len / 4, sample_len / 16),
             // A mapped file is best opened at once, while its process lives.
             Subject::Tasks => (sample_len / 8, 1),
         };

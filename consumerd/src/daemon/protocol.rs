@@ -29,6 +29,14 @@ pub enum Request {
         trace: Uuid,
         pids: Vec<u32>,
     },
+    /// Save a flight recorder's rings in these processes to `dir`, with the daemon's samples.
+    /// `--max-size` applies if it `is_bounded`.
+    Snapshot {
+        trace: Uuid,
+        pids: Vec<u32>,
+        dir: OsString,
+        is_bounded: bool,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
 use ust_abi::segment::SlotFlag;
-use ust_abi::spec::State;
+use ust_abi::spec::{Mode, State};
 use ust_control::{Segment, Trace, attach, procfs, segments_of};
 use ust_ctf::account::{Gap, GapKind};
 use uuid::Uuid;
@@ -23,7 +23,7 @@ use crate::config::OutputConfig;
 use crate::inbox::{Arrival, Reception};
 use crate::output::{Output, default_root, fresh_folder};
 use crate::recording::{Join, Recording};
-use crate::{lock, vouch};
+use crate::{lock, snapshot, vouch};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -140,6 +140,9 @@ impl Service {
             Request::Status => return Reply::Status(self.status()),
             Request::Start { trace, pids } => self.take_on_all(trace, &pids, Join::Start),
             Request::Flush { trace, pids } => self.flush(trace, &pids, inbox),
+            Request::Snapshot { trace, pids, dir, is_bounded } => {
+                self.snapshot(trace, &pids, dir.as_ref(), is_bounded)
+            }
         };
         match done {
             Ok(recording) => {
@@ -200,6 +203,24 @@ impl Service {
             .map_or(Ok(recording), |failure| Err(anyhow!("the trace is incomplete: {failure}")))
     }
 
+    fn snapshot(
+        &self,
+        uuid: Uuid,
+        pids: &[u32],
+        dir: &Path,
+        is_bounded: bool,
+    ) -> Result<Arc<Recording>> {
+        let recording = self.take_on_all(uuid, pids, Join::AsItIs)?;
+        let segments = pids.iter().flat_map(|&pid| attach(pid).unwrap_or_default());
+        let parts = segments.filter_map(|segment| segment.trace(uuid).map(|own| (segment, own)));
+        let options = is_bounded.then(|| recording.config.writer_options(Mode::Overwrite));
+        let classes = Arc::clone(&recording.output.classes);
+        snapshot::save_with(parts.collect(), dir, &options.unwrap_or_default(), classes, |sink| {
+            recording.recent_samples().into_iter().for_each(|samples| samples.save(sink));
+        })?;
+        Ok(recording)
+    }
+
     /// Whether a command has given it work since the last call. Asking for its status is none.
     pub fn was_asked(&self) -> bool {
         self.was_asked.swap(false, Relaxed)
@@ -225,6 +246,10 @@ impl Service {
 
     /// Closes the recordings that nothing uses, and says whether any are left.
     pub fn tidy(&self) -> bool {
+        // A sampler's last names may take seconds, and new processes must not wait for those.
+        let is_unused = |recording: &&Arc<Recording>| Arc::strong_count(recording) == 1;
+        let unused = Vec::from_iter(lock(&self.recordings).values().filter(is_unused).cloned());
+        unused.into_iter().for_each(|recording| recording.flush_sampler());
         let mut recordings = lock(&self.recordings);
         recordings.retain(|_, recording| {
             let is_unused = Arc::strong_count(recording) == 1;

@@ -13,7 +13,7 @@ use ust_abi::spec::{Mode, Spec};
 use ust_capture::clock;
 use ust_ctf::account::{Account, Gap, GapKind, Update};
 use ust_ctf::journal::{Entry, FORMAT, Header};
-use ust_ctf::{Classes, Packet, Source, Writer, WriterOptions};
+use ust_ctf::{Classes, Packet, Reader, Source, Writer, WriterOptions};
 use uuid::Uuid;
 
 pub use self::folders::{default_root, fresh_folder, next_snapshot_folder};
@@ -177,6 +177,14 @@ impl Output {
         self.writer().map_or(0, |writer| writer.position(source))
     }
 
+    /// The first that the trace does not use, if an earlier consumer has begun it.
+    pub fn next_location_id(&self) -> u32 {
+        let reader = self.writer().and_then(|writer| Reader::open(&[writer.dir()]).ok());
+        let last =
+            reader.and_then(|it| Some(*it.traces().first()?.journal.locations.keys().last()?));
+        last.map_or(0, |id| id.saturating_add(1))
+    }
+
     /// Says that a closed source will never go on.
     pub fn forget(&self, source: Source) {
         self.writer().inspect(|writer| writer.forget(source));
@@ -227,9 +235,10 @@ pub fn recorder_was_killed() -> Gap {
 
 pub(crate) fn header(spec: &Spec) -> Header {
     let (uuid, start) = (Uuid::from_bytes(spec.settings.uuid), clock::Start::of(&spec.settings));
+    let config = OutputConfig::of(spec);
     Header {
         format: FORMAT,
-        ctf: OutputConfig::of(spec).ctf,
+        ctf: config.ctf,
         uuid,
         recording: uuid,
         snapshot: false,
@@ -238,5 +247,6 @@ pub(crate) fn header(spec: &Spec) -> Header {
         host: folders::host(),
         epoch_offset_ns: start.epoch_offset_ns,
         start_ts: start.anchor.ns,
+        options: Some(config.flags(spec)),
     }
 }

@@ -56,6 +56,9 @@ impl Recording {
         // The edit also sets the gates afresh. They may be stale in a child that was forked while a
         // controller was setting its parent's, or where a controller was killed.
         if segment.is_in_use() {
+            if will_run {
+                self.sample(segment.pid);
+            }
             match segment.edit(&self.spec.name, |spec| self.bring_in(&segment, spec, how)) {
                 // Its markers are on regardless, so it must be followed.
                 Err(error) if was_there && how != Join::Start => {

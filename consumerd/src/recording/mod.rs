@@ -3,6 +3,8 @@
 mod follower;
 mod join;
 mod members;
+mod recent;
+mod sampling;
 mod saving;
 
 use std::path::PathBuf;
@@ -22,6 +24,7 @@ use uuid::Uuid;
 
 pub use self::join::{Join, Joined};
 use self::members::{Member, Members};
+use self::sampling::Sampling;
 use crate::config::OutputConfig;
 use crate::output::Output;
 use crate::pool::{self, Job};
@@ -42,6 +45,7 @@ pub struct Recording {
     pub tables: Tables,
     triggers: Arc<Triggers>,
     members: Members,
+    sampling: Sampling,
     /// Each follower of an ended process that waits for room on the disk has a clone.
     held_by_disk: Arc<()>,
     observer: OnceLock<Observer>,
@@ -62,6 +66,7 @@ impl Recording {
             output,
             report: Report::default(),
             members: Members::default(),
+            sampling: Sampling::default(),
             held_by_disk: Arc::default(),
             observer: OnceLock::new(),
         });
@@ -137,6 +142,7 @@ impl Recording {
             }
             std::thread::sleep(Duration::from_millis(2));
         }
+        self.flush_sampler();
         self.publish();
         self.watermark() >= now
     }
@@ -173,8 +179,9 @@ impl Recording {
         self.members.wait_for(|_| true);
     }
 
-    /// Closes the output's account. Nothing may be writing to it.
+    /// Closes the output's account. No follower may be writing to it.
     pub fn finish_output(&self) {
+        self.finish_sampler();
         self.check(self.output.finish());
         self.report_deleted(self.output.take_deleted());
     }

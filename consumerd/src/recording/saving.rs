@@ -1,20 +1,24 @@
 //! The job that writes a trigger's snapshot, so that its follower does not miss the next trigger.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use ust_capture::{Fired, Poll, Rings, Saver, Scratch};
 use ust_ctf::account::{Gap, GapKind};
 
 use super::Recording;
+use super::sampling::RecentSamples;
 use crate::pool::{self, Job};
 use crate::snapshot::SnapshotWriter;
+
+const NAMING_PAUSE: Duration = Duration::from_millis(20);
 
 pub struct Saving {
     /// Says which trigger has fired, and where.
     occasion: String,
     saver: Saver,
+    samples: Option<RecentSamples>,
     sink: SnapshotWriter,
     recording: Arc<Recording>,
     /// The follower counts its clones.
@@ -29,6 +33,7 @@ impl Saving {
                 occasion: occasion.clone(),
                 sink: SnapshotWriter::new(recording.output.snapshots()?.begin()?),
                 saver: Saver::of_snapshot(rings, &recording.tables, fired.snapshot),
+                samples: recording.recent_samples(),
                 recording: Arc::clone(recording),
                 _count: count,
             })
@@ -41,9 +46,13 @@ impl Saving {
 
 impl Job for Saving {
     fn poll(&mut self, _: &mut Scratch, now: Instant) -> Poll {
+        if self.samples.as_ref().is_some_and(|samples| !samples.are_named()) {
+            return Poll::at(now + NAMING_PAUSE);
+        }
         if !self.saver.step(&self.sink) {
             return Poll::at(now);
         }
+        self.samples.take().into_iter().for_each(|samples| samples.save(&self.sink));
         let (recording, occasion, writer) = (&self.recording, &self.occasion, &self.sink.writer);
         match self.sink.finish() {
             Ok(events) => recording

@@ -12,6 +12,7 @@ use crate::distribution::Distribution;
 use crate::samples::Leaves;
 use crate::scan::Scan;
 use crate::sched::{Split, State, Stopwatch};
+use crate::slow::{Group, Report};
 use crate::stats::{Counter, Marker, Stats};
 
 /// Rates and shares of a shorter time mostly show how the program started.
@@ -40,7 +41,8 @@ impl Summary {
             if kind == Kind::Sample {
                 leaves.add(event);
             }
-            if has_switches {
+            // The recorder stamps waits and runs, whatever the thread is doing.
+            if has_switches && !matches!(kind, Kind::Wait | Kind::Run) {
                 let stopwatch = stopwatches.entry(catalog.thread(event));
                 stopwatch.or_insert(Stopwatch::start(event.ts)).advance(kind, event);
             }
@@ -103,6 +105,20 @@ pub fn changes(before: &Summary, after: &Summary) -> Vec<Change> {
     changes.extend(function_changes([&before.functions, &after.functions]));
     changes.sort_by(|a, b| b.effect.total_cmp(&a.effect));
     changes
+}
+
+/// The groups that `after` blames, and of which `before` would show a trace if it had their cause.
+pub fn new_causes<'a>(before: &Report, after: &'a Report) -> Vec<&'a Group> {
+    let known = BTreeSet::from_iter(before.explanations.iter().map(|it| it.root()));
+    let durations = || before.explanations.iter().map(|it| it.time.ns());
+    let (least, most) = (durations().min().unwrap_or(0), durations().max().unwrap_or(0));
+    let is_new = |group: &&Group| {
+        let example = &after.explanations[group.members[0]];
+        // One stall alone may be chance, unless it is far beyond all that there were before.
+        let bar = if group.stalls > 1 { least } else { most.saturating_mul(3) };
+        group.is_blamed && example.time.ns() > bar && !known.contains(&example.root())
+    };
+    after.verdict.groups.iter().filter(is_new).collect()
 }
 
 fn marker_changes(before: &Stats, after: &Stats) -> Vec<Change> {

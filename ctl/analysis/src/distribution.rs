@@ -62,6 +62,15 @@ impl Distribution {
         self.count
     }
 
+    /// How many of the values are at least this large.
+    pub fn count_from(&self, least: u64) -> u64 {
+        match &self.values {
+            Values::Exact(values) => values.iter().filter(|&&value| value >= least).count() as u64,
+            Values::Bucketed(_) if least > self.max => 0,
+            Values::Bucketed(histogram) => histogram.count_between(least, self.max),
+        }
+    }
+
     pub fn min(&self) -> u64 {
         self.min.min(self.max)
     }

@@ -7,16 +7,17 @@ use foldhash::{HashMap, HashSet};
 
 use crate::catalog::{Catalog, Kind, MarkerId, ProcessKey};
 use crate::limits::{FOLDED_FRAMES, Passed};
-use crate::profile::stack_of;
-use crate::samples;
 use crate::scan::Scan;
 use crate::spans::Spans;
+use crate::stack::{self, stack_of};
+use crate::weighing::{Basis, Scale, UNSEEN};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unit {
     Samples,
     /// Of a span's time outside its children.
     Nanoseconds,
+    NanosecondsBlocked,
 }
 
 #[derive(Debug)]
@@ -30,28 +31,39 @@ pub struct Folded {
 }
 
 impl Folded {
-    /// The samples' call stacks, or the nested spans of a trace that has no samples.
-    pub fn of(scan: &mut Scan) -> Self {
-        if scan.catalog().has(Kind::Sample) { Self::of_samples(scan) } else { Self::of_spans(scan) }
+    /// Call stacks, or the nested spans of a trace that has no samples.
+    pub fn of(scan: &mut Scan, basis: Basis) -> Self {
+        match basis {
+            Basis::BlockedTime => Self::of_stacks(scan, basis, Unit::NanosecondsBlocked),
+            Basis::Samples if scan.catalog().has(Kind::Sample) => {
+                Self::of_stacks(scan, basis, Unit::Samples)
+            }
+            Basis::Samples => Self::of_spans(scan),
+        }
     }
 
     fn new(unit: Unit) -> Self {
         Self { unit, stacks: BTreeMap::new(), names: HashSet::default() }
     }
 
-    fn of_samples(scan: &mut Scan) -> Self {
-        let catalog = scan.catalog();
+    fn of_stacks(scan: &mut Scan, basis: Basis, unit: Unit) -> Self {
+        let (catalog, mut scale) = (scan.catalog(), Scale::new(basis, Vec::new()));
         let mut counts = HashMap::<(ProcessKey, usize, Vec<u32>), u64>::default();
         scan.pass(|event| {
-            if catalog.meaning(event).1 == Kind::Sample {
-                let stack = stack_of(event).collect();
-                *counts.entry((catalog.thread(event).process, event.trace, stack)).or_default() +=
-                    1;
+            let thread = catalog.thread(event);
+            if let Some(weight) = scale.weigh(catalog.meaning(event).1, thread, event) {
+                let sum = counts
+                    .entry((thread.process, event.trace, stack_of(event).collect()))
+                    .or_default();
+                *sum = sum.saturating_add(weight);
             }
         });
-        let mut folded = Self::new(Unit::Samples);
+        let mut folded = Self::new(unit);
+        for (process, ns) in scale.finish() {
+            folded.add(&catalog, process, [UNSEEN].into_iter(), ns);
+        }
         for ((process, trace, stack), count) in counts {
-            let functions = |id| samples::functions(&catalog.journals()[trace], Some(id));
+            let functions = |id| stack::functions(&catalog.journals()[trace], Some(id));
             let mut frames = stack.into_iter().flat_map(functions).rev();
             folded.add(&catalog, process, frames.by_ref().take(FOLDED_FRAMES), count);
             scan.note_limit(frames.next().map(|_| Passed::FoldedFrames));

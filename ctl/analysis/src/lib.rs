@@ -5,9 +5,11 @@
 #![forbid(unsafe_code)]
 
 mod catalog;
+pub mod cause;
 pub mod diff;
 mod distribution;
 pub mod folded;
+mod history;
 pub mod limits;
 pub mod nesting;
 mod owned_event;
@@ -17,7 +19,9 @@ mod scan;
 pub mod sched;
 pub mod slow;
 mod spans;
+pub mod stack;
 pub mod stats;
+pub mod weighing;
 
 pub use catalog::{Catalog, Kind, MarkerId, ProcessKey, Thread};
 pub use distribution::Distribution;

@@ -9,6 +9,9 @@ pub const FOLDED_FRAMES: usize = 2048;
 /// This is how many such spans an event may have, on average.
 pub const RANKED_DEPTH: u64 = 64;
 
+/// What `slow` keeps of all threads around the slow spans: stretches of time, samples and spans.
+pub const HISTORY_RECORDS: usize = 1 << 21;
+
 /// A limit that an analysis passed and carried on from, so that its result is less than exact.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Passed {

@@ -1,35 +1,29 @@
 //! Names the places that samples fell in, in a single string each.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
-use ust_ctf::journal::Journal;
 use ust_ctf::{Event, Value};
 
 use crate::catalog::{Catalog, Kind};
-use crate::profile::stack_of;
+use crate::stack::{Owner, functions, own_indices, stack_of};
 
-/// The functions at a location, innermost inlined one first. An unresolved place is named by its
-/// image, so there is always at least one.
-pub fn functions(journal: &Journal, location: Option<u32>) -> Vec<Cow<'_, str>> {
-    match location.and_then(|id| journal.locations.get(&id)) {
-        Some(known) if !known.frames.is_empty() => {
-            known.frames.iter().map(|frame| Cow::from(&*frame.function)).collect()
-        }
-        Some(known) if known.image.starts_with('[') => vec![Cow::from(&*known.image)],
-        Some(known) if !known.image.is_empty() => {
-            vec![format!("[{}]", known.image.rsplit('/').next().unwrap_or_default()).into()]
-        }
-        _ => vec!["[unknown]".into()],
-    }
-}
-
-/// The function that a sample fell in, that a call is of, or that holds a marker with an `ip`.
+/// The function that a sample fell in, that a call is of, or that holds a marker with an `ip`. For a
+/// wait, the innermost of the program's own.
 pub fn function_of<'a>(catalog: &'a Catalog, event: &Event) -> Option<&'a str> {
     let journal = &catalog.journals()[event.trace];
     let location = match (catalog.meaning(event).1, event.value("addr")) {
         (Kind::Sample, _) => stack_of(event).next()?,
+        (Kind::Wait, _) => {
+            let frames =
+                stack_of(event).filter_map(|id| journal.locations.get(&id)).flat_map(|at| {
+                    at.frames
+                        .iter()
+                        .map(|frame| (Owner::of(&at.image, Some(frame)), &*frame.function))
+                });
+            let (owners, names): (Vec<_>, Vec<_>) = frames.unzip();
+            return own_indices(&owners).next().map(|index| names[index]);
+        }
         (_, Some(Value::Pointer(address))) if event.class.name.starts_with("ust/func_") => {
             journal.location_at(event.pid, address, event.ts)?
         }

@@ -9,8 +9,8 @@ pub enum State {
     Running,
     /// Ready to run, while another thread has the CPU.
     Preempted,
-    /// Waiting for something else. The kernel does not tell us of wake-ups, so this includes the
-    /// wait for a CPU that follows one.
+    /// Waiting for something else. Switches do not tell of wake-ups, so this may include the wait
+    /// for a CPU that follows one.
     Blocked,
 }
 
@@ -49,7 +49,7 @@ impl Split {
         self.0.into_iter().fold(0, u64::saturating_add)
     }
 
-    fn add(&mut self, state: State, ns: u64) {
+    pub(crate) fn add(&mut self, state: State, ns: u64) {
         self.0[state as usize] = self.ns(state).saturating_add(ns);
     }
 }
@@ -75,7 +75,7 @@ impl Stopwatch {
         Self { state: State::Running, since: ts, split: Split::default() }
     }
 
-    /// Takes any event of the thread.
+    /// Takes a switch, or any event that the thread made while it ran.
     pub fn advance(&mut self, kind: Kind, event: &Event) {
         self.split.add(self.state, event.ts.saturating_sub(self.since));
         self.since = self.since.max(event.ts);

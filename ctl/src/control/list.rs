@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use object::{Object, ObjectKind, ObjectSection, ReadCache};
 use serde_json::json;
 use ust_abi::catalog::{self, Field, Form, Kind, Scalar, Site};
+use ust_abi::pattern;
 use ust_abi::segment::SITE_AUTOPROBED;
 use ust_control::procfs;
 use ust_control::{Catalog, Segment, segments_of};
@@ -229,7 +230,7 @@ fn of_file(path: &Path) -> Result<Vec<Listed>> {
         .flat_map(distinct)
         .filter_map(|entry| Site::decode(entry, if elf.is_64() { 64 } else { 32 }));
     let listed: Vec<_> = sites
-        .filter(|site| site.form != Form::Query)
+        .filter(|site| site.form != Form::Query && !pattern::is_internal(site.name.as_bytes()))
         .zip(0..)
         .map(|(site, id)| Listed { site, enabled: false, id })
         .collect();

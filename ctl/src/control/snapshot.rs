@@ -1,4 +1,5 @@
-//! `snapshot` and `recover`. Both only read the rings, and need no daemon.
+//! `snapshot` and `recover`. Both only read the rings. They need no daemon, unless it has samples
+//! to add.
 
 use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
@@ -7,11 +8,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use ust_abi::segment;
 use ust_abi::spec::{DEFAULT_NAME, Mode};
+use ust_consumerd::config::OutputConfig;
+use ust_consumerd::daemon::protocol::Request;
+use ust_consumerd::daemon::{Socket, client};
 use ust_consumerd::output::{default_root, fresh_folder, next_snapshot_folder, salvage};
 use ust_consumerd::{snapshot, vouch};
 use ust_control::{Segment, Trace, attach};
 use ust_ctf::journal::Header;
-use ust_ctf::{Writer, WriterOptions};
+use ust_ctf::{Summary, Writer, WriterOptions};
 
 use super::reached::Reached;
 use crate::memory;
@@ -80,14 +84,36 @@ impl Snapshot {
             }
         };
         Writer::check_vacant(&dir)?;
-        let parts = reached
-            .segments
-            .into_iter()
-            .filter_map(|segment| segment.trace(trace.uuid()).map(|own| (segment, own)));
-        let events = snapshot::save(parts.collect(), &dir, &options)?;
+        let events = save(reached, &trace, &dir, &options)?;
         note(format!("saved {}", Count(events).of("event")));
         print_folder(&dir)
     }
+}
+
+/// Gives the number of events.
+fn save(reached: Reached, trace: &Trace, dir: &Path, options: &WriterOptions) -> Result<u64> {
+    let (config, settings) = (OutputConfig::of(&trace.spec), &trace.spec.settings);
+    if config.sampler.is_on() {
+        let is_served = reached.segments.iter().any(|segment| segment.has_consumer(trace.slot));
+        if settings.belongs_to_daemon() && is_served {
+            let request = Request::Snapshot {
+                trace: trace.uuid(),
+                pids: reached.pids(),
+                dir: std::path::absolute(dir)?.into(),
+                is_bounded: options.max_size.is_some(),
+            };
+            client::ask(&Socket::exactly(config.socket), &request)?;
+            return Ok(Summary::of(dir)?.events);
+        }
+        note(
+            "warning: this snapshot has only markers; samples, switches and waits are added by a \
+             --trigger, by the end of the recording, or by a running daemon",
+        );
+    }
+    let segments = reached.segments.into_iter();
+    let parts =
+        segments.filter_map(|segment| segment.trace(trace.uuid()).map(|own| (segment, own)));
+    snapshot::save(parts.collect(), dir, options)
 }
 
 fn only_trace(pid: u32) -> Result<String> {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use ust_abi::inbox::SocketPath;
+use ust_abi::pattern::is_internal;
 use ust_abi::spec::{Spec, State};
 use ust_consumerd::config::OutputConfig;
 use ust_consumerd::daemon::protocol::Request;
@@ -64,7 +65,7 @@ impl Setup {
         let trusted = reached.trusted_config()?;
         reached.edit(|_, spec| {
             let mut config = trusted.clone();
-            self.options.apply(&mut spec.settings, &mut config)?;
+            self.options.apply(spec, &mut config)?;
             if let Some(socket) = socket.filter(|_| !config.begun) {
                 spec.settings.give_to_daemon(socket.inbox());
                 spec.inbox_path = SocketPath::new(socket.name().into_encoded_bytes());
@@ -145,7 +146,7 @@ pub fn start(setup: &Setup, socket: &Socket) -> Result<()> {
     }
     note(format!("recording process {} to {}", reached.pid, dir.display()));
     reached.segments.iter().find_map(Segment::shm_dir_warning).into_iter().for_each(note);
-    if trace.spec.rules.is_empty() {
+    if trace.spec.rules.iter().all(|rule| is_internal(rule.pattern.as_bytes())) {
         note(format!(
             "no marker is enabled yet; next: ustctl enable-marker {} {} '*'",
             reached.pid, reached.name

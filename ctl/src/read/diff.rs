@@ -2,13 +2,17 @@
 
 use std::io::{self, Write};
 use std::path::PathBuf;
+use std::rc::Rc;
 use std::slice;
 
 use serde_json::{Value, json};
 use ust_analysis::diff::{self, Change, Measure, Summary};
 use ust_analysis::sched::State;
+use ust_analysis::slow::{self, Group, Report};
+use ust_analysis::{Catalog, Kind};
 
 use super::input::{self, Input, Problems};
+use super::slow::cause::Wording;
 use crate::plain::Plain;
 use crate::render::json::{self, LazyArray};
 use crate::render::style::{Ink, Palette};
@@ -30,6 +34,10 @@ pub struct Diff {
 /// memory.
 struct Side {
     summary: Summary,
+    /// Only a trace with waits can tell causes.
+    causes: Option<(Report, Rc<Catalog>)>,
+    /// `None` for a trace of format 1, which does not say.
+    options: Option<String>,
     dropped: u64,
     problems: Problems,
 }
@@ -41,13 +49,46 @@ impl Side {
         anyhow::ensure!(!is_empty, "{dir:?} holds no events, so there is nothing to compare");
         let summary = input.with_progress(Summary::of);
         let dropped = input.scan.reader().totals().all.dropped;
-        Ok(Self { summary, dropped, problems: input.into_problems() })
+        let catalog = input.scan.catalog();
+        let explain = || input.with_progress(|scan| slow::report(scan, None, 0)).ok();
+        let causes = catalog.has(Kind::Wait).then(explain).flatten();
+        let options = catalog.journals().first().and_then(|it| it.header.options.as_ref());
+        let options =
+            options.map(|it| if it.is_empty() { "none".to_owned() } else { it.join(" ") });
+        let causes = causes.map(|report| (report, catalog));
+        Ok(Self { summary, causes, options, dropped, problems: input.into_problems() })
+    }
+}
+
+struct NewCause {
+    line: String,
+    entry: Value,
+}
+
+impl NewCause {
+    fn of(group: &Group, report: &Report, wording: &Wording) -> Self {
+        let example = &report.explanations[group.members[0]];
+        let (name, text) = (&example.begin.event().class.name, wording.explanation(example));
+        let (spans, excess) =
+            (Count(group.members.len() as u64).of("span"), Nanos(group.excess_ns));
+        let entry = json!({
+            "name": name,
+            "text": text,
+            "spans": group.members.len(),
+            "stalls": group.stalls,
+            "excess_ns": group.excess_ns,
+            "cause": wording.json(&example.cause),
+        });
+        Self { line: format!("{name} {text} ({spans}, {excess} more than usual)"), entry }
     }
 }
 
 #[derive(serde::Serialize)]
 struct Document<C> {
     notable: bool,
+    /// `None` if causes could not be compared.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    new_causes: Option<Vec<Value>>,
     changes: C,
 }
 
@@ -59,13 +100,31 @@ impl Diff {
         }
         let (a, b) = (Side::read(&self.dir_a)?, Side::read(&self.dir_b)?);
         let changes = diff::changes(&a.summary, &b.summary);
+        let mut new_causes = Vec::new();
+        if let (Some((before, _)), Some((after, catalog))) = (&a.causes, &b.causes) {
+            let (groups, wording) = (diff::new_causes(before, after), Wording::new(catalog));
+            new_causes.extend(groups.into_iter().map(|group| NewCause::of(group, after, &wording)));
+        }
         if self.json {
+            let notable = !changes.is_empty() || !new_causes.is_empty();
+            let new_causes = (a.causes.is_some() && b.causes.is_some())
+                .then(|| new_causes.into_iter().map(|it| it.entry).collect());
             let entries = LazyArray(changes.iter().map(entry));
-            json::print(&Document { notable: !changes.is_empty(), changes: entries })?;
+            json::print(&Document { notable, new_causes, changes: entries })?;
         } else {
-            print(&changes, &mut io::stdout().lock(), Palette::stdout())?;
+            print(&new_causes, &changes, &mut io::stdout().lock(), Palette::stdout())?;
         }
 
+        if let (Some(of_a), Some(of_b)) = (&a.options, &b.options)
+            && of_a != of_b
+        {
+            input::note(format_args!(
+                "warning: the traces were recorded with different options ({of_a}, and then {of_b}), which may be the cause of a change"
+            ));
+        }
+        if a.causes.is_some() != b.causes.is_some() {
+            input::note("causes were not compared: only one trace has waits, from --explain");
+        }
         if a.summary.has_samples() != b.summary.has_samples() {
             input::note("functions were not compared: only one trace has samples");
         }
@@ -113,9 +172,17 @@ fn entry(change: &Change) -> Value {
     })
 }
 
-fn print(changes: &[Change], out: &mut impl Write, palette: Palette) -> io::Result<()> {
-    if changes.is_empty() {
+fn print(
+    new_causes: &[NewCause],
+    changes: &[Change],
+    out: &mut impl Write,
+    palette: Palette,
+) -> io::Result<()> {
+    if changes.is_empty() && new_causes.is_empty() {
         return writeln!(out, "no notable change");
+    }
+    for cause in new_causes {
+        writeln!(out, "{}  {}", palette.paint(Ink::Bold, "new cause"), Plain(&cause.line))?;
     }
     let width = changes.iter().map(|change| change.name.chars().count()).max().unwrap_or(0).min(40);
     changes.iter().try_for_each(|change| {

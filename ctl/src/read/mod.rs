@@ -4,11 +4,11 @@ mod diff;
 mod event_filter;
 mod export;
 pub mod input;
+mod open;
 mod slow;
-mod slow_text;
 mod stats;
 mod view;
-mod when;
+pub mod when;
 
 use std::path::Path;
 
@@ -18,12 +18,14 @@ pub enum Command {
     View(view::View),
     /// Count events and drops, and give span percentiles and periods
     Stats(stats::Stats),
-    /// Show the slowest spans, and what sets each apart
+    /// Say why the slowest spans were slow
     Slow(slow::Slow),
     /// Say what changed between two traces
     Diff(diff::Diff),
     /// Convert traces for Perfetto, DuckDB, Spark or a flame graph
     Export(export::Export),
+    /// Open traces in the Perfetto UI
+    Open(open::Open),
 }
 
 impl Command {
@@ -34,6 +36,7 @@ impl Command {
             Self::Slow(command) => command.run(),
             Self::Diff(command) => command.run(),
             Self::Export(command) => command.run(),
+            Self::Open(command) => command.run(),
         }
     }
 }

@@ -12,7 +12,7 @@ use ust_filter as filter;
 
 use super::event_filter::EventFilter;
 use super::input::{self, Input};
-use super::when::{self, When};
+use super::when::TimeRange;
 use crate::plain::Plain;
 use crate::render::Renderer;
 use crate::words;
@@ -32,12 +32,8 @@ pub struct View {
     /// Show only the events, and whole spans, for which EXPR holds; it may test `duration` and `interval`
     #[arg(long, value_name = "EXPR", value_parser = filter::parse, allow_hyphen_values = true)]
     pub filter: Option<Expr>,
-    /// Begin at a time from the trace's start (1.5s), a ts (@123) or an RFC 3339 time
-    #[arg(long, value_name = "WHEN")]
-    pub since: Option<When>,
-    /// End at this time, given in the same ways as for --since
-    #[arg(long, value_name = "WHEN")]
-    pub until: Option<When>,
+    #[command(flatten)]
+    pub range: TimeRange,
     /// Print a JSON object for each event
     #[arg(long)]
     pub json: bool,
@@ -68,7 +64,7 @@ impl View {
         let catalog = scan.catalog();
         let wanted: Vec<_> =
             catalog.markers().map(|(_, name)| input::selects(&self.markers, name)).collect();
-        let windows = when::windows(&catalog, self.since, self.until);
+        let windows = self.range.windows(&catalog);
         let trace_contexts = input::trace_contexts(&catalog);
         let names_functions =
             !self.json && catalog.journals().iter().any(|it| !it.locations.is_empty());

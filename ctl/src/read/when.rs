@@ -12,7 +12,7 @@ use ust_ctf::journal::Journal;
 use crate::words;
 
 #[derive(Clone, Copy, Debug)]
-pub enum When {
+enum When {
     /// Nanoseconds from the start of the first recording.
     Elapsed(u64),
     /// An event's `ts`.
@@ -44,21 +44,33 @@ fn parse_rfc3339(text: &str) -> Option<i128> {
     Some(since_epoch.as_nanos() - i128::from(pieces.to_numeric_offset()?.seconds()) * 1_000_000_000)
 }
 
-/// For each trace, the values of `ts` from `since` to `until`.
-pub fn windows(
-    catalog: &Catalog,
+#[derive(Clone, Copy, Debug, Default, clap::Args)]
+pub struct TimeRange {
+    /// Begin at a time from the trace's start (1.5s), a ts (@123) or an RFC 3339 time
+    #[arg(long, value_name = "WHEN")]
     since: Option<When>,
+    /// End at this time, given in the same ways as for --since
+    #[arg(long, value_name = "WHEN")]
     until: Option<When>,
-) -> Vec<RangeInclusive<i128>> {
-    let start = i128::from(catalog.start_wall_ns());
-    let window = |journal: &Arc<Journal>| {
-        let offset = i128::from(journal.header.epoch_offset_ns);
-        let ts = |when| match when {
-            When::Elapsed(ns) => start + i128::from(ns) - offset,
-            When::Monotonic(ts) => ts.into(),
-            When::Wall(ns) => ns - offset,
+}
+
+impl TimeRange {
+    pub fn is_given(self) -> bool {
+        self.since.is_some() || self.until.is_some()
+    }
+
+    /// For each trace, the values of `ts` that are within it.
+    pub fn windows(self, catalog: &Catalog) -> Vec<RangeInclusive<i128>> {
+        let start = i128::from(catalog.start_wall_ns());
+        let window = |journal: &Arc<Journal>| {
+            let offset = i128::from(journal.header.epoch_offset_ns);
+            let ts = |when| match when {
+                When::Elapsed(ns) => start + i128::from(ns) - offset,
+                When::Monotonic(ts) => ts.into(),
+                When::Wall(ns) => ns - offset,
+            };
+            self.since.map_or(i128::MIN, ts)..=self.until.map_or(i128::MAX, ts)
         };
-        since.map_or(i128::MIN, ts)..=until.map_or(i128::MAX, ts)
-    };
-    catalog.journals().iter().map(window).collect()
+        catalog.journals().iter().map(window).collect()
+    }
 }

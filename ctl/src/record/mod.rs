@@ -22,7 +22,6 @@ use ust_consumerd::output::{Output, default_root, fresh_folder};
 
 use self::options::{TraceOptions, new_spec};
 use self::preload::Preloads;
-use self::profiler::Profiling;
 use self::progress::Progress;
 use self::session::{RecordingRequest, Session, Target};
 use crate::plain::note;
@@ -50,8 +49,6 @@ pub struct Record {
     #[command(flatten)]
     options: TraceOptions,
     #[command(flatten)]
-    profiling: Profiling,
-    #[command(flatten)]
     preloads: Preloads,
     #[command(flatten)]
     target: Target,
@@ -62,8 +59,7 @@ impl Record {
         let mut spec =
             new_spec(&self.name.unwrap_or_else(|| format!("record-{}", std::process::id())));
         let mut folder = OutputConfig::default();
-        self.profiling.check()?;
-        self.options.apply(&mut spec.settings, &mut folder)?;
+        self.options.apply(&mut spec, &mut folder)?;
         if folder.output.is_none() {
             let root = folder.root.clone().map(PathBuf::from).map_or_else(default_root, Ok)?;
             let pid = self.target.pids.first().copied().unwrap_or_else(std::process::id);
@@ -72,17 +68,22 @@ impl Record {
         folder.store(&mut spec);
         let dir = folder.output().context("the trace has no folder")?;
         let mut command = self.target.command();
-        command.iter_mut().try_for_each(|command| self.preloads.apply(command))?;
+        let wakes = folder.sampler.explain && !folder.sampler.sees_wakers();
+        let preloads = Preloads { wakes, ..self.preloads };
+        command.iter_mut().try_for_each(|command| preloads.apply(command))?;
 
         let request = RecordingRequest {
             spec,
             selection: self.selection,
             triggers: self.options.triggers(),
-            tracer_is_optional: self.profiling.is_on(),
+            tracer_is_optional: folder.sampler.is_on(),
         };
-        let mut session = Session::start(request, &self.target.pids, Output::to_disk)?;
-        let has_addresses = self.preloads.functions || self.options.context.contains(&Ip);
-        let profiler = self.profiling.start(&mut session, &self.target.pids, has_addresses)?;
+        let has_addresses = preloads.functions || self.options.context.contains(&Ip);
+        // The sampler comes first, or the first spans would have no explanation.
+        let pids = &self.target.pids;
+        let mut session = Session::start(request, pids, Output::to_disk, |recording| {
+            profiler::start(recording, pids, has_addresses)
+        })?;
         command.map(|command| session.launch(command)).transpose()?;
         if self.follow {
             session.follow_descendants();
@@ -93,7 +94,7 @@ impl Record {
             progress.show(&session.recording);
         }
         session.end();
-        profiler.finish();
+        profiler::finish(&session.recording);
         session.recording.finish_output();
 
         progress.clear();

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use ust_abi::spec::{Clock, Context, Mode, Settings, Shape, Spec, State};
+use ust_abi::pattern::EXPLAIN_CHANNEL;
+use ust_abi::spec::{Action, Clock, Context, Mode, Rule, Settings, Shape, Spec, State};
 use ust_abi::{host, limits};
 use ust_capture::clock;
 use ust_consumerd::config::OutputConfig;
@@ -14,6 +15,7 @@ use ust_ctf::journal::CtfVersion;
 use ust_filter::Trigger;
 use uuid::Uuid;
 
+use crate::sampling::SamplerOptions;
 use crate::words::{self, Misuse};
 
 /// Below this, a trace's working files leave no room for events.
@@ -97,6 +99,8 @@ pub struct TraceOptions {
     /// The number of sub-buffers in each CPU's ring
     #[arg(long, value_name = "N", conflicts_with = "buffer_size")]
     pub subbuf_num: Option<u64>,
+    #[command(flatten)]
+    pub sampler: SamplerOptions,
 }
 
 /// A trace that has a name and nothing else.
@@ -126,8 +130,9 @@ impl TraceOptions {
         self.triggers.iter().flat_map(|text| text.parse()).collect()
     }
 
-    /// Puts the options that were given into a trace's settings and its config.
-    pub fn apply(&self, settings: &mut Settings, config: &mut OutputConfig) -> Result<()> {
+    /// Puts the options that were given into a trace's spec and its config.
+    pub fn apply(&self, spec: &mut Spec, config: &mut OutputConfig) -> Result<()> {
+        let settings = &mut spec.settings;
         let (old_settings, old_config) = (*settings, config.clone());
         self.apply_to_rings(settings)?;
         ensure!(
@@ -135,6 +140,13 @@ impl TraceOptions {
             "the trace has its rings already, so their options cannot change; destroy it first"
         );
         self.apply_to_output(config)?;
+        self.sampler.apply(&mut config.sampler)?;
+        ensure!(
+            !config.sampler.explain || (settings.every <= 1 && settings.rate == 0),
+            Misuse(
+                "--explain needs every poll of every span; leave out --every and --rate".to_owned()
+            )
+        );
         ensure!(
             !config.begun || *config == old_config,
             "the trace has begun to write, so its output cannot change; destroy it first"
@@ -149,6 +161,9 @@ impl TraceOptions {
         );
         if let (Some(dir), false) = (config.output(), config.begun) {
             Writer::check_vacant(dir)?;
+        }
+        if config.sampler.explain && !old_config.sampler.explain {
+            spec.push_rule(Rule::new(Action::Enable, &format!("{EXPLAIN_CHANNEL}*")));
         }
         Ok(())
     }

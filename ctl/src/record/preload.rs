@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use object::{Object, ObjectSymbol, ReadCache};
+use object::{Object, ObjectSection, ObjectSymbol, ReadCache};
 
 use crate::plain::note;
 
@@ -21,28 +21,36 @@ pub struct Preloads {
     /// Preload libust.so
     #[arg(long, conflicts_with = "pids", hide = true)]
     pub libust: bool,
+    /// With --explain, preload nothing into the command, though a lock's holder may then go unnamed
+    #[arg(long, conflicts_with_all = ["malloc", "functions"])]
+    pub no_preload: bool,
+    /// Record who wakes a lock's waiters. `--explain` does without it if it is not installed.
+    #[arg(skip)]
+    pub wakes: bool,
 }
 
 impl Preloads {
-    /// Each is beside this program, as in a build, or in the `lib` of its prefix.
     pub fn apply(&self, command: &mut Command) -> Result<()> {
         let wanted = [
             (self.malloc, "libust_malloc.so"),
             (self.functions, "libust_functions.so"),
             (self.libust, "libust.so"),
         ];
-        let mut paths = Vec::new();
-        for (_, name) in wanted.into_iter().filter(|wanted| wanted.0) {
-            let program = std::env::current_exe()?;
-            let places =
-                ["../lib/ust", "../lib", "."].map(|place| program.with_file_name(place).join(name));
-            let path = places.iter().rev().find_map(|path| path.canonicalize().ok());
-            let path = path.with_context(|| format!("{name} is not beside {program:?} or in its ../lib; install the libraries, as docs/install.md says"))?;
-            ensure!(
-                !path.to_string_lossy().contains([' ', ':']),
-                "LD_PRELOAD cannot name {path:?}, which holds a space or a colon"
-            );
-            paths.push(path.into_os_string());
+        let wanted = wanted.into_iter().filter(|wanted| wanted.0);
+        let mut paths = wanted.map(|(_, name)| library(name)).collect::<Result<Vec<_>>>()?;
+        if self.wakes && !self.no_preload {
+            let fitting = |path| {
+                let program = command.get_program();
+                ensure!(
+                    loads_our_libraries(program) != Some(false),
+                    "{program:?} is built for another word size or libc"
+                );
+                Ok(path)
+            };
+            match library("libust_wakes.so").and_then(fitting) {
+                Ok(path) => paths.push(path),
+                Err(error) => note(format!("warning: a lock's holder may go unnamed: {error:#}")),
+            }
         }
         if !paths.is_empty() {
             paths.extend(std::env::var_os("LD_PRELOAD"));
@@ -63,6 +71,20 @@ impl Preloads {
     }
 }
 
+/// It is beside this program, as in a build, or in the `lib` of its prefix.
+fn library(name: &str) -> Result<OsString> {
+    let program = std::env::current_exe()?;
+    let places =
+        ["../lib/ust", "../lib", "."].map(|place| program.with_file_name(place).join(name));
+    let path = places.iter().rev().find_map(|path| path.canonicalize().ok());
+    let path = path.with_context(|| format!("{name} is not beside {program:?} or in its ../lib; install the libraries, as docs/install.md says"))?;
+    ensure!(
+        !path.to_string_lossy().contains([' ', ':']),
+        "LD_PRELOAD cannot name {path:?}, which holds a space or a colon"
+    );
+    Ok(path.into_os_string())
+}
+
 /// Whether the executable has a `malloc` that comes ahead of a preloaded one, and exports no
 /// sanitizer's hooks to watch it by. `None` for what is no ELF file, such as a script.
 fn hides_its_allocator(program: &OsStr) -> Option<bool> {
@@ -72,6 +94,18 @@ fn hides_its_allocator(program: &OsStr) -> Option<bool> {
         elf.dynamic_symbols().any(|symbol| symbol.is_definition() && symbol.name() == Ok(name))
     };
     Some(exports("malloc") && !exports("__sanitizer_install_malloc_and_free_hooks"))
+}
+
+/// The loader of a 32-bit program would complain of them, and musl's would give up. `None` for
+/// what is no dynamic ELF file.
+fn loads_our_libraries(program: &OsStr) -> Option<bool> {
+    let loader = |path: PathBuf| {
+        let file = ReadCache::new(File::open(path).ok()?);
+        let elf = object::File::parse(&file).ok()?;
+        let path = elf.section_by_name(".interp")?.data().ok()?;
+        Some(path.rsplit(|&byte| byte == b'/').next()?.to_vec())
+    };
+    Some(loader(locate(program)?)? == loader(std::env::current_exe().ok()?)?)
 }
 
 /// The file that runs for a command's first word.

@@ -68,14 +68,15 @@ pub fn print(
     if *events == 0 {
         note("warning: the trace holds no events");
     } else if with_next_step {
-        note(format!("next: ustctl view {place}"));
+        let verb = if recording.config.sampler.explain { "slow" } else { "view" };
+        note(format!("next: ustctl {verb} {place}"));
     }
 }
 
 /// `None` where the cause has been told already, and larger rings would not help.
 fn advice_on_drops(summary: &Summary, recording: &Recording) -> Option<&'static str> {
     let dropping = || summary.totals.by_marker.iter().filter(|(_, tally)| tally.dropped > 0);
-    let is_of_kernel = |marker: &str| marker.starts_with("sample/") || marker.starts_with("sched/");
+    let is_of_kernel = |marker: &str| marker.starts_with("perf/") || marker.starts_with("sched/");
     if recording.report.failure().is_some()
         || dropping().all(|(marker, _)| marker == UNKNOWN_MARKER)
     {

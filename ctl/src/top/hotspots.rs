@@ -1,21 +1,26 @@
-//! Keeps the last few seconds' samples in memory, and ranks their functions.
+//! Keeps the last few seconds' samples or waits in memory, and ranks their functions.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Mutex;
 
-use ust_analysis::profile::{FunctionId, Functions, Weights, stack_of};
+use ust_analysis::Kind;
+use ust_analysis::profile::{FunctionId, Functions, Weights};
+use ust_analysis::stack::stack_of;
+use ust_analysis::weighing::Basis;
 use ust_ctf::account::{Gap, Update};
 use ust_ctf::journal::{Entry, Sampling};
 use ust_ctf::{Classes, Decoder, Packet, Source};
 
 use super::{WINDOW, lock};
+use crate::profile::Weighing;
 
-/// How often each stack of location ids was seen.
+/// The weight of each stack of location ids.
 type Stacks = HashMap<Vec<u32>, u64>;
 
 /// What the sampler has sent since it was last asked.
 #[derive(Default)]
 pub struct SampleSink {
+    basis: Basis,
     classes: Classes,
     pending: Mutex<(Decoder, Pending)>,
 }
@@ -25,6 +30,12 @@ struct Pending {
     stacks: Stacks,
     entries: Vec<Entry>,
     updates: Vec<Update>,
+}
+
+impl SampleSink {
+    pub fn new(basis: Basis) -> Self {
+        Self { basis, ..Self::default() }
+    }
 }
 
 impl ust_ctf::Sink for SampleSink {
@@ -44,8 +55,10 @@ impl ust_ctf::Sink for SampleSink {
 
     fn append(&self, packet: &mut Packet) -> bool {
         let (decoder, pending) = &mut *lock(&self.pending);
-        for sample in decoder.events(&self.classes, packet) {
-            *pending.stacks.entry(stack_of(&sample).collect()).or_default() += 1;
+        for event in decoder.events(&self.classes, packet) {
+            if let Some(weight) = self.basis.weight(Kind::of(event.class), &event) {
+                *pending.stacks.entry(stack_of(&event).collect()).or_default() += weight;
+            }
         }
         true
     }
@@ -55,6 +68,7 @@ impl ust_ctf::Sink for SampleSink {
 
 #[derive(Default)]
 pub struct Hotspots {
+    pub weighing: Weighing,
     pub functions: Functions,
     /// Since the start, as are the sampling's counts.
     pub lost: u64,
@@ -67,6 +81,10 @@ pub struct Hotspots {
 }
 
 impl Hotspots {
+    pub fn new(weighing: Weighing) -> Self {
+        Self { weighing, ..Self::default() }
+    }
+
     /// Moves the window on by one tick.
     pub fn tick(&mut self, samples: &SampleSink) {
         let Pending { stacks, entries, updates } = std::mem::take(&mut lock(&samples.pending).1);
@@ -100,7 +118,12 @@ impl Hotspots {
         for (locations, &count) in self.window.iter().flatten() {
             let frames = locations.iter().map(|id| self.frames.get(id).map(Vec::as_slice));
             match frames.collect::<Option<Vec<_>>>() {
-                Some(frames) => weights.add(&self.functions, &frames.concat(), count, inlined),
+                Some(frames) => weights.add(
+                    &self.functions,
+                    &frames.concat(),
+                    count,
+                    self.weighing.charge(inlined),
+                ),
                 None => waiting += count,
             }
         }

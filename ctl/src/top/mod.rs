@@ -17,6 +17,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use ust_analysis::weighing::Basis;
 use ust_consumerd::output::Item;
 use ust_control::procfs;
 use ust_ctf::{Classes, Decoder};
@@ -29,6 +30,7 @@ use self::report::{Order, Report};
 use self::terminal::{Input, Restorer, Screen};
 use self::view::View;
 use crate::plain::{Plain, note};
+use crate::profile::Weighing;
 use crate::record::session::{Session, Target};
 use crate::sampling::{self, SampleOptions};
 use crate::selection::Selection;
@@ -42,9 +44,12 @@ const RING_BYTES: u64 = 4 << 20;
 
 #[derive(Debug, clap::Args)]
 #[command(group = clap::ArgGroup::new("whom").required(true).args(["all", "pids", "command"]))]
+#[command(mut_arg("off_cpu", |it| it.conflicts_with_all(["sample", "kernel", "stack_copy"])))]
 pub struct Top {
     #[command(flatten)]
     samples: SampleOptions,
+    #[command(flatten)]
+    weighing: Weighing,
     #[command(flatten)]
     selection: Selection,
     /// Watch every process that you may, those started later included
@@ -69,7 +74,11 @@ impl Top {
     pub fn run(self) -> Result<ExitCode> {
         let best =
             || Some(if Event::CYCLES.probe().is_ok() { Event::CYCLES } else { Event::CPU_CLOCK });
-        let (options, title) = (self.samples.options(best), self.title());
+        let options = match self.weighing.basis() {
+            Basis::Samples => self.samples.options(best),
+            Basis::BlockedTime => ust_perf::Options { waits: true, ..Default::default() },
+        };
+        let title = self.title();
         options.check()?;
         let is_dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
         let restorer = (io::stdin().is_terminal() && io::stdout().is_terminal() && !is_dumb)
@@ -77,15 +86,17 @@ impl Top {
 
         let (mut session, items) =
             Session::live("top", RING_BYTES, self.selection, &self.pids, true)?;
-        let mut figures = Figures::new(items, Arc::clone(&session.recording.output.classes));
+        let mut figures =
+            Figures::new(self.weighing, items, Arc::clone(&session.recording.output.classes));
         let watched = if self.all {
             session.follow_everyone();
             ust_perf::Target::All
         } else {
             sampling::target(&self.pids)
         };
-        let sampler = Sampler::start(options, &watched, figures.samples.clone())
-            .inspect_err(|_| session.end())?;
+        let sampler =
+            Sampler::start(options, &watched, figures.samples.clone(), Default::default())
+                .inspect_err(|_| session.end())?;
         let mut command = Target { pids: self.pids, command: self.command }.command();
         let held_output = command.as_mut().filter(|_| restorer.is_some()).map(HeldOutput::new);
         let held_output = held_output.transpose().inspect_err(|_| session.end())?;
@@ -145,7 +156,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl Figures {
     /// Counts the session's markers on a thread of its own, which a slow terminal cannot hold up.
-    fn new(items: Receiver<Item>, classes: Arc<Classes>) -> Self {
+    fn new(weighing: Weighing, items: Receiver<Item>, classes: Arc<Classes>) -> Self {
         let markers = Arc::new(Mutex::new(Markers::new()));
         let (counted, mut decoder) = (Arc::clone(&markers), Decoder::default());
         std::thread::spawn(move || {
@@ -160,8 +171,8 @@ impl Figures {
             }
         });
         Self {
-            samples: Arc::default(),
-            hotspots: Hotspots::default(),
+            samples: SampleSink::new(weighing.basis()).into(),
+            hotspots: Hotspots::new(weighing),
             markers,
             rows: Vec::new(),
             ticked: Instant::now(),

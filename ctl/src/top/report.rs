@@ -3,13 +3,14 @@
 use std::io::{self, Write};
 
 use ust_analysis::profile::{FunctionId, Functions, Weights};
+use ust_analysis::weighing::Basis;
 
 use super::hotspots::Hotspots;
 use super::markers::{self, Row};
-use crate::profile::{headline, print_functions};
+use crate::profile::{blocked_headline, headline, print_functions};
 use crate::render::style::Palette;
 use crate::render::table::Table;
-use crate::render::units::Count;
+use crate::render::units::{Count, Nanos};
 
 const PLAIN_ROWS: usize = 20;
 
@@ -31,9 +32,15 @@ pub struct Report {
 impl Report {
     pub fn new(hotspots: &Hotspots, markers: &[Row], order: Order) -> Self {
         let (weights, waiting) = hotspots.weigh(order.inlined);
-        let mut headline = headline(&weights, hotspots.lost, hotspots.sampling.as_slice());
+        let (mut headline, unnamed) = match hotspots.weighing.basis() {
+            Basis::Samples => (
+                headline(&weights, hotspots.lost, hotspots.sampling.as_slice()),
+                Count(waiting).to_string(),
+            ),
+            Basis::BlockedTime => (blocked_headline(&weights, 0), Nanos(waiting).to_string()),
+        };
         if waiting > 0 {
-            headline += &format!(", {} awaiting names", Count(waiting));
+            headline += &format!(", {unnamed} awaiting names");
         }
         let ranking = weights.ranking(&hotspots.functions, order.by_total);
         let warning = hotspots.warning.clone();

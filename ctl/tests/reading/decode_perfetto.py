@@ -49,6 +49,8 @@ def add_event(ts, event):
         entry["name"] = interned["event_names"][event.name_iid].name
         entry["under"] = stack[-1]["name"] if stack else None
         entry["args"] = {names[it.name_iid].name: value(it) for it in event.debug_annotations}
+        entry["flows_out"] = list(event.flow_ids)
+        entry["flows_in"] = list(event.terminating_flow_ids)
         if event.type == TrackEvent.TYPE_SLICE_BEGIN:
             stack.append(entry)
         found["slices" if event.type == TrackEvent.TYPE_SLICE_BEGIN else "instants"].append(entry)

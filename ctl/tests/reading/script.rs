@@ -83,6 +83,7 @@ impl Script {
             host: "alpha".into(),
             epoch_offset_ns: EPOCH,
             start_ts: 0,
+            options: None,
         };
         adjust(&mut header);
         let dir = tempfile::tempdir().unwrap();

@@ -56,7 +56,9 @@ fn the_misses_come_first_and_the_clues_point_at_the_miss() {
     let begin = all.iter().position(|event| event["span_id"] == cases[0]["span_id"]).unwrap();
     assert_eq!(cases[0]["events"].as_array().unwrap(), &all[begin + 1..begin + 7]);
     let report = text(&["slow", "-n", "1"], &[dir.path()]);
-    assert!(report.starts_with("1. 1.03ms  http/request id=1007 route=\"/c\""), "{report}");
+    assert!(report.starts_with("Verdict: 2 slow spans"), "{report}");
+    assert!(report.contains("100%  unknown: ") && report.contains("record with --explain"));
+    assert!(report.contains("\n\n1. 1.03ms  http/request id=1007 route=\"/c\""), "{report}");
     assert!(report.contains("db/fetch  [1.00ms]  <--"), "{report}");
 }
 

@@ -61,6 +61,8 @@ fn every_marker_is_a_probe_with_a_semaphore() {
                 }
                 _ => None,
             });
+        // The tracer's own markers are not listed.
+        let probes = probes.filter(|name| !name.starts_with("ust_explain/"));
         assert_eq!(BTreeSet::from_iter(probes), BTreeSet::from_iter(names));
     }
 }

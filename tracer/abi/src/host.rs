@@ -1,4 +1,4 @@
-//! Facts about the machine: its clocks and CPUs.
+//! Facts about the machine: its clocks, CPUs and namespaces.
 
 use std::fmt::Display;
 use std::fs;
@@ -66,4 +66,12 @@ pub fn parse_size(text: &str) -> Option<u64> {
         _ => return None,
     };
     number.parse::<u64>().ok()?.checked_mul(1 << shift)
+}
+
+/// The inode of the PID namespace from which every process can be seen.
+pub const INITIAL_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
+
+/// The inode of this process's PID namespace.
+pub fn own_pid_namespace() -> Option<u64> {
+    Some(fs::metadata("/proc/self/ns/pid").ok()?.ino())
 }

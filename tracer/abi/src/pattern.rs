@@ -6,6 +6,19 @@ pub fn glob(pattern: &[u8], text: &[u8]) -> bool {
     glob_by(pattern.len(), |at| pattern[at], b'*', text)
 }
 
+/// How the names of the markers that `--explain` needs begin. They are the tracer's own, so they
+/// are not listed, and `*` does not select them.
+pub const EXPLAIN_CHANNEL: &str = "ust_explain/";
+
+pub fn is_internal(name: &[u8]) -> bool {
+    name.starts_with(EXPLAIN_CHANNEL.as_bytes())
+}
+
+/// As [`glob`], for switching a marker on or off.
+pub fn selects(pattern: &[u8], name: &[u8]) -> bool {
+    glob(pattern, name) && (is_internal(pattern) || !is_internal(name))
+}
+
 pub(crate) fn glob_by(len: usize, pattern: impl Fn(usize) -> u8, star: u8, text: &[u8]) -> bool {
     let (mut p, mut t) = (0, 0);
     // Where to try again if the last `*` has to take one more byte.
@@ -42,6 +55,13 @@ mod tests {
         let fits = |pattern: &str, text: &str| glob(pattern.as_bytes(), text.as_bytes());
         assert!(fits("*", "") && fits("db/*", "db/query") && fits("*a*b", "aabab"));
         assert!(!fits("db/q", "db/query") && !fits("*a*b", "aaba") && !fits("", "a"));
+    }
+
+    #[test]
+    fn an_internal_marker_is_selected_only_by_its_channel() {
+        let name = b"ust_explain/wake";
+        assert!(selects(b"ust_explain/*", name) && selects(b"*", b"db/query"));
+        assert!(!selects(b"*", name) && !selects(b"ust*", name) && !selects(b"*/wake", name));
     }
 
     #[test]

@@ -14,7 +14,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 use crate::filter::Expr;
 use crate::inbox::{Inbox, SocketPath};
 use crate::limits;
-use crate::pattern::glob;
+use crate::pattern::selects;
 use crate::wire::{self, Input};
 
 /// The trace that commands and `UST_TRACE` mean when they name none.
@@ -320,14 +320,14 @@ impl Spec {
     /// The rule that enables a site, if it is enabled.
     pub fn rule_for(&self, name: &[u8], autoprobed: bool) -> Option<&Rule> {
         let matches = |rule: &&Rule| {
-            glob(rule.pattern.as_bytes(), name) || (autoprobed && rule.pattern == AUTOPROBE)
+            selects(rule.pattern.as_bytes(), name) || (autoprobed && rule.pattern == AUTOPROBE)
         };
         self.rules.iter().rfind(matches).filter(|rule| rule.action == Action::Enable)
     }
 
     /// Adds a rule, and forgets those that it hides.
     pub fn push_rule(&mut self, rule: Rule) {
-        self.rules.retain(|old| !glob(rule.pattern.as_bytes(), old.pattern.as_bytes()));
+        self.rules.retain(|old| !selects(rule.pattern.as_bytes(), old.pattern.as_bytes()));
         if rule.action == Action::Enable || !self.rules.is_empty() {
             self.rules.push(rule);
         }

@@ -36,7 +36,7 @@ pub mod exported {
     pub use super::checkers::{CheckersPaused, watch_sanitizer_heap};
     pub use super::life::{avoid_rseq, register_module, start, unregister_module};
     pub use super::site::{Site, begin_at, mark_at};
-    pub use super::span::enter;
+    pub use super::span::{enter, span_of};
     pub use super::state::State;
     pub use super::template::*;
 }

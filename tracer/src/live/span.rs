@@ -71,6 +71,11 @@ impl OpenSpan {
         Some(Self { id, parent, site, ip, audience })
     }
 
+    #[inline(always)]
+    pub fn id(&self) -> u64 {
+        self.id.get()
+    }
+
     /// The parts travel in registers, so the span need never be copied whole.
     #[inline(always)]
     pub fn end(&self) {
@@ -119,6 +124,12 @@ pub fn enter(span: u64) -> u64 {
         record::name_parents();
     }
     replace_innermost(|_| Link(span)).0
+}
+
+/// The id of the span for which [`enter`] takes `token`.
+#[inline]
+pub fn span_of(token: u64) -> u64 {
+    Link(token).span()
 }
 
 /// The innermost span that a future held open when it last gave way, if any.

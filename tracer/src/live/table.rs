@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use ust_abi::catalog::{self, FLAG_UNLABELLED, Form, Site};
-use ust_abi::pattern::glob;
+use ust_abi::pattern::{is_internal, selects};
 use ust_abi::record::{Header, Role};
 use ust_abi::segment::{Base, SITE_RETIRED};
 use ust_abi::spec::State as TraceState;
@@ -80,7 +80,7 @@ impl Table {
     }
 
     fn probes_of(&self, site: &Site) -> impl Iterator<Item = &Connection> {
-        self.probes.iter().filter(|probe| glob(probe.pattern.as_bytes(), site.name.as_bytes()))
+        self.probes.iter().filter(|probe| selects(probe.pattern.as_bytes(), site.name.as_bytes()))
     }
 
     fn push(&mut self, bytes: Arc<[u8]>) {
@@ -255,8 +255,8 @@ impl Draft {
     /// Sets the gates of new sites.
     fn arm(&self, base: &'static Base, ids: Range<usize>) {
         if let Some(autoprobe) = &self.autoprobe {
-            for (id, _) in
-                self.latest.sites(ids.clone()).filter(|(_, site)| autoprobe.chooses(&site.name))
+            let is_chosen = |name: &str| autoprobe.chooses(name) && !is_internal(name.as_bytes());
+            for (id, _) in self.latest.sites(ids.clone()).filter(|(_, site)| is_chosen(&site.name))
             {
                 SiteFlag::Autoprobed.set(base, id, true);
             }
@@ -382,7 +382,9 @@ pub fn markers() -> Vec<MarkerInfo> {
     let table = table.load();
     note_use();
     let listed = |&(id, site): &(usize, &Arc<Site>)| {
-        site.form != Form::Query && base.site_flags[id].load(Relaxed) & SITE_RETIRED == 0
+        site.form != Form::Query
+            && !is_internal(site.name.as_bytes())
+            && base.site_flags[id].load(Relaxed) & SITE_RETIRED == 0
     };
     let info = |(id, site): (usize, &Arc<Site>)| MarkerInfo {
         site: Arc::clone(site),

@@ -7,9 +7,16 @@ use ust::__private;
 /// A recorder's address and a span's id, which is unique only within one subscriber.
 pub type Key = (usize, u64);
 
+struct Entry {
+    key: Key,
+    /// The span's id in a trace.
+    span: u64,
+    /// The tracer's span that was innermost before it.
+    outer: u64,
+}
+
 thread_local! {
-    /// Each with the tracer's span that was innermost before it.
-    static ENTERED: RefCell<Vec<(Key, u64)>> = const { RefCell::new(Vec::new()) };
+    static ENTERED: RefCell<Vec<Entry>> = const { RefCell::new(Vec::new()) };
 }
 
 /// A guard that is held across `.await` may be dropped on another thread, and then its entry is never
@@ -17,28 +24,31 @@ thread_local! {
 const MOST_ENTERED: usize = 256;
 
 /// Does nothing in a thread that is ending, or within an allocation that `change` itself makes.
-fn with_entered(change: impl FnOnce(&mut Vec<(Key, u64)>)) {
+fn with_entered(change: impl FnOnce(&mut Vec<Entry>)) {
     _ = ENTERED.try_with(|entered| entered.try_borrow_mut().map(|mut it| change(&mut it)).is_ok());
 }
 
-pub fn enter(key: Key, span: u64) {
+pub fn enter(key: Key, token: u64) {
     with_entered(|entered| {
         if entered.len() == MOST_ENTERED {
             // The next inherits its way back, so that the thread still ends up outside them all.
-            let (_, outermost) = entered.remove(0);
-            entered[0].1 = outermost;
+            let outermost = entered.remove(0).outer;
+            entered[0].outer = outermost;
         }
-        entered.push((key, __private::enter(span)));
+        let span = __private::span_of(token);
+        entered.push(Entry { key, span, outer: __private::enter(token) });
+        __private::entered(span);
     });
 }
 
 /// Spans may be left in any order.
 pub fn exit(key: Key) {
     with_entered(|entered| {
-        let Some(at) = entered.iter().rposition(|entry| entry.0 == key) else { return };
-        let (_, outer) = entered.remove(at);
+        let Some(at) = entered.iter().rposition(|entry| entry.key == key) else { return };
+        let Entry { span, outer, .. } = entered.remove(at);
+        __private::left(span);
         match entered.get_mut(at) {
-            Some(inner) => inner.1 = outer,
+            Some(inner) => inner.outer = outer,
             None => _ = __private::enter(outer),
         }
     });

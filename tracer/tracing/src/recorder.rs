@@ -3,6 +3,7 @@
 use tracing_core::Event;
 use tracing_core::span::{Attributes, Id, Record};
 use tracing_subscriber::field::RecordFields;
+use ust::__private;
 
 use crate::callsite::{Callsite, Callsites, Form};
 use crate::entered;
@@ -53,6 +54,7 @@ impl Recorder {
                 // It encloses nothing until it is entered.
                 let token = span.detach();
                 if token != 0 {
+                    __private::left(__private::span_of(token));
                     slot().open(callsite.metadata(), span, token);
                 }
             });

@@ -44,6 +44,9 @@ pub struct Header {
     pub epoch_offset_ns: i64,
     /// When recording began.
     pub start_ts: u64,
+    /// The options that decide which events it holds, as they were when it began. `None` in format 1.
+    #[serde(default)]
+    pub options: Option<Vec<String>>,
 }
 
 impl Header {
@@ -100,6 +103,21 @@ pub struct Sampling {
     pub multiplexed_ns: u64,
 }
 
+/// For what time the trace has all that a sampler saw of the threads, and what it could see.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Coverage {
+    pub since: u64,
+    /// `None` until the sampler has finished.
+    pub until: Option<u64>,
+    pub switches: bool,
+    pub waits: bool,
+    /// Samples were taken in the kernel too.
+    pub kernel: bool,
+    /// Why the waits of some process have no stacks, and the way to get them.
+    pub refusal: Option<String>,
+}
+
 /// One line. A later line about the same thing replaces an earlier one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -131,6 +149,7 @@ pub enum Entry {
         location: u32,
     },
     Sampling(Sampling),
+    Coverage(Coverage),
 }
 
 /// The journal, with each replaced line gone.
@@ -146,6 +165,8 @@ pub struct Journal {
     /// By process, address and time. See [`Journal::location_at`].
     addresses: BTreeMap<(u32, u64, u64), u32>,
     pub sampling: Option<Sampling>,
+    /// By [`Coverage::since`]. A trace that was stopped and started again has several.
+    pub coverage: BTreeMap<u64, Coverage>,
     /// The offsets of lines that make no sense.
     pub(crate) damaged: Vec<u64>,
 }
@@ -167,6 +188,7 @@ impl Journal {
             mappings: Vec::new(),
             addresses: BTreeMap::new(),
             sampling: None,
+            coverage: BTreeMap::new(),
             damaged: Vec::new(),
         }
     }
@@ -201,6 +223,10 @@ impl Journal {
                 self.addresses.insert((pid, address, since), location).is_none()
             }
             Entry::Sampling(sampling) => self.sampling.replace(sampling).is_none(),
+            Entry::Coverage(coverage) => {
+                self.coverage.insert(coverage.since, coverage);
+                true
+            }
         }
     }
 }

@@ -114,6 +114,11 @@ impl Trace {
         Ok(Self { dir, journal, account, chunks, was_found_below, account_damage, folder_gap })
     }
 
+    /// Whether `--max-size` has deleted its oldest events.
+    pub fn has_lost_its_start(&self) -> bool {
+        self.account.overwritten > 0
+    }
+
     /// Those that show in this trace alone.
     pub(super) fn gaps(&self) -> Vec<Gap> {
         let mut gaps = Vec::from_iter(self.folder_gap.clone());

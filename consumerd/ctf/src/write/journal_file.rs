@@ -215,9 +215,11 @@ fn process_of(entry: &Entry) -> Option<u32> {
             Some(*pid)
         }
         Entry::Mapping(mapping) => Some(mapping.pid),
-        Entry::Header(_) | Entry::Class { .. } | Entry::Location { .. } | Entry::Sampling(_) => {
-            None
-        }
+        Entry::Header(_)
+        | Entry::Class { .. }
+        | Entry::Location { .. }
+        | Entry::Sampling(_)
+        | Entry::Coverage(_) => None,
     }
 }
 

@@ -38,6 +38,8 @@ pub struct Step {
     pub return_address: Register,
     /// The "caller" was interrupted by a signal, so its address follows no call.
     pub signal: bool,
+    /// How many bytes of the function come before the instruction.
+    pub offset_in_function: u64,
 }
 
 /// One section, with its functions in order of address.
@@ -95,7 +97,9 @@ impl<S: UnwindSection<Bytes>> Table<S> {
             registers.push((*register, rule));
         }
         let return_address = fde.cie().return_address_register();
-        Some(Step { cfa, registers, return_address, signal: fde.is_signal_trampoline() })
+        let (signal, offset_in_function) =
+            (fde.is_signal_trampoline(), address - fde.initial_address());
+        Some(Step { cfa, registers, return_address, signal, offset_in_function })
     }
 }
 

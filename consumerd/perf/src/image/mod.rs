@@ -8,6 +8,7 @@ mod store;
 mod symbols;
 
 use std::collections::HashMap;
+use std::io::{Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -106,6 +107,12 @@ impl Image {
         let Contents::Program(program) = &self.contents else { return None };
         let cfi = program.cfi.get_or_init(|| Cfi::load(&program.file).into());
         lock(cfi).step(program.address(offset)?)
+    }
+
+    /// Fills `code` with the file's bytes from `offset` on.
+    pub fn read(&self, offset: u64, code: &mut [u8]) -> Option<()> {
+        let mut cursor = self.file()?.cursor();
+        cursor.seek(SeekFrom::Start(offset)).and_then(|_| cursor.read_exact(code)).ok()
     }
 
     /// The functions at `offset`, innermost first. The first call may take seconds.

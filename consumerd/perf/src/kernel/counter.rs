@@ -8,7 +8,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
 use perf_event_open_sys::{ioctls, perf_event_open};
 
-use super::{record, registers};
+use super::{Wakeups, record, registers};
 use crate::event::Sampling;
 
 /// What an event reports. Each has rings of its own, so that a flood of samples cannot push out
@@ -21,7 +21,10 @@ pub enum Subject {
         sampling: Sampling,
         kernel: bool,
     },
+    /// Samples of page faults, beside the others.
+    Faults,
     Switches,
+    Wakeups(Wakeups),
 }
 
 /// Whom an event watches.
@@ -72,7 +75,7 @@ impl Request {
                 attr.set_disabled(1);
                 attr.set_enable_on_exec(1);
             }
-            Scope::Everyone => {}
+            Scope::Everyone => attr.set_exclude_idle(1),
             Scope::RingOwner { watermark } => {
                 attr.set_disabled(1);
                 attr.set_watermark(1);
@@ -90,18 +93,27 @@ impl Request {
                 attr.set_build_id(1);
             }
             Subject::Switches => attr.set_context_switch(1),
-            Subject::Samples { sampling, kernel } => {
-                (attr.type_, attr.config) = sampling.event().code();
-                attr.__bindgen_anon_1.sample_period = sampling.period();
-                attr.sample_type = record::SAMPLE;
-                attr.sample_regs_user = registers::MASK;
-                attr.sample_stack_user = sampling.stack_copy();
-                attr.set_exclude_kernel((!kernel).into());
-                attr.set_exclude_callchain_kernel((!kernel).into());
+            Subject::Samples { sampling, kernel } => ask_for_samples(&mut attr, sampling, kernel),
+            Subject::Faults => ask_for_samples(&mut attr, Sampling::FAULTS, false),
+            Subject::Wakeups(wakeups) => {
+                (attr.type_, attr.config) = (sys::PERF_TYPE_TRACEPOINT, wakeups.id);
+                attr.__bindgen_anon_1.sample_period = 1;
+                attr.sample_type = record::TRACEPOINT;
+                attr.set_exclude_kernel(0);
             }
         }
         attr
     }
+}
+
+fn ask_for_samples(attr: &mut perf_event_attr, sampling: Sampling, kernel: bool) {
+    (attr.type_, attr.config) = sampling.event().code();
+    attr.__bindgen_anon_1.sample_period = sampling.period();
+    attr.sample_type = record::SAMPLE;
+    attr.sample_regs_user = registers::MASK;
+    attr.sample_stack_user = sampling.stack_copy();
+    attr.set_exclude_kernel((!kernel).into());
+    attr.set_exclude_callchain_kernel((!kernel).into());
 }
 
 /// An event's totals, with those of the threads that inherited it.

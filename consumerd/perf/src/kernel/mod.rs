@@ -6,9 +6,11 @@ pub mod record;
 pub mod registers;
 #[allow(unsafe_code)]
 mod ring;
+mod wakeups;
 
 pub use counter::{Counter, Request, Scope, Subject};
 pub use ring::Ring;
+pub use wakeups::Wakeups;
 
 /// `CLOCK_MONOTONIC`, the clock of every record, in nanoseconds.
 pub fn now() -> u64 {

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use perf_event_open_sys::bindings as sys;
 
+use super::Subject;
 use super::registers::{self, Registers};
 
 /// What every record carries. It ends most records, and follows a sample's instruction pointer.
@@ -17,6 +18,7 @@ pub const SAMPLE: u64 = STAMP
         | sys::PERF_SAMPLE_CALLCHAIN
         | sys::PERF_SAMPLE_REGS_USER
         | sys::PERF_SAMPLE_STACK_USER) as u64;
+pub const TRACEPOINT: u64 = STAMP | (sys::PERF_SAMPLE_IP | sys::PERF_SAMPLE_RAW) as u64;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Stamp {
@@ -44,7 +46,7 @@ pub struct Region {
     pub identity: Identity,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Sample<'a> {
     pub ip: u64,
     /// The kernel's frames, innermost first.
@@ -97,6 +99,10 @@ pub enum Record<'a> {
     SwitchOut {
         preempted: bool,
     },
+    Wakeup {
+        tid: u32,
+        by_interrupt: bool,
+    },
     /// Records that found the ring full.
     Lost(u64),
     /// Samples that the hardware dropped.
@@ -139,6 +145,11 @@ impl<'a> Fields<'a> {
 }
 
 impl Stamp {
+    /// For what we have seen ourselves.
+    pub fn at(pid: u32, tid: u32, ts: u64) -> Self {
+        Self { pid, tid, ts, event: 0 }
+    }
+
     pub fn of(record: &[u8]) -> Option<Self> {
         let mut fields = Fields(record);
         if fields.header()?.0 == sys::PERF_RECORD_SAMPLE {
@@ -158,11 +169,19 @@ impl Stamp {
 
 impl<'a> Record<'a> {
     /// `None` for a record that is of no use to us.
-    pub fn parse(record: &'a [u8]) -> Option<Self> {
+    pub fn parse(record: &'a [u8], subject: Subject) -> Option<Self> {
         let mut fields = Fields(record);
         let (kind, misc) = fields.header()?;
         Some(match kind {
-            sys::PERF_RECORD_SAMPLE => Self::Sample(sample(fields)?),
+            sys::PERF_RECORD_SAMPLE => match subject {
+                Subject::Wakeups(wakeups) => {
+                    let (_ip, _stamp) = (fields.u64()?, fields.array::<STAMP_LEN>()?);
+                    let len = fields.u32()?;
+                    let (tid, by_interrupt) = wakeups.decode(fields.bytes(len.into())?)?;
+                    Self::Wakeup { tid, by_interrupt }
+                }
+                _ => Self::Sample(sample(fields)?),
+            },
             sys::PERF_RECORD_MMAP2 => Self::Map(region(fields, misc)?),
             sys::PERF_RECORD_COMM => Self::Name {
                 pid: fields.u32()?,

@@ -80,6 +80,14 @@ impl Registers {
         Some(registers)
     }
 
+    /// Of a thread that is blocked, for which `/proc` shows no others.
+    pub fn of_blocked(wide: bool, pc: u64, sp: u64) -> Option<Self> {
+        let mut registers = Self::new(wide, std::iter::empty())?;
+        registers.set(registers.convention.pc, Some(pc));
+        registers.set(registers.convention.sp, Some(sp));
+        Some(registers)
+    }
+
     pub fn get(&self, register: Register) -> Option<u64> {
         *self.values.get(usize::from(register.0))?
     }

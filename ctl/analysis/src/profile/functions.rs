@@ -5,6 +5,8 @@ use std::cmp::Reverse;
 use foldhash::HashMap;
 use ust_ctf::journal::{Location, SourceFrame};
 
+use crate::stack::{Owner, own_indices};
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct FunctionId(u32);
 
@@ -19,6 +21,7 @@ pub struct Function {
     /// The first place in it that was seen.
     pub file: Option<String>,
     pub line: Option<u32>,
+    owner: Option<Owner>,
 }
 
 impl Function {
@@ -55,7 +58,8 @@ impl Functions {
         *self.ids.entry((name.clone(), image.to_owned(), inlined)).or_insert_with(|| {
             let (file, line) =
                 frame.map(|frame| (frame.file.clone(), frame.line)).unwrap_or_default();
-            self.all.push(Function { name, image: image.to_owned(), inlined, file, line });
+            let owner = Owner::of(image, frame);
+            self.all.push(Function { name, image: image.to_owned(), inlined, file, line, owner });
             FunctionId(self.all.len() as u32 - 1)
         })
     }
@@ -66,6 +70,31 @@ impl std::ops::Index<FunctionId> for Functions {
 
     fn index(&self, id: FunctionId) -> &Function {
         &self.all[id.0 as usize]
+    }
+}
+
+/// Which function of a stack gets its weight as its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Charge {
+    /// The innermost that is not inlined.
+    Host,
+    Inlined,
+    /// The innermost of the program's own. All waits end in the same few functions of libc.
+    Program,
+}
+
+impl Charge {
+    fn leaf(self, functions: &Functions, stack: &[FunctionId]) -> Option<FunctionId> {
+        let mut ids = stack.iter().copied();
+        match self {
+            Self::Host => ids.find(|&id| !functions[id].inlined),
+            Self::Inlined => ids.next(),
+            Self::Program => {
+                let owners = Vec::from_iter(ids.map(|id| functions[id].owner));
+                let caller = || owners.iter().position(|&owner| owner > Some(Owner::System));
+                stack.get(own_indices(&owners).next().or_else(caller).unwrap_or(0)).copied()
+            }
+        }
     }
 }
 
@@ -93,6 +122,7 @@ struct Weight {
 
 #[derive(Debug, Default)]
 pub struct Weights {
+    /// In a profile of time blocked, each nanosecond counts as a sample.
     pub samples: u64,
     /// Samples whose innermost frame has no name.
     pub unresolved: u64,
@@ -101,16 +131,17 @@ pub struct Weights {
 }
 
 impl Weights {
-    /// Adds `count` samples of one stack, which is innermost first. They are the own samples of
-    /// its first function if `inlined`, and otherwise of the first that is not inlined.
-    pub fn add(&mut self, functions: &Functions, stack: &[FunctionId], count: u64, inlined: bool) {
+    /// Adds `count` samples of one stack, which is innermost first.
+    pub fn add(&mut self, functions: &Functions, stack: &[FunctionId], count: u64, charge: Charge) {
+        // No other sum is greater.
+        let count = count.min(u64::MAX - self.samples);
         self.samples += count;
         self.stacks += 1;
-        let leaf = stack.iter().find(|&&id| inlined || !functions[id].inlined);
-        if leaf.is_none_or(|&id| functions[id].name.is_none()) {
+        let leaf = charge.leaf(functions, stack);
+        if leaf.is_none_or(|id| functions[id].name.is_none()) {
             self.unresolved += count;
         }
-        if let Some(&leaf) = leaf {
+        if let Some(leaf) = leaf {
             self.by_function.entry(leaf).or_default().own += count;
         }
         for (depth, &id) in stack.iter().enumerate() {
@@ -159,9 +190,11 @@ mod tests {
         let frames = vec![frame("add"), frame("walk")];
         let location = Location { image: "/bin/app".to_owned(), offset: 0, frames };
         let [add, walk] = functions.at(Some(&location))[..] else { panic!("two frames") };
-        for (inlined, of_add, of_walk) in [(false, (0, 3), (3, 3)), (true, (3, 3), (0, 3))] {
+        for (charge, of_add, of_walk) in
+            [(Charge::Host, (0, 3), (3, 3)), (Charge::Inlined, (3, 3), (0, 3))]
+        {
             let mut weights = Weights::default();
-            weights.add(&functions, &[add, walk, walk, walk], 3, inlined);
+            weights.add(&functions, &[add, walk, walk, walk], 3, charge);
             assert_eq!((weights.of(add), weights.of(walk)), (of_add, of_walk));
             assert_eq!(weights.callers(walk), [(walk, 3)]);
         }

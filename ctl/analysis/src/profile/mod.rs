@@ -1,4 +1,4 @@
-//! Where the time went, by function: from samples, and from instrumented calls.
+//! Where the time went, by function: from samples or waits, and from instrumented calls.
 
 mod calls;
 mod functions;
@@ -7,13 +7,14 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use ust_ctf::journal::{Journal, Sampling};
-use ust_ctf::{Event, Value};
 
 use self::calls::CallStacks;
 pub use self::calls::{Calls, FUNCTION_ENTRY, FUNCTION_EXIT};
-pub use self::functions::{Function, FunctionId, Functions, Weights};
+pub use self::functions::{Charge, Function, FunctionId, Functions, Weights};
 use crate::catalog::Kind;
 use crate::scan::Scan;
+use crate::stack::stack_of;
+use crate::weighing::{Basis, Scale};
 
 #[derive(Debug, Default)]
 pub struct Profile {
@@ -22,21 +23,22 @@ pub struct Profile {
     /// Most time first.
     pub calls: Vec<(FunctionId, Calls)>,
     pub lost: u64,
+    /// Time blocked that is not among the weights, since it has no stack.
+    pub unseen_ns: u64,
     /// How each recording was sampled.
     pub samplings: Vec<Sampling>,
 }
 
 impl Profile {
-    /// With `inlined`, a sample is the innermost inlined function's own, not that of the function
-    /// around it.
-    pub fn of(scan: &mut Scan, inlined: bool) -> Self {
-        let catalog = scan.catalog();
+    pub fn of(scan: &mut Scan, mut scale: Scale, charge: Charge) -> Self {
+        let (catalog, basis) = (scan.catalog(), scale.basis());
         let mut profile = Self::default();
         let mut places = Places { journals: catalog.journals(), known: HashMap::default() };
         let mut call_stacks = CallStacks::default();
         let mut stack = Vec::new();
-        scan.pass(|event| match catalog.meaning(event).1 {
-            Kind::Sample => {
+        scan.pass(|event| {
+            let (kind, thread) = (catalog.meaning(event).1, catalog.thread(event));
+            if let Some(weight) = scale.weigh(kind, thread, event) {
                 stack.clear();
                 for location in stack_of(event) {
                     stack.extend(places.frames(
@@ -45,18 +47,21 @@ impl Profile {
                         Some(location),
                     ));
                 }
-                profile.weights.add(&profile.functions, &stack, 1, inlined);
+                profile.weights.add(&profile.functions, &stack, weight, charge);
+            } else if kind == Kind::Instant && basis == Basis::Samples && scale.is_in_window(event)
+            {
+                call_stacks.add(thread, event, |address| {
+                    let location =
+                        places.journals[event.trace].location_at(event.pid, address, event.ts);
+                    places.frames(&mut profile.functions, event.trace, location).last().copied()
+                });
             }
-            Kind::Instant => call_stacks.add(catalog.thread(event), event, |address| {
-                let location =
-                    places.journals[event.trace].location_at(event.pid, address, event.ts);
-                places.frames(&mut profile.functions, event.trace, location).last().copied()
-            }),
-            _ => {}
         });
+        profile.unseen_ns = scale.finish().map(|it| it.1).fold(0, u64::saturating_add);
         profile.calls = call_stacks.finish();
         let tallies = scan.reader().totals().by_marker;
-        let sampled = tallies.iter().filter(|(marker, _)| marker.starts_with("perf/"));
+        let source = if basis == Basis::Samples { "perf/" } else { "sched/wait" };
+        let sampled = tallies.iter().filter(|(marker, _)| marker.starts_with(source));
         profile.lost = sampled.map(|(_, tally)| tally.dropped).fold(0, u64::saturating_add);
         // A recording's last snapshot has its latest counts.
         let journals = catalog.journals().iter().enumerate();
@@ -66,18 +71,6 @@ impl Profile {
             std::collections::BTreeMap::from_iter(samplings).into_values().collect();
         profile
     }
-}
-
-/// The location ids of a sample, leaf first.
-pub fn stack_of<'a>(sample: &Event<'a>) -> impl Iterator<Item = u32> + use<'a> {
-    let list = match sample.value("stack") {
-        Some(Value::List(list)) => Some(list),
-        _ => None,
-    };
-    list.into_iter().flat_map(|list| list.iter()).filter_map(|id| match id {
-        Value::Unsigned(id) => id.try_into().ok(),
-        _ => None,
-    })
 }
 
 /// The functions at each location of each trace.

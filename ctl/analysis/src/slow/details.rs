@@ -10,7 +10,6 @@ use crate::catalog::{Catalog, Kind, MarkerId, Thread};
 use crate::limits::{RANKED_DEPTH, TooDeep};
 use crate::owned_event::OwnedEvent;
 use crate::samples::Leaves;
-use crate::sched::Stopwatch;
 use crate::spans::{SpanKey, Spans};
 
 /// The timelines share room for this many events.
@@ -54,12 +53,10 @@ impl Node {
 /// What is gathered on one of the slowest spans.
 #[derive(Debug)]
 struct Followed {
-    rank: usize,
     span: SlowSpan,
     thread: Thread,
     /// Whether anything outside the span has run on its thread, or it has left that thread.
     is_shared: bool,
-    stopwatch: Stopwatch,
     leaves: Leaves,
     /// The fields that have a clue already, by class index and field index.
     outlying: HashSet<(usize, usize)>,
@@ -83,8 +80,9 @@ pub struct Details<'a> {
 }
 
 impl<'a> Details<'a> {
-    pub fn new(catalog: &'a Catalog, ranking: &'a Ranking) -> Self {
-        let slowest = || ranking.slowest.iter();
+    /// Follows the first `limit` of the slowest.
+    pub fn new(catalog: &'a Catalog, ranking: &'a Ranking, limit: usize) -> Self {
+        let slowest = || ranking.slowest.iter().take(limit);
         let ranks = slowest().map(|ranked| (ranked.key, ranked.ts)).zip(0..).collect();
         let baselines = slowest().map(|ranked| (ranked.marker, Baseline::default())).collect();
         let (spans, followed, active) = Default::default();
@@ -112,7 +110,8 @@ impl<'a> Details<'a> {
         let owner = match kind {
             Kind::Instant | Kind::Begin => self.spans.enclosing(thread, event),
             Kind::End => Some(SpanKey::of(thread, event)),
-            Kind::Sample | Kind::SwitchOut | Kind::SwitchIn => None,
+            Kind::Sample => None,
+            _ => return,
         };
         let memberships =
             owner.and_then(|key| self.spans.get(key)).map(|span| span.data.memberships.clone());
@@ -160,7 +159,6 @@ impl<'a> Details<'a> {
         for &index in &self.active {
             let followed = &mut self.followed[index];
             if followed.thread == thread {
-                followed.stopwatch.advance(kind, event);
                 if kind == Kind::Sample {
                     followed.leaves.add(event);
                 }
@@ -183,15 +181,13 @@ impl<'a> Details<'a> {
             omitted: 0,
             clues: Vec::new(),
             usage: None,
-        };
-        let (index, stopwatch, leaves) =
-            (self.followed.len(), Stopwatch::start(begin.ts), Leaves::default());
-        self.followed.push(Followed {
             rank,
+        };
+        let (index, leaves) = (self.followed.len(), Leaves::default());
+        self.followed.push(Followed {
             span,
             thread,
             is_shared: false,
-            stopwatch,
             leaves,
             outlying: HashSet::default(),
             breakdown: None,
@@ -277,15 +273,14 @@ impl<'a> Details<'a> {
         let rise = |((name, before), (_, after)): ((&str, Option<u64>), (_, Option<u64>))| {
             (name.to_owned(), after.zip(before).map(|(after, before)| after.saturating_sub(before)))
         };
-        let split = self.catalog.has_switches().then_some(followed.stopwatch.split);
         followed.span.usage =
-            Some(Usage { split, functions, counters: counters.map(rise).collect() });
+            Some(Usage { split: None, functions, counters: counters.map(rise).collect() });
     }
 
     pub fn finish(mut self) -> Vec<SlowSpan> {
-        self.followed.sort_by_key(|followed| followed.rank);
-        let with_clues = |Followed { rank, mut span, breakdown, .. }| {
-            let clues = self.baselines[&self.ranking.slowest[rank].marker].clues(&breakdown?);
+        self.followed.sort_by_key(|followed| followed.span.rank);
+        let with_clues = |Followed { mut span, breakdown, .. }| {
+            let clues = self.baselines[&self.ranking.slowest[span.rank].marker].clues(&breakdown?);
             let rare_marker = |clue: &Clue| match *clue {
                 Clue::RareEvent { marker, .. } => Some(marker),
                 _ => None,

@@ -101,7 +101,7 @@ impl Norms {
 }
 
 /// Equal for equal values, of the types whose values tend to repeat.
-fn fingerprint(value: Value) -> Option<u64> {
+pub fn fingerprint(value: Value) -> Option<u64> {
     match value {
         Value::Unsigned(number) => Some(number),
         Value::Signed(number) | Value::Enum { value: number, .. } => Some(number as u64),

@@ -2,26 +2,38 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::hash::BuildHasher;
 
 use foldhash::HashMap;
+use foldhash::fast::FixedState;
 use ust_ctf::Event;
 
 use super::norms::{Norms, NormsBuilder};
 use crate::catalog::{Catalog, Kind, MarkerId};
 use crate::distribution::Distribution;
+use crate::history::TimeRange;
 use crate::limits::Passed;
 use crate::spans::{SpanKey, Spans};
 
 /// The only span of its name, with this many directly within it, is a wrapper such as `main`.
 const WRAPPED: u64 = 50;
 
-/// A span that is among the slowest.
+/// How many spans of a name are picked at random, to show what is usual for it.
+const EXAMPLES: usize = 9;
+
+/// A span that is among the slowest, or an example of its name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ranked {
     pub duration_ns: u64,
     pub ts: u64,
     pub key: SpanKey,
     pub marker: MarkerId,
+}
+
+impl Ranked {
+    pub fn time(&self) -> TimeRange {
+        (self.ts..self.ts.saturating_add(self.duration_ns)).into()
+    }
 }
 
 #[derive(Debug)]
@@ -39,11 +51,26 @@ pub struct Ranking {
 #[derive(Clone, Debug, Default)]
 pub struct Name {
     pub durations: Distribution,
+    /// Those whose times have the least hashes.
+    examples: BinaryHeap<(u64, Ranked)>,
     begun: u64,
     children: u64,
 }
 
 impl Name {
+    pub fn examples(&self) -> impl Iterator<Item = &Ranked> {
+        self.examples.iter().map(|(_, example)| example)
+    }
+
+    fn offer_example(&mut self, span: Ranked) {
+        let hash = FixedState::default().hash_one(span.ts);
+        if self.examples.len() < EXAMPLES {
+            self.examples.push((hash, span));
+        } else if let Some(mut greatest) = self.examples.peek_mut().filter(|it| it.0 > hash) {
+            *greatest = (hash, span);
+        }
+    }
+
     fn is_wrapper(&self) -> bool {
         self.begun == 1 && self.children >= WRAPPED
     }
@@ -89,13 +116,14 @@ impl<'a> Ranker<'a> {
                 self.names[marker.index()].durations.record(duration_ns);
                 let slowest = self.by_place.entry(span.data).or_default();
                 let ranked = Ranked { duration_ns, ts: span.ts, key: span.key, marker };
+                self.names[marker.index()].offer_example(ranked);
                 if slowest.len() < self.limit {
                     slowest.push(Reverse(ranked));
                 } else if let Some(mut least) = slowest.peek_mut().filter(|it| it.0 < ranked) {
                     least.0 = ranked;
                 }
             }
-            Kind::Sample | Kind::SwitchOut | Kind::SwitchIn => {}
+            _ => {}
         }
     }
 

@@ -1,22 +1,85 @@
 //! What `slow` finds.
 
 use crate::catalog::MarkerId;
+use crate::cause::{Cause, TimeRange};
 use crate::owned_event::OwnedEvent;
 use crate::sched::Split;
 
 #[derive(Debug)]
 pub struct Report {
+    pub verdict: Verdict,
     /// Slowest first.
     pub spans: Vec<SlowSpan>,
+    /// Of those spans, and of more that the verdict rests on. See [`SlowSpan::rank`].
+    pub explanations: Vec<Explanation>,
     /// Spans such as `main`, which were not ranked because the many spans within them were.
     pub wrappers: Vec<MarkerId>,
     /// How many spans of the chosen names could not be ranked, since they have no end.
     pub unfinished: u64,
 }
 
+/// Why one span was slow.
+#[derive(Clone, Debug)]
+pub struct Explanation {
+    pub begin: OwnedEvent,
+    pub time: TimeRange,
+    /// Beyond the median of its name.
+    pub excess_ns: u64,
+    pub cause: Cause,
+    pub held_open: Option<HeldOpen>,
+    /// The index of its group in the verdict, if it is slow enough to be in one.
+    pub group: Option<usize>,
+}
+
+/// Says that a span's own work was done long before it ended.
+#[derive(Clone, Debug)]
+pub struct HeldOpen {
+    /// The begin of the spawned span that kept it open.
+    pub child: OwnedEvent,
+    pub done_after_ns: u64,
+}
+
+/// The spans that are far slower than usual, by cause.
+#[derive(Debug, Default)]
+pub struct Verdict {
+    pub spans: usize,
+    pub excess_ns: u64,
+    /// Those that are blamed come first, and otherwise those with most excess time.
+    pub groups: Vec<Group>,
+}
+
+/// Spans whose chains of culprits lead to the same code or the same call.
+#[derive(Debug)]
+pub struct Group {
+    /// Indices of explanations. The first is the one that shows the cause best.
+    pub members: Vec<usize>,
+    pub excess_ns: u64,
+    /// How many separate times it happened. One stall may have many victims.
+    pub stalls: usize,
+    /// False if the cause is unknown, or no more than a busy machine does to any thread.
+    pub is_blamed: bool,
+    pub common: Vec<Common>,
+}
+
+/// A value that is rare in the trace, and that most stalls of a group have.
+#[derive(Clone, Debug)]
+pub struct Common {
+    /// A begin that has it, and the index of the field.
+    pub example: OwnedEvent,
+    pub field: usize,
+    /// How many of the group's spans have it themselves.
+    pub members: usize,
+    /// In how many stalls a victim or a culprit has it.
+    pub stalls: usize,
+    /// Among all the spans of that name.
+    pub usual_share: f64,
+}
+
 /// One slow span.
 #[derive(Debug)]
 pub struct SlowSpan {
+    /// The index of its explanation.
+    pub rank: usize,
     pub begin: OwnedEvent,
     pub duration_ns: u64,
     /// The median among the spans of its name, and how many those are.
@@ -47,7 +110,7 @@ pub struct TimelineEntry {
 /// What a span's thread did while the span was open.
 #[derive(Debug)]
 pub struct Usage {
-    /// None if the trace has no switches.
+    /// None unless the trace has its switches for all of that time.
     pub split: Option<Split>,
     /// Functions and their samples, hottest first.
     pub functions: Vec<(String, u64)>,

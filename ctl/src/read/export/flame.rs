@@ -35,6 +35,7 @@ pub fn write_svg(folded: &Folded, out: &mut dyn Write) -> io::Result<()> {
     let (title, count, kind) = match folded.unit {
         Unit::Samples => ("Samples", "samples", "Function:"),
         Unit::Nanoseconds => ("Time in spans", "ns", "Span:"),
+        Unit::NanosecondsBlocked => ("Time blocked", "ns", "Function:"),
     };
     let mut options = Options::default();
     options.title = title.to_owned();

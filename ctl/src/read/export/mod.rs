@@ -3,16 +3,19 @@
 mod file;
 mod flame;
 mod parquet;
-mod perfetto;
+pub mod perfetto;
 
 use std::path::PathBuf;
 
 use anyhow::{Context, bail};
 use ust_analysis::Scan;
 use ust_analysis::folded::Folded;
+use ust_analysis::weighing::Basis;
 
 use self::file::{is_stdout, write_file};
 use super::input::{self, Input};
+use crate::profile::Weighing;
+use crate::words::Misuse;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 enum Format {
@@ -38,11 +41,21 @@ pub struct Export {
     /// The file to write, or - for standard output; for parquet, the dataset's folder
     #[arg(short, long, value_name = "PATH")]
     output: PathBuf,
+    #[command(flatten)]
+    weighing: Weighing,
 }
 
 impl Export {
     pub fn run(self) -> anyhow::Result<()> {
+        if self.weighing.basis() != Basis::Samples
+            && !matches!(self.format, Format::Folded | Format::Flamegraph)
+        {
+            bail!(Misuse(
+                "--off-cpu weighs stacks, so it goes with --format folded or flamegraph".to_owned()
+            ));
+        }
         let mut input = Input::open(&self.dirs)?;
+        self.weighing.check(&input.scan.catalog())?;
         self.check_output(&input.scan)?;
         input.with_progress(|scan| self.write(scan))?;
         if !is_stdout(&self.output) {
@@ -76,7 +89,7 @@ impl Export {
             Format::Parquet => parquet::write(scan, output),
             Format::Perfetto => write_file(output, |out| perfetto::write(scan, out)),
             Format::Folded | Format::Flamegraph => {
-                let folded = Folded::of(scan);
+                let folded = Folded::of(scan, self.weighing.basis());
                 if folded.stacks.is_empty() {
                     bail!(
                         "the trace has no samples and no whole span; record it with --sample cpu-clock"

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use ust_abi::inbox::{self, SPECS_VARIABLE};
 use ust_abi::spec::{Shape, Spec, State};
-use ust_abi::{area, limits};
+use ust_abi::{area, limits, pattern};
 use ust_consumerd::inbox::Inbox;
 use ust_consumerd::output::{Item, Output};
 use ust_consumerd::recording::{Join, Recording};
@@ -86,11 +86,13 @@ pub struct Session {
 
 impl Session {
     /// Checks the request against `pids`, and only then opens the output and starts the trace in
-    /// them. It must be called before any thread is started.
+    /// them. `prepare` runs just before their markers go on. This must be called before any thread
+    /// is started.
     pub fn start(
         mut request: RecordingRequest,
         pids: &[u32],
         open: impl FnOnce(&Spec) -> Result<Output>,
+        prepare: impl FnOnce(&Arc<Recording>) -> Result<()>,
     ) -> Result<Self> {
         let launcher = Launcher::new()?;
         let spec = &mut request.spec;
@@ -131,7 +133,8 @@ impl Session {
             follows_descendants: false,
         };
         let install = |segment| session.recording.join(segment, Join::Install).map(drop);
-        if let Err(error) = segments.into_iter().try_for_each(install) {
+        let prepared = prepare(&session.recording);
+        if let Err(error) = prepared.and_then(|()| segments.into_iter().try_for_each(install)) {
             session.abandon();
             return Err(error);
         }
@@ -152,7 +155,8 @@ impl Session {
         let (sender, items) = mpsc::sync_channel(PACKETS_IN_FLIGHT);
         let request =
             RecordingRequest { spec, selection, triggers: Vec::new(), tracer_is_optional };
-        Ok((Self::start(request, pids, |spec| Ok(Output::to_reader(spec, sender)))?, items))
+        let open = |spec: &Spec| Ok(Output::to_reader(spec, sender));
+        Ok((Self::start(request, pids, open, |_| Ok(()))?, items))
     }
 
     /// Runs a command whose processes join the trace by themselves. Gives its pid.
@@ -255,8 +259,9 @@ impl Session {
             return None;
         }
         let catalogs = self.recording.tables.catalogs.all();
+        let sites = catalogs.iter().flat_map(|it| it.sites()).map(|(_, site)| site);
         let sites: Vec<_> =
-            catalogs.iter().flat_map(|it| it.sites()).map(|(_, site)| site).collect();
+            sites.filter(|site| !pattern::is_internal(site.name.as_bytes())).collect();
         let selection = Selection { pending: false, ..selection.clone() };
         selection.check(triggers, &sites, "the command").err().map(|error| format!("{error:#}"))
     }
@@ -304,6 +309,7 @@ impl Session {
     /// Leaves nothing behind of a recording that never began.
     pub fn abandon(&mut self) {
         self.take_down();
+        self.recording.finish_sampler();
         if let Some(dir) = self.recording.config.output() {
             ust_ctf::find_traces(dir)
                 .into_iter()

@@ -3,6 +3,7 @@
 mod control;
 mod drain;
 mod event;
+mod explain;
 mod footprint;
 mod read;
 mod scale;
@@ -36,6 +37,7 @@ pub const ROWS: &[Row] = &[
     ("site", footprint::site),
     ("enable", control::enable),
     ("idle-trace", control::idle_trace),
+    ("explain", explain::shop),
     ("stats", read::stats),
     ("view", read::view),
     ("growth", read::growth),

@@ -1,5 +1,6 @@
 //! A trace as Perfetto's own protobuf.
 
+mod arrows;
 mod placement;
 mod proto;
 mod sequence;
@@ -11,9 +12,10 @@ use foldhash::HashMap;
 use ust_analysis::nesting::Nesting;
 use ust_analysis::profile::{FUNCTION_ENTRY, FUNCTION_EXIT};
 use ust_analysis::sched::State;
-use ust_analysis::{Catalog, Kind, MarkerId, Scan, Thread, samples};
+use ust_analysis::{Catalog, Kind, MarkerId, Scan, SpanKey, Thread, stack};
 use ust_ctf::{Event, Value};
 
+use self::arrows::{Arrows, Head, Tail};
 use self::placement::Placer;
 use self::proto::{Clock, ClockSnapshot, DebugAnnotation, EventType, PerfSample};
 use self::proto::{TracePacket, TrackEvent};
@@ -33,6 +35,7 @@ pub fn write(scan: &mut Scan, out: &mut dyn Write) -> io::Result<()> {
         tracks: Tracks::new(&catalog),
         placer: Placer::new(nesting),
         depths: HashMap::default(),
+        arrows: Arrows::of(scan),
     };
     timeline.tie_to_wall_clock()?;
     scan.try_pass(|event| timeline.add(event))?;
@@ -48,8 +51,9 @@ struct Timeline<'a> {
     sequence: Sequence<'a>,
     tracks: Tracks<'a>,
     placer: Placer,
-    /// How many slices are open on each track of scheduling or calls.
+    /// How many slices are open on each track of scheduling, polls or calls.
     depths: HashMap<Track<'a>, u64>,
+    arrows: Arrows,
 }
 
 impl<'a> Timeline<'a> {
@@ -62,22 +66,41 @@ impl<'a> Timeline<'a> {
         self.sequence.send(TracePacket { clock_snapshot: Some(snapshot), ..Default::default() })
     }
 
-    fn add(&mut self, event: &Event) -> io::Result<()> {
-        let ((marker, kind), thread) = (self.catalog.meaning(event), self.catalog.thread(event));
-        let (name, journal) = (&*event.class.name, &self.catalog.journals()[event.trace]);
+    fn set_time(&mut self, thread: Thread, ts: u64) {
         // The snapshots of a recording may differ a little on the wall clock. One offset for them
         // all keeps each track in order.
         let offset = self.catalog.header(thread.process).epoch_offset_ns;
-        self.now = event.ts.wrapping_add_signed(offset.wrapping_sub(self.zero_wall_ns));
-        self.add_counters(marker, thread, event)?;
+        self.now = ts.wrapping_add_signed(offset.wrapping_sub(self.zero_wall_ns));
+    }
+
+    fn add(&mut self, event: &Event) -> io::Result<()> {
+        let ((marker, kind), thread) = (self.catalog.meaning(event), self.catalog.thread(event));
+        let (name, journal) = (&*event.class.name, &self.catalog.journals()[event.trace]);
+        self.set_time(thread, event.ts);
+        if kind.is_from_program() {
+            self.add_counters(marker, thread, event)?;
+        }
         if let Some(state) = State::after(kind, event) {
             self.pop(Track::Scheduling(thread))?;
             return self.push(Track::Scheduling(thread), state.name());
         }
         match (kind, name, event.values().next()) {
             (Kind::Sample, ..) => self.add_sample(thread, event),
+            (Kind::Wait, ..) => {
+                let call = event.value("call").map(value::text).unwrap_or_default();
+                self.add_past(Track::Waits(thread), call.trim_matches('"'), thread, event)
+            }
+            (Kind::Run, ..) => self.add_past(Track::Scheduling(thread), "runnable", thread, event),
+            (Kind::Enter, _, Some((_, Value::Unsigned(id)))) => {
+                let span = self.placer.marker(SpanKey { process: thread.process, id });
+                let name = span.map_or("(begun before the trace)", |span| self.catalog.name(span));
+                self.push(Track::Polls(thread), name)
+            }
+            (Kind::Exit, ..) => self.pop(Track::Polls(thread)),
             (Kind::Begin, ..) => {
                 let track = self.placer.begin(thread, marker, event);
+                let begin = (SpanKey::of(thread, event), event.ts);
+                self.arrows.tracks.entry(begin).and_modify(|drawn| *drawn = Some(track));
                 self.add_named(track, EventType::SliceBegin, name, Some(event))
             }
             (Kind::End, ..) => match self.placer.end(thread, event) {
@@ -89,7 +112,7 @@ impl<'a> Timeline<'a> {
             },
             (_, FUNCTION_ENTRY, Some((_, Value::Pointer(address)))) => {
                 let location = journal.location_at(event.pid, address, event.ts);
-                let function = location.and_then(|_| samples::functions(journal, location).pop());
+                let function = location.and_then(|_| stack::functions(journal, location).pop());
                 let function = function.unwrap_or_else(|| format!("{address:#x}").into());
                 self.push(Track::Calls(thread), &function)
             }
@@ -137,6 +160,49 @@ impl<'a> Timeline<'a> {
             perf_sample: Some(sample),
             ..Default::default()
         })
+    }
+
+    /// For an event that comes at the end of its `duration`.
+    fn add_past(
+        &mut self,
+        track: Track<'a>,
+        name: &str,
+        thread: Thread,
+        event: &Event,
+    ) -> io::Result<()> {
+        let Some(Value::Duration(ns)) = event.value("duration") else { return Ok(()) };
+        self.set_time(thread, event.ts.saturating_sub(ns));
+        self.add_named(track, EventType::SliceBegin, name, Some(event))?;
+        self.set_time(thread, event.ts);
+        self.send(track, EventType::SliceEnd, TrackEvent::default())
+    }
+
+    /// Perfetto sorts a file's packets, so these may come last.
+    fn add_arrows(&mut self) -> io::Result<()> {
+        let Arrows { tails, heads, tracks } = std::mem::take(&mut self.arrows);
+        for Tail { thread, time, name, flows } in tails {
+            let (track, name_iid) =
+                (Track::Culprit(thread), Some(self.sequence.string(Strings::Events, &name)));
+            self.set_time(thread, time.start);
+            self.send(
+                track,
+                EventType::SliceBegin,
+                TrackEvent { name_iid, flow_ids: flows, ..Default::default() },
+            )?;
+            self.set_time(thread, time.end);
+            self.send(track, EventType::SliceEnd, TrackEvent::default())?;
+        }
+        for Head { thread, span, ts, name, flow } in heads {
+            let track = span.and_then(|span| tracks[&span]).unwrap_or(Track::Thread(thread));
+            let name_iid = Some(self.sequence.string(Strings::Events, &name));
+            self.set_time(thread, ts);
+            self.send(
+                track,
+                EventType::Instant,
+                TrackEvent { name_iid, terminating_flow_ids: vec![flow], ..Default::default() },
+            )?;
+        }
+        Ok(())
     }
 
     fn push(&mut self, track: Track<'a>, name: &str) -> io::Result<()> {
@@ -188,7 +254,8 @@ impl<'a> Timeline<'a> {
     fn finish(mut self) -> io::Result<()> {
         let tracks: Vec<_> = self.depths.keys().copied().collect();
         let mut states = tracks.into_iter().filter(|track| matches!(track, Track::Scheduling(_)));
-        states.try_for_each(|track| self.pop(track))
+        states.try_for_each(|track| self.pop(track))?;
+        self.add_arrows()
     }
 }
 

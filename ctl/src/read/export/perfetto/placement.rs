@@ -11,6 +11,7 @@ use super::tracks::Track;
 
 #[derive(Clone, Copy, Debug)]
 struct Slice {
+    marker: MarkerId,
     track: Track<'static>,
     placement: Placement,
     /// Whether a child is drawn right under it. Another at the same time must go elsewhere.
@@ -42,6 +43,11 @@ pub struct Placer {
 impl Placer {
     pub fn new(nesting: Nesting) -> Self {
         Self { nesting, spans: Spans::default(), pools: HashMap::default() }
+    }
+
+    /// The name of a span that is open.
+    pub fn marker(&self, span: SpanKey) -> Option<MarkerId> {
+        Some(self.spans.get(span)?.data.marker)
     }
 
     /// An instant goes where its span is.
@@ -78,7 +84,7 @@ impl Placer {
                 (Track::Row(thread.process, marker, row), Placement::TopOfRow)
             }
         };
-        self.spans.begin(thread, event, Slice { track, placement, has_child: false });
+        self.spans.begin(thread, event, Slice { marker, track, placement, has_child: false });
         track
     }
 

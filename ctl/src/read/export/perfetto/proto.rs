@@ -105,6 +105,10 @@ pub struct TrackEvent {
     pub counter_value: Option<i64>,
     #[prost(double, optional, tag = 44)]
     pub double_counter_value: Option<f64>,
+    #[prost(fixed64, repeated, packed = "false", tag = 47)]
+    pub flow_ids: Vec<u64>,
+    #[prost(fixed64, repeated, packed = "false", tag = 48)]
+    pub terminating_flow_ids: Vec<u64>,
 }
 
 #[derive(Message)]

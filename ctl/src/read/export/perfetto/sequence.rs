@@ -4,8 +4,8 @@ use std::io::{self, Write};
 use std::ops::Range;
 
 use foldhash::HashMap;
-use ust_analysis::profile::stack_of;
-use ust_analysis::samples;
+use ust_analysis::stack;
+use ust_analysis::stack::stack_of;
 use ust_ctf::Event;
 use ust_ctf::journal::Journal;
 
@@ -120,7 +120,7 @@ impl<'a> Sequence<'a> {
         let known = journal.locations.get(&location);
         let mapping_id = self.mapping(known.map_or("", |known| &known.image));
         let rel_pc = known.map_or(0, |known| known.offset);
-        let functions = samples::functions(journal, Some(location));
+        let functions = stack::functions(journal, Some(location));
         let names: Vec<_> =
             functions.iter().rev().map(|it| self.string(Strings::Functions, it)).collect();
         let first = self.last_id + 1;

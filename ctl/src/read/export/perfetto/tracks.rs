@@ -24,6 +24,10 @@ pub enum Track<'a> {
     Counter(Thread, &'a str),
     Scheduling(Thread),
     Calls(Thread),
+    Waits(Thread),
+    Polls(Thread),
+    /// What the thread did while it held others up.
+    Culprit(Thread),
 }
 
 pub struct Tracks<'a> {
@@ -88,6 +92,9 @@ impl<'a> Tracks<'a> {
             Track::Counter(thread, name) => (Some(Track::Thread(thread)), counter(name)),
             Track::Scheduling(thread) => (Some(Track::Thread(thread)), named("scheduling")),
             Track::Calls(thread) => (Some(Track::Thread(thread)), named("calls")),
+            Track::Waits(thread) => (Some(Track::Thread(thread)), named("waits")),
+            Track::Polls(thread) => (Some(Track::Thread(thread)), named("polls")),
+            Track::Culprit(thread) => (Some(Track::Thread(thread)), named("holding others up")),
         }
     }
 }

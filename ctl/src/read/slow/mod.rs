@@ -1,5 +1,9 @@
 //! `ustctl slow`: the slowest spans, and why.
 
+pub mod cause;
+mod text;
+mod verdict;
+
 use std::io::{self, Write};
 use std::path::PathBuf;
 
@@ -9,10 +13,11 @@ use serde_json::{Map, Value, json};
 use ust_analysis::Catalog;
 use ust_analysis::limits::{RANKED_DEPTH, TooDeep};
 use ust_analysis::sched::State;
-use ust_analysis::slow::{self, Clue, Outlier, SlowSpan};
+use ust_analysis::slow::{self, Clue, Outlier, Report, SlowSpan};
 
+use self::cause::Wording;
+use self::text::SlowText;
 use super::input::{self, Input};
-use super::slow_text::SlowText;
 use crate::render::style::Palette;
 use crate::render::units::Count;
 use crate::render::{Records, TraceContext, json};
@@ -58,13 +63,17 @@ impl Slow {
             totals.all.dropped > 0 || !totals.gaps.is_empty() || !reader.damage().is_empty();
         if self.json {
             let trace_contexts = input::trace_contexts(&catalog);
-            let entry = |span| entry(span, &catalog, &trace_contexts, is_incomplete);
+            let entry = |span| entry(&report, span, &catalog, &trace_contexts, is_incomplete);
             json::print(&report.spans.iter().map(entry).collect::<Result<Vec<_>, _>>()?)?;
         } else {
-            let (mut text, mut out) =
-                (SlowText::new(&catalog, Palette::stdout()), io::stdout().lock());
+            let (palette, wording) = (Palette::stdout(), Wording::new(&catalog));
+            let (mut text, mut out) = (SlowText::new(&catalog, palette), io::stdout().lock());
+            if !report.spans.is_empty() {
+                out.write_all(verdict::render(&report, &wording, palette).as_bytes())?;
+            }
             for (rank, span) in (1..).zip(&report.spans) {
-                out.write_all(text.render(rank, span).as_bytes())?;
+                let cause = wording.explanation(&report.explanations[span.rank]);
+                out.write_all(text.render(rank, span, cause).as_bytes())?;
             }
         }
         for &wrapper in &report.wrappers {
@@ -102,7 +111,15 @@ struct ClueEntry {
     value: Option<Box<RawValue>>,
 }
 
+/// An event's fields, as an object.
+fn fields(event: &ust_ctf::Event) -> Value {
+    let mut text = Vec::new();
+    Records::default().push_fields(event, &mut text);
+    serde_json::from_slice(&text).unwrap_or_default()
+}
+
 fn entry(
+    report: &Report,
     span: &SlowSpan,
     catalog: &Catalog,
     trace_contexts: &[TraceContext],
@@ -123,6 +140,16 @@ fn entry(
         "incomplete": is_incomplete,
         "events_omitted": span.omitted,
     });
+    let (explanation, wording) = (&report.explanations[span.rank], Wording::new(catalog));
+    figures["cause"] = wording.json(&explanation.cause);
+    figures["cause_text"] = wording.explanation(explanation).into();
+    if let Some(held) = &explanation.held_open {
+        let name = &held.child.event().class.name;
+        figures["held_open_by"] = json!({"name": name, "done_after_ns": held.done_after_ns});
+    }
+    if let Some(group) = explanation.group {
+        figures["verdict"] = verdict::json(report, group, &wording);
+    }
     if let Some(usage) = &span.usage {
         if let Some(split) = usage.split {
             for state in [State::Running, State::Preempted, State::Blocked] {

@@ -4,6 +4,8 @@
 //! frame pointer if it has none. Past the copy, the chain of frame pointers that the kernel
 //! followed takes over, if it leads through the frame where we stopped.
 
+mod frame_pointer;
+
 use std::sync::Arc;
 
 use gimli::{EvaluationResult, Value};
@@ -19,6 +21,7 @@ const MAX_OPERATIONS: u32 = 100;
 pub trait Code {
     fn contains(&self, address: u64) -> bool;
     fn step(&self, address: u64) -> Option<Arc<Step>>;
+    fn read(&self, address: u64, code: &mut [u8]) -> Option<()>;
 }
 
 /// Adds the user's frames to `stack`, innermost first. A caller's address is that of the last byte
@@ -39,6 +42,14 @@ pub fn unwind(sample: &Sample<'_>, code: &impl Code, stack: &mut Vec<u64>) {
     stack.push(frame.address);
     while stack.len() < MAX_FRAMES {
         let step = code.step(frame.address);
+        if let Some(step) = &step
+            && matches!(step.cfa, Rule::RegisterPlus(base, _) if base == convention.fp)
+            && frame.registers.get(convention.fp).is_none()
+        {
+            let (sp, read) = (frame.registers.get(convention.sp), |at| frame.read(at));
+            let fp = sp.and_then(|sp| frame_pointer::find(frame.address, step, sp, read, code));
+            frame.registers.set(convention.fp, fp.filter(|_| convention.word == 8));
+        }
         let caller = match &step {
             Some(step) => frame.undo(step),
             None => frame.follow_pointer(),

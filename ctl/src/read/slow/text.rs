@@ -28,17 +28,17 @@ impl<'a> SlowText<'a> {
         Self { catalog, palette, lines: Lines::new(palette) }
     }
 
-    pub fn render(&mut self, rank: usize, span: &SlowSpan) -> String {
+    pub fn render(&mut self, rank: usize, span: &SlowSpan, cause: String) -> String {
         let mut lines = vec![self.heading(rank, span), self.place(span)];
-        let mut facts: Vec<_> =
-            span.clues.iter().take(CLUES).map(|it| self.clue(it, span)).collect();
+        let mut facts = vec![("cause", cause)];
+        facts.extend(span.clues.iter().take(CLUES).map(|it| self.clue(it, span)));
         facts.extend(span.usage.iter().flat_map(usage));
         for (label, fact) in facts {
             let label = self.palette.paint(Ink::Bold, format_args!("{label:<8}"));
             lines.push(format!("{label}{}", Plain(&fact)));
         }
         lines.extend(self.timeline(span));
-        format!("{}{}\n", if rank > 1 { "\n" } else { "" }, lines.join("\n   "))
+        format!("\n{}\n", lines.join("\n   "))
     }
 
     fn heading(&mut self, rank: usize, span: &SlowSpan) -> String {
