@@ -6,6 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use ust_abi::catalog::LEVELS;
 use ust_abi::pattern::is_internal;
 use ust_abi::spec::{Action, Mode, Rule, Spec};
 use ust_capture::Triggers;
@@ -31,6 +32,10 @@ pub struct OutputConfig {
     pub triggers: Vec<String>,
     pub after: Duration,
     pub max_snapshots: u32,
+    /// `--where`: only the requests that satisfy this are stored.
+    pub condition: Option<String>,
+    /// `--request`: each span that fits one of these begins a request.
+    pub request_roots: Vec<String>,
     /// What the kernel is to add to the markers.
     pub sampler: ust_perf::Options,
 }
@@ -72,6 +77,10 @@ impl OutputConfig {
             }
             flags.extend(filter.as_ref().map(|filter| format!("--filter '{}'", filter.text)));
         }
+        let level = spec.level.and_then(|level| LEVELS.get(usize::from(level).checked_sub(1)?));
+        flags.extend(level.map(|level| format!("--level {level}")));
+        flags.extend(self.condition.iter().map(|condition| format!("--where '{condition}'")));
+        flags.extend(self.request_roots.iter().map(|root| format!("--request {root}")));
         let settings = &spec.settings;
         flags.extend((settings.every > 1).then(|| format!("--every {}", settings.every)));
         flags.extend((settings.rate > 0).then(|| format!("--rate {}", settings.rate)));

@@ -3,6 +3,7 @@
 //! ```text
 //! inbox, or a scan --> Recording::join --> a follower for each process --> Recording, a Sink
 //!                                          polled by the pool                |
+//!                                                                  relay, for --where or a listener
 //!                                                                            v
 //!                                          report (counts, messages)       output (files, a reader)
 //! ```

@@ -76,7 +76,7 @@ pub(crate) fn save_with(
     add_more: impl FnOnce(&dyn Sink),
 ) -> Result<u64> {
     let Some((segment, trace)) = parts.first() else { return Ok(0) };
-    let tables = Tables::new(classes, timeline(segment, trace));
+    let tables = Tables::new(&trace.spec, classes, timeline(segment, trace));
     let (mut header, mode) = (output::header(&trace.spec), trace.spec.settings.mode());
     let start = tables.timeline.start;
     (header.start_ts, header.epoch_offset_ns) = (start.anchor.ns, start.epoch_offset_ns);

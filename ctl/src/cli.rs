@@ -29,7 +29,7 @@ enum Command {
     )]
     Record(Box<record::Record>),
     /// Print events as they happen
-    #[command(after_help = "Example:\n  ustctl tail -e 'http/*' --filter 'status >= 500' -p 4121")]
+    #[command(after_help = "Example:\n  ustctl tail -e 'http/*' --where 'status >= 500' -p 4121")]
     Tail(tail::Tail),
     /// Show the hottest functions and the busiest markers, live
     #[command(after_help = "Example:\n  ustctl top -p 4121")]
@@ -59,7 +59,7 @@ impl Cli {
             Command::Record(command) => return command.run(),
             Command::Tail(command) => return command.run(),
             Command::Top(command) => return command.run(),
-            Command::Read(command) => command.run()?,
+            Command::Read(command) => return command.run(),
             Command::Profile(command) => command.run()?,
             Command::Control(command) => command.run(&Socket::choose(self.socket.as_deref()))?,
             Command::Consumerd { options } => {

@@ -2,10 +2,12 @@
 
 mod classic;
 mod cli;
+mod content;
 mod control;
 mod gaps;
 mod home;
 mod memory;
+mod otlp;
 mod plain;
 mod profile;
 mod read;

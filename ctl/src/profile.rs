@@ -11,8 +11,8 @@ use ust_analysis::{Catalog, Kind};
 use ust_ctf::journal::Sampling;
 
 use crate::plain::Plain;
+use crate::read::choice::Choice;
 use crate::read::input::{Input, note};
-use crate::read::when::TimeRange;
 use crate::render::json;
 use crate::render::sampling::{share, unevenness};
 use crate::render::style::{Ink, Palette};
@@ -38,7 +38,7 @@ pub struct Profile {
     #[command(flatten)]
     weighing: Weighing,
     #[command(flatten)]
-    range: TimeRange,
+    choice: Choice,
 }
 
 /// The option that `profile`, `top` and the flame graph share.
@@ -75,10 +75,13 @@ impl Weighing {
 
 impl Profile {
     pub fn run(self) -> anyhow::Result<()> {
-        let mut input = Input::open(self.dir.as_slice())?;
+        // A wait that lies partly within the range counts in part, so the scale applies that.
+        let (range, choice) =
+            (self.choice.range, Choice { range: Default::default(), ..self.choice.clone() });
+        let mut input = Input::open(self.dir.as_slice(), &choice)?;
         let catalog = input.scan.catalog();
         self.weighing.check(&catalog)?;
-        let scale = Scale::new(self.weighing.basis(), self.range.windows(&catalog));
+        let scale = Scale::new(self.weighing.basis(), range.windows(&catalog));
         let figures = input
             .with_progress(|scan| Figures::of(scan, scale, self.weighing.charge(self.inlined)));
         let is_empty = figures.samplings.is_empty()
@@ -90,7 +93,7 @@ impl Profile {
         } else if !is_empty {
             self.print(&figures, &mut io::stdout().lock(), Palette::stdout())?;
         }
-        if self.range.is_given() && figures.weights.samples == 0 && figures.calls.is_empty() {
+        if range.is_given() && figures.weights.samples == 0 && figures.calls.is_empty() {
             note("nothing was found between --since and --until");
         } else if is_empty {
             note(

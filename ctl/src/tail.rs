@@ -2,31 +2,36 @@
 
 use std::io::{self, Write};
 use std::process::ExitCode;
-use std::sync::mpsc::{Receiver, RecvTimeoutError};
-use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use anyhow::Result;
-use ust_capture::Merger;
-use ust_consumerd::output::Item;
-use ust_consumerd::recording::Recording;
+use ust_abi::spec::Spec;
+use ust_consumerd::config::OutputConfig;
+use ust_consumerd::output::Output;
+use ust_consumerd::recording::{Listener, Recording};
+use ust_ctf::Event;
+use ust_requests::{Thread, Tracker};
 
+use crate::content::Content;
 use crate::plain::note;
-use crate::record::session::{PACKETS_IN_FLIGHT, Session, Target};
+use crate::record::session::{RecordingRequest, Session, Target};
 use crate::render::units::Count;
 use crate::render::{Renderer, TraceContext};
 use crate::selection::Selection;
 
-const TICK: Duration = Duration::from_millis(20);
-/// Lets a process that is just joining, or a writer that is just finishing, keep its place.
-const LAG_NS: u64 = 30_000_000;
+const TICK: Duration = Duration::from_millis(100);
 /// A terminal cannot show more than this holds before it is stale.
 const RING_BYTES: u64 = 1 << 20;
+/// With `--where`, few of the events reach the terminal.
+const RING_BYTES_WITH_WHERE: u64 = 8 << 20;
 
 #[derive(Debug, clap::Args)]
 pub struct Tail {
     #[command(flatten)]
     selection: Selection,
+    #[command(flatten)]
+    content: Content,
     /// Print a JSON object for each event; the command's own output goes to stderr
     #[arg(long)]
     json: bool,
@@ -36,67 +41,75 @@ pub struct Tail {
 
 impl Tail {
     pub fn run(self) -> Result<ExitCode> {
-        let (mut session, items) =
-            Session::live("tail", RING_BYTES, self.selection, &self.target.pids, false)?;
-        let (recording, json, going) = (Arc::clone(&session.recording), self.json, Arc::new(()));
-        let is_going = Arc::downgrade(&going);
-        // The terminal may block, so it has a thread of its own, and signals are still heard.
-        let printer = std::thread::spawn(move || print(&recording, items, json, &is_going));
+        let ring_bytes =
+            self.content.requests.condition.as_ref().map_or(RING_BYTES, |_| RING_BYTES_WITH_WHERE);
+        let mut request = RecordingRequest::live("tail", ring_bytes, self.selection);
+        let mut config = OutputConfig::default();
+        self.content.apply(&mut request.spec, &mut config)?;
+        config.store(&mut request.spec);
+        request.mentions.content = self.content;
+        let failure = Arc::new(OnceLock::new());
+        request.listener = Some(Box::new(Printer::new(self.json, Arc::clone(&failure))));
+        let open = |spec: &Spec| Ok(Output::to_reader(spec, None));
+        let mut session = Session::start(request, &self.target.pids, open, |_| Ok(()))?;
         if let Some(mut command) = self.target.command() {
             if self.json {
                 command.stdout(io::stderr());
             }
             session.launch(command)?;
         }
-        while session.wait(5 * TICK) && !printer.is_finished() {}
+        while session.wait(TICK) && failure.get().is_none() {}
         session.end();
-        drop(going);
-        let printed = printer.join().unwrap_or(Ok(()));
-        session.warning().into_iter().for_each(|warning| note(format!("warning: {warning}")));
+        session.recording.finish_output();
+        session.warnings().into_iter().for_each(|warning| note(format!("warning: {warning}")));
         let gaps = session.recording.output.with_account(|account| account.gaps());
         crate::gaps::explain(&gaps);
-        let status = session.exit_code(!gaps.is_empty());
-        if status == ExitCode::SUCCESS {
-            printed?;
+        match (session.exit_code(!gaps.is_empty()), failure.get()) {
+            (ExitCode::SUCCESS, Some(error)) => {
+                Err(io::Error::new(error.kind(), error.to_string()).into())
+            }
+            (status, _) => Ok(status),
         }
-        Ok(status)
     }
 }
 
-fn print(
-    recording: &Recording,
-    items: Receiver<Item>,
-    json: bool,
-    is_going: &Weak<()>,
-) -> io::Result<()> {
-    let output = &recording.output;
-    let (context, mut renderer) = (TraceContext::of(&output.header), Renderer::for_stdout(json));
-    let (mut merger, mut lines, mut dropped) = (Merger::default(), Vec::new(), 0);
-    loop {
-        // Both are read before the channel is emptied, so all that they speak for is in hand.
-        let is_last = is_going.strong_count() == 0;
-        let due = if is_last { u64::MAX } else { recording.watermark().saturating_sub(LAG_NS) };
-        let (deadline, mut taken) = (Instant::now() + TICK, 0);
-        while taken <= PACKETS_IN_FLIGHT || Instant::now() < deadline {
-            match items.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
-                Ok(Item::Packet(packet)) => merger.push(&output.classes, &packet),
-                Ok(Item::Update(_)) => {}
-                Err(RecvTimeoutError::Timeout | RecvTimeoutError::Disconnected) => break,
+/// The terminal may block. Since this has a thread of its own, signals are still heard.
+struct Printer {
+    renderer: Renderer,
+    tracker: Tracker,
+    context: Option<TraceContext>,
+    lines: Vec<u8>,
+    dropped: u64,
+    /// Why it could not print. That ends the recording.
+    failure: Arc<OnceLock<io::Error>>,
+}
+
+impl Printer {
+    fn new(json: bool, failure: Arc<OnceLock<io::Error>>) -> Self {
+        let (tracker, context, lines, dropped) = Default::default();
+        Self { renderer: Renderer::for_stdout(json), tracker, context, lines, dropped, failure }
+    }
+}
+
+impl Listener for Printer {
+    fn event(&mut self, event: &Event<'_>, recording: &Recording) {
+        let context =
+            self.context.get_or_insert_with(|| TraceContext::of(&recording.output.header));
+        let tracked = self.tracker.add(Thread::of_live(event), event);
+        self.tracker.take_abandoned();
+        self.renderer.line(event, &tracked, context, &mut self.lines);
+    }
+
+    fn tick(&mut self, recording: &Recording) {
+        if let Err(error) = io::stdout().write_all(&std::mem::take(&mut self.lines)) {
+            self.failure.get_or_init(|| error);
+        }
+        if self.failure.get().is_none() {
+            recording.report.take_messages().into_iter().for_each(note);
+            let before = std::mem::replace(&mut self.dropped, recording.dropped());
+            if self.dropped > before {
+                note(format!("{} dropped", Count(self.dropped - before).of("event")));
             }
-            taken += 1;
-        }
-        merger.release(due, |event| {
-            renderer.line(&event, &context, &mut lines);
-            io::Result::Ok(())
-        })?;
-        io::stdout().write_all(&std::mem::take(&mut lines))?;
-        recording.report.take_messages().into_iter().for_each(note);
-        let before = std::mem::replace(&mut dropped, recording.dropped());
-        if dropped > before {
-            note(format!("{} dropped", Count(dropped - before).of("event")));
-        }
-        if is_last {
-            return Ok(());
         }
     }
 }

@@ -39,6 +39,20 @@ pub fn marker(text: &str) -> Result<String, String> {
     }
 }
 
+/// One of a list of fields, which may have spaces around its commas.
+pub fn field(text: &str) -> Result<String, &'static str> {
+    Some(text.trim().to_owned())
+        .filter(|name| !name.is_empty())
+        .ok_or("a field's name cannot be empty")
+}
+
+/// `10` or `10%`, as 0.1.
+pub fn percent(text: &str) -> Result<f64, &'static str> {
+    let number = text.trim().trim_end_matches('%').trim_end().parse::<f64>().ok();
+    let share = number.filter(|it| it.is_finite() && *it >= 0.0).map(|it| it / 100.0);
+    share.ok_or("give a percentage that is not negative, such as 10 or 2.5%")
+}
+
 pub const TRACE_RULE: &str = "a trace's name has 1 to 255 bytes, and no '/', ':' or '*'";
 
 pub fn trace(text: &str) -> Result<String, String> {

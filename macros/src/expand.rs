@@ -17,6 +17,20 @@ use crate::fields::{Capture, Field};
 use crate::marker::Marker;
 use crate::tokens::has_word;
 
+/// The variable that holds the handle of the span to which late fields go.
+fn handle() -> Ident {
+    Ident::new("__ust_handle", Span::mixed_site())
+}
+
+/// `span` is a span or its handle.
+pub fn late_site(tracer: &Ident, marker: &Marker, span: &syn::Expr) -> TokenStream {
+    let (handle, site) = (handle(), site(tracer, marker, Form::Late));
+    quote!({
+        let #handle: #tracer::SpanHandle = #span.handle();
+        #site
+    })
+}
+
 /// `tracer` is the `$crate` of the tracer.
 pub fn site(tracer: &Ident, marker: &Marker, form: Form) -> TokenStream {
     let count = marker.fields.len();
@@ -39,22 +53,27 @@ pub fn site(tracer: &Ident, marker: &Marker, form: Form) -> TokenStream {
     let (line, code) = (place.line() as u32, form as u8);
     let (level, warning) = (marker.level, &marker.warning);
 
-    let fire = |deed| {
+    let fire = |deed, first_argument| {
         quote! {
             __ust_private::cold_path();
             match (#(#values,)*) {
-                (#(#locals,)*) => #site.#deed(__ust_arguments(&#site, (#(#locals,)*))),
+                (#(#locals,)*) => #site.#deed(#first_argument __ust_arguments(&#site, (#(#locals,)*))),
             }
         }
     };
     let body = match form {
         Form::Instant => {
-            let fire = fire(quote!(mark));
+            let fire = fire(quote!(mark), quote!());
             quote!(if #site.is_on() { #fire })
         }
         Form::Span => {
-            let fire = fire(quote!(begin));
+            let fire = fire(quote!(begin), quote!());
             quote!(if #site.is_on() { #fire } else { #tracer::Span::none() })
+        }
+        Form::Late => {
+            let handle = handle();
+            let fire = fire(quote!(record), quote!(#handle,));
+            quote!(if #handle.is_recorded() { #fire })
         }
         Form::Query => quote!(#site.is_on()),
     };

@@ -13,7 +13,7 @@ pub struct Field {
     pub name: String,
     pub value: Expr,
     pub capture: Capture,
-    span: Span,
+    pub span: Span,
 }
 
 /// How a value becomes a field.

@@ -51,6 +51,10 @@ pub fn mark(input: TokenStream) -> TokenStream {
 #[proc_macro]
 pub fn span(input: TokenStream) -> TokenStream {
     with_tracer(input, |tracer, input| {
+        if input.peek(Token![@]) && input.peek2(syn::Ident) {
+            let (span, marker) = Marker::of_late_fields(input)?;
+            return Ok(expand::late_site(tracer, &marker, &span));
+        }
         let is_from_attribute = input.peek(Token![@]);
         let marker =
             if is_from_attribute { Marker::from_attribute(input)? } else { input.parse()? };

@@ -5,7 +5,7 @@ use syn::ext::IdentExt;
 use syn::parse::{Parse, ParseStream, Parser};
 use syn::punctuated::Punctuated;
 use syn::{Error, Expr, Ident, LitInt, LitStr, Result, Token};
-use ust_abi::format;
+use ust_abi::{format, traceparent};
 
 use crate::fields::{self, Field};
 use crate::warning;
@@ -61,6 +61,23 @@ impl Marker {
         let name = Name { channel: channel.value(), event: event.value(), span: event.span() };
         let level = input.parse::<LitInt>()?.base10_parse()?;
         Ok(Self { level, fields: fields::named(input)?, ..Self::named(name) })
+    }
+
+    /// What `record!` passes: `@ late (span) fields...`. Its events take the span's name.
+    pub fn of_late_fields(input: ParseStream) -> Result<(Expr, Self)> {
+        input.parse::<Token![@]>()?;
+        input.parse::<Ident>()?;
+        let within;
+        syn::parenthesized!(within in input);
+        let name =
+            Name { channel: "ust".to_owned(), event: "record".to_owned(), span: input.span() };
+        let (span, fields) = (within.parse()?, fields::named(input)?);
+        if let Some(field) = fields.iter().find(|field| field.name == traceparent::FIELD) {
+            let advice =
+                "a span's request is settled when it begins; give `traceparent` to `trace_span!`";
+            return Err(Error::new(field.span, advice));
+        }
+        Ok((span, Self { fields, ..Self::named(name) }))
     }
 }
 

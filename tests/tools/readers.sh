@@ -6,7 +6,7 @@
 set -euo pipefail
 
 tools=${UST_TOOLS:-$HOME/.cache/ust-tools}
-packages=(duckdb==2.0.1 pandas==3.1.2 perfetto==0.59.1 protobuf==7.37.1 pyarrow==27.0.0)
+packages=(duckdb==2.0.1 opentelemetry-proto==1.46.2 pandas==3.1.2 perfetto==0.59.1 protobuf==7.37.1 pyarrow==27.0.0)
 # The first Debian release with babeltrace2 2.1.
 release=trixie
 

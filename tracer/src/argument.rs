@@ -2,12 +2,17 @@
 
 use std::marker::PhantomData;
 use std::ptr;
+use std::time::SystemTime;
 
 use ust_abi::catalog::{Kind, Scalar};
 use ust_abi::limits;
 use ust_abi::record::Tail;
 
-use crate::field::{Field, List, Value};
+use crate::field::{Field, Value};
+use crate::lists::{List, StringSlice, Strings};
+
+/// One for each field, and the mask of those that have no value.
+pub(crate) const MOST_ARGUMENTS: usize = limits::FIELDS + 1;
 
 /// The field's word in a record and, for a string or slice, the bytes that follow it. USDT probes
 /// and the rseq writer read this layout.
@@ -25,7 +30,13 @@ const _: () = assert!(size_of::<Argument>() == 16);
 impl<'a> Argument<'a> {
     #[inline(always)]
     pub fn of<F: Field + ?Sized>(field: &'a F) -> Self {
-        Self::new(F::TYPE.kind, field.value())
+        Self::of_value::<F>(field.value())
+    }
+
+    /// Of a composite field, this has only what fits: enough for a USDT probe.
+    #[inline(always)]
+    pub fn of_value<F: Field + ?Sized>(value: Value<'a>) -> Self {
+        Self::new(F::TYPE.kind, value)
     }
 
     #[inline(always)]
@@ -52,13 +63,19 @@ impl<'a> Argument<'a> {
             Value::Bool(b) => (b.into(), &[][..]),
             Value::Char(c) => (c.into(), &[][..]),
             Value::Duration(time) => (time.as_nanos().try_into().unwrap_or(u64::MAX), &[][..]),
+            Value::Time(time) => (nanoseconds_from_epoch(time) as u64, &[][..]),
+            Value::U128(n) => (n as u64, &[][..]),
+            Value::I128(n) => (n as u64, &[][..]),
+            Value::None | Value::Strings(_) | Value::Displayed(_) | Value::Struct(_) => {
+                (0, &[][..])
+            }
             Value::Str(text) => (0, text.as_bytes()),
             Value::RawStr(bytes) | Value::Bytes(bytes) | Value::List(List { bytes, .. }) => {
                 (0, bytes)
             }
         };
         match kind {
-            Kind::Text => Self::text(bytes),
+            Kind::Text | Kind::Texts | Kind::U128 | Kind::I128 => Self::text(bytes),
             Kind::List(element) => Self::with_tail(bytes, element.width()),
             _ => Self::scalar(word),
         }
@@ -89,7 +106,6 @@ impl<'a> Argument<'a> {
     }
 
     /// With no more than `limit` bytes in its tail.
-    #[cfg_attr(feature = "off", allow(dead_code))]
     pub(crate) fn cut(self, limit: usize) -> Self {
         let width = Tail(self.word).element_width();
         match self.tail() {
@@ -98,6 +114,18 @@ impl<'a> Argument<'a> {
             }
             _ => self,
         }
+    }
+
+    /// Zero, or empty.
+    #[cfg_attr(feature = "off", allow(dead_code))]
+    pub(crate) fn blank(self) -> Self {
+        if self.tail.is_null() { Self::scalar(0) } else { Self::text(&[]) }
+    }
+
+    /// The bytes of a string, or of a list of strings.
+    #[cfg_attr(feature = "off", allow(dead_code))]
+    pub(crate) fn as_text(&self) -> Option<&'a [u8]> {
+        self.tail().filter(|_| Tail(self.word).element_width() == 0)
     }
 
     /// The value, as a probe sees it.
@@ -115,7 +143,19 @@ impl<'a> Argument<'a> {
             Kind::Text => str::from_utf8(bytes).map_or(Value::RawStr(bytes), Value::Str),
             Kind::List(Scalar::U8) => Value::Bytes(bytes),
             Kind::List(element) => Value::List(List { element, bytes }),
+            Kind::Texts => Value::Strings(Strings(StringSlice::Terminated(bytes))),
+            Kind::U128 => Value::U128(u128::from_le_bytes(bytes.try_into().unwrap_or_default())),
+            Kind::I128 => Value::I128(i128::from_le_bytes(bytes.try_into().unwrap_or_default())),
+            Kind::Struct => Value::None,
         }
+    }
+}
+
+/// A time before 1677 or after 2262 becomes the nearest that fits.
+fn nanoseconds_from_epoch(time: SystemTime) -> i64 {
+    match time.duration_since(SystemTime::UNIX_EPOCH) {
+        Ok(after) => after.as_nanos().try_into().unwrap_or(i64::MAX),
+        Err(before) => before.duration().as_nanos().try_into().map_or(i64::MIN, i64::wrapping_neg),
     }
 }
 

@@ -1,11 +1,15 @@
 //! What a marker can record.
 
-use std::time::Duration;
+use std::fmt::Display;
+use std::time::{Duration, SystemTime};
 
 use ust_abi::catalog::{Kind, Scalar};
 
-/// A type that a marker can record. Derive it for an enum without fields, or hand over to a type
-/// that has it:
+use crate::composite::{Borrowed, Members};
+use crate::lists::{List, Strings};
+
+/// A type that a marker can record. [Derive](macro@crate::Field) it, or hand over to a type that
+/// has it:
 ///
 /// ```
 /// use ust::{Field, FieldType, Value};
@@ -36,21 +40,31 @@ pub trait Field {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FieldType {
     pub(crate) kind: Kind,
-    labels: &'static [(&'static str, i64)],
+    pub(crate) labels: &'static [(&'static str, i64)],
+    /// Those of a struct.
+    pub(crate) members: &'static [(&'static str, FieldType)],
+    pub(crate) is_optional: bool,
+    /// Its bytes are not in the value, and must be made.
+    pub(crate) needs_buffer: bool,
 }
 
 impl FieldType {
     /// A number whose values have names.
     pub const fn labelled(labels: &'static [(&'static str, i64)]) -> Self {
-        Self { kind: Kind::Enum, labels }
+        Self { labels, ..Self::of(Kind::Enum) }
     }
 
-    pub(crate) fn owned_labels(self) -> Vec<(String, i64)> {
-        self.labels.iter().map(|&(label, value)| (label.to_owned(), value)).collect()
+    #[doc(hidden)]
+    pub const fn of_struct(members: &'static [(&'static str, Self)]) -> Self {
+        Self { members, ..Self::of(Kind::Struct) }
     }
 
     pub(crate) const fn of(kind: Kind) -> Self {
-        Self { kind, labels: &[] }
+        Self { kind, labels: &[], members: &[], is_optional: false, needs_buffer: false }
+    }
+
+    pub(crate) const fn buffered(kind: Kind) -> Self {
+        Self { needs_buffer: true, ..Self::of(kind) }
     }
 }
 
@@ -74,6 +88,18 @@ pub enum Value<'a> {
     RawStr(&'a [u8]),
     Bytes(&'a [u8]),
     List(List<'a>),
+    Strings(Strings<'a>),
+    U128(u128),
+    I128(i128),
+    Time(SystemTime),
+    /// An `Option` that holds nothing.
+    None,
+    /// A probe is given its text.
+    #[doc(hidden)]
+    Displayed(Borrowed<'a, dyn Display + Sync + 'a>),
+    /// A probe is given a field for each member.
+    #[doc(hidden)]
+    Struct(Borrowed<'a, dyn Members + 'a>),
 }
 
 impl Value<'_> {
@@ -85,26 +111,13 @@ impl Value<'_> {
             Scalar::Bool => Self::Bool(word != 0),
             Scalar::Pointer => Self::Pointer(word),
             Scalar::Duration => Self::Duration(Duration::from_nanos(word)),
+            Scalar::Time => {
+                let distance = Duration::from_nanos((word as i64).unsigned_abs());
+                let epoch = SystemTime::UNIX_EPOCH;
+                Self::Time(if (word as i64) < 0 { epoch - distance } else { epoch + distance })
+            }
             _ if scalar.is_signed() => Self::Signed((word << unused) as i64 >> unused),
             _ => Self::Unsigned(word),
         }
-    }
-}
-
-/// A slice of numbers.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct List<'a> {
-    pub(crate) element: Scalar,
-    pub(crate) bytes: &'a [u8],
-}
-
-impl<'a> List<'a> {
-    /// The numbers.
-    pub fn iter(self) -> impl ExactSizeIterator<Item = Value<'a>> {
-        self.bytes.chunks_exact(self.element.width()).map(move |bytes| {
-            let mut word = [0; 8];
-            word[..bytes.len()].copy_from_slice(bytes);
-            Value::of_word(self.element, u64::from_le_bytes(word))
-        })
     }
 }

@@ -31,16 +31,28 @@ pub fn debug(value: &(impl Debug + ?Sized)) -> Formatted {
 impl Formatted {
     #[inline(never)]
     fn new(text: fmt::Arguments<'_>) -> Self {
-        let mut formatted = Self { len: 0, inline: [0; INLINE], scratch: None };
+        let mut formatted = Self::empty();
         // A value that fails halfway still leaves the text so far.
         _ = formatted.write_fmt(text);
         formatted
     }
-}
 
-impl Write for Formatted {
-    /// Never fails: some values panic if their formatter does.
-    fn write_str(&mut self, text: &str) -> fmt::Result {
+    #[inline(always)]
+    pub(crate) fn empty() -> Self {
+        Self { len: 0, inline: [0; INLINE], scratch: None }
+    }
+
+    #[inline]
+    pub(crate) fn bytes(&self) -> &[u8] {
+        &self.scratch.as_deref().unwrap_or(&self.inline)[..self.len]
+    }
+
+    pub(crate) fn truncate(&mut self, len: usize) {
+        self.len = self.len.min(len);
+    }
+
+    /// Takes as much as there is room for.
+    pub(crate) fn push(&mut self, text: &[u8]) {
         if self.len + text.len() > INLINE && self.scratch.is_none() {
             self.scratch = Scratch::take();
             if let Some(scratch) = &mut self.scratch {
@@ -49,8 +61,15 @@ impl Write for Formatted {
         }
         let room = &mut self.scratch.as_deref_mut().unwrap_or(&mut self.inline)[self.len..];
         let len = text.len().min(room.len());
-        room[..len].copy_from_slice(&text.as_bytes()[..len]);
+        room[..len].copy_from_slice(&text[..len]);
         self.len += len;
+    }
+}
+
+impl Write for Formatted {
+    /// Never fails: some values panic if their formatter does.
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        self.push(text.as_bytes());
         Ok(())
     }
 }
@@ -60,6 +79,6 @@ impl Field for Formatted {
 
     #[inline]
     fn value(&self) -> Value<'_> {
-        Value::RawStr(&self.scratch.as_deref().unwrap_or(&self.inline)[..self.len])
+        Value::RawStr(self.bytes())
     }
 }

@@ -25,13 +25,19 @@ mod activity;
 mod argument;
 #[allow(missing_docs)]
 mod capture;
+#[allow(missing_docs)]
+mod composite;
 mod field;
 #[allow(missing_docs)]
 mod formatted;
+#[allow(missing_docs)]
+mod link;
+mod lists;
 mod marker;
 mod probe;
 mod span;
 mod std_fields;
+mod traceparent;
 
 #[allow(missing_docs)]
 #[cfg_attr(
@@ -70,9 +76,30 @@ macro_rules! trace_mark {
 }
 
 /// Begins a [`Span`], which ends when it is dropped. Takes what [`trace_mark!`] takes.
+///
+/// With a string field `traceparent`, the span begins a request of its own. If the value is a valid
+/// W3C header, it continues the caller's request instead. See [`traceparent()`].
 #[macro_export]
 macro_rules! trace_span {
     ($($arguments:tt)*) => { $crate::__private::span!($crate, $($arguments)*) };
+}
+
+/// Adds fields to a [`Span`] that has begun, or to the span of a [`SpanHandle`]. The values are
+/// evaluated only if the span is being recorded.
+///
+/// ```
+/// # let error = std::fmt::Error;
+/// let span = ust::trace_span!(http, request, route = "/cart");
+/// ust::record!(span, status = 500, error = %error);
+/// ```
+///
+/// A later value replaces an earlier one of the same name. The field `error` makes the span's
+/// outcome an error, unless it is `None`, `false`, zero or empty.
+#[macro_export]
+macro_rules! record {
+    ($span:expr, $($fields:tt)+) => {
+        $crate::__private::span!($crate, @late ($span) $($fields)+)
+    };
 }
 
 /// Whether anything wants the marker `channel, event`: a guard for costly preparation.
@@ -92,7 +119,17 @@ macro_rules! enabled {
 ///
 /// #[ust::instrument(target = "db", name = "query", level = "debug", skip_all)]
 /// fn run_query(text: &str) {}
+///
+/// #[ust::instrument(db, count, err, ret, handle = span)]
+/// fn count(text: &str) -> Result<u32, std::num::ParseIntError> {
+///     ust::record!(span, len = text.len());
+///     text.parse()
+/// }
 /// ```
+///
+/// `err` records an `Err` as the field `error`, through `Display`, and `ret` records the result as
+/// `return`, through `Debug`. `err(Debug)` and `ret(Display)` choose the other. `handle = name`
+/// gives the body a [`SpanHandle`].
 ///
 /// Only the arguments that `fields` names are recorded. The span of an `#[async_trait]` method, or
 /// of a function that returns an async block, lasts until that future ends. A `const fn` gets a
@@ -102,16 +139,31 @@ macro_rules! enabled {
 /// `crate = path` says where that is, should the attribute not find it.
 pub use ust_macros::instrument;
 
-/// Makes an enum without fields a [`trait@Field`]. Traces show its variants by name.
+/// Makes a type a [`trait@Field`]: an enum without fields, whose variants are shown by name; a
+/// newtype, which is recorded as what it wraps; or a struct that is `Sync`.
+///
+/// ```
+/// #[derive(ust::Field)]
+/// struct User {
+///     id: u64,
+///     #[ust(skip)]
+///     password: String,
+/// }
+///
+/// let user = User { id: 7, password: String::new() };
+/// ust::trace_mark!(auth, login, user); // records the field `user.id`
+/// ```
 ///
 /// It expands to [`trace_mark!`], so a crate that re-exports it must re-export that too.
 /// `#[ust(crate = path)]` says where that is, should the derive not find it.
 pub use ust_macros::Field;
 
-pub use crate::field::{Field, FieldType, List, Value};
+pub use crate::field::{Field, FieldType, Value};
+pub use crate::lists::{List, Strings};
 pub use crate::marker::{Level, Marker, MarkerBuilder, MarkerError, MarkerInfo, markers};
-pub use crate::probe::{Event, Phase, Probe, connect};
-pub use crate::span::{Instrumented, Span};
+pub use crate::probe::{Event, Phase, Probe, connect, connect_this_thread};
+pub use crate::span::{Instrumented, Span, SpanHandle};
+pub use crate::traceparent::{Traceparent, traceparent};
 
 /// What the macros, and ust's other crates, expand to. It may change in any release.
 #[doc(hidden)]
@@ -121,7 +173,9 @@ pub mod __private {
     pub use crate::activity::{entered, left};
     pub use crate::argument::Argument;
     pub use crate::capture::*;
+    pub use crate::composite::{Arguments, Borrowed, Members};
     pub use crate::formatted::{Formatted, debug, display};
+    pub use crate::link::Link;
     pub use crate::live::exported::*;
 
     /// Tells the compiler that a branch is unlikely, as `std::hint::cold_path` does from Rust 1.95.

@@ -7,9 +7,10 @@ use ust_abi::catalog::{self, Form, Site};
 use ust_abi::limits;
 
 use crate::argument::Argument;
+use crate::composite::with_leaves;
 use crate::field::{FieldType, Value};
 use crate::live::{self, RuntimeSite};
-use crate::span::Span;
+use crate::span::{Span, SpanHandle};
 
 /// How much an event matters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -78,7 +79,8 @@ impl MarkerInfo {
 #[derive(Debug)]
 pub struct Marker {
     site: RuntimeSite,
-    kinds: Box<[catalog::Kind]>,
+    types: Box<[FieldType]>,
+    is_composite: bool,
 }
 
 impl Marker {
@@ -90,7 +92,7 @@ impl Marker {
         let error = bad.map(|name| MarkerError::BadName(name.to_owned()));
         let site = Site { name: format!("{channel}/{event}"), ..Site::default() };
         let caller = std::panic::Location::caller();
-        MarkerBuilder { site, error }.location(caller.file(), caller.line())
+        MarkerBuilder { site, types: Vec::new(), error }.location(caller.file(), caller.line())
     }
 
     /// Whether a trace or a probe wants it.
@@ -111,7 +113,15 @@ impl Marker {
         if !self.is_enabled() {
             return Span::none();
         }
-        Span(self.with_arguments(values, |arguments| self.site.begin(arguments)))
+        self.with_arguments(values, |arguments| self.site.begin(arguments))
+    }
+
+    /// Adds fields to a span, if the marker was built with [`MarkerBuilder::late`].
+    #[doc(hidden)]
+    pub fn record(&self, span: SpanHandle, values: &[Value<'_>]) {
+        if let Some(span) = span.0 {
+            self.with_arguments(values, |arguments| self.site.record(span, arguments));
+        }
     }
 
     fn with_arguments<T>(
@@ -119,12 +129,14 @@ impl Marker {
         values: &[Value<'_>],
         record: impl FnOnce(&[Argument<'_>]) -> T,
     ) -> T {
-        let mut arguments = [Argument::scalar(0); limits::FIELDS];
-        for (at, &kind) in self.kinds.iter().enumerate() {
-            arguments[at] =
-                Argument::new(kind, values.get(at).copied().unwrap_or(Value::Unsigned(0)));
+        if self.is_composite {
+            return with_leaves(|add| self.types.iter().copied().for_each(add), values, record);
         }
-        record(&arguments[..self.kinds.len()])
+        let mut arguments = [Argument::scalar(0); limits::FIELDS];
+        for (at, ty) in self.types.iter().enumerate() {
+            arguments[at] = Argument::new(ty.kind, values.get(at).copied().unwrap_or(Value::None));
+        }
+        record(&arguments[..self.types.len()])
     }
 }
 
@@ -133,6 +145,7 @@ impl Marker {
 #[must_use]
 pub struct MarkerBuilder {
     site: Site,
+    types: Vec<FieldType>,
     error: Option<MarkerError>,
 }
 
@@ -145,8 +158,8 @@ impl MarkerBuilder {
         {
             self.error.get_or_insert(MarkerError::BadField(name.to_owned()));
         }
-        let labels = ty.owned_labels();
-        self.site.fields.push(catalog::Field { name: name.to_owned(), kind: ty.kind, labels });
+        ty.describe(name, &mut self.site.fields);
+        self.types.push(ty);
         self
     }
 
@@ -165,6 +178,13 @@ impl MarkerBuilder {
     /// Lists it as a span: one to use with [`Marker::begin`].
     pub fn span(mut self) -> Self {
         self.site.form = Form::Span;
+        self
+    }
+
+    /// Makes it one to use with [`Marker::record`]. It is not listed.
+    #[doc(hidden)]
+    pub fn late(mut self) -> Self {
+        self.site.form = Form::Late;
         self
     }
 
@@ -187,7 +207,8 @@ impl MarkerBuilder {
             return Err(MarkerError::TooManyFields);
         }
         let site = RuntimeSite::new(&self.site).ok_or(MarkerError::TooManyMarkers)?;
-        Ok(Marker { site, kinds: self.site.fields.iter().map(|field| field.kind).collect() })
+        let is_composite = self.types.iter().any(FieldType::is_composite);
+        Ok(Marker { site, types: self.types.into(), is_composite })
     }
 }
 

@@ -3,15 +3,19 @@
 use std::sync::Arc;
 
 use ust_abi::catalog::Site;
+use ust_abi::record::Ending;
+use ust_abi::traceparent::Traceparent;
 
 use crate::argument::Argument;
+use crate::link::Link;
 use crate::marker::MarkerInfo;
 use crate::probe::Callback;
 
 pub mod exported {
     use std::marker::PhantomData;
 
-    use crate::Span;
+    use crate::link::Link;
+    use crate::{Span, SpanHandle};
 
     pub struct Site<Fields>(pub PhantomData<Fields>);
 
@@ -26,14 +30,12 @@ pub mod exported {
         pub fn begin(&self, (): ()) -> Span {
             Span::none()
         }
+
+        pub fn record(&self, _: SpanHandle, (): ()) {}
     }
 
-    pub fn enter(_: u64) -> u64 {
-        0
-    }
-
-    pub fn span_of(_: u64) -> u64 {
-        0
+    pub fn enter(_: Link) -> Link {
+        Link::NONE
     }
 }
 
@@ -62,7 +64,15 @@ impl OpenSpan {
         match *self {}
     }
 
-    pub fn detach(&mut self) -> u64 {
+    pub fn recipient(&self) -> Recipient {
+        match *self {}
+    }
+
+    pub fn set_ending(&mut self, _: Ending) {
+        match *self {}
+    }
+
+    pub fn detach(&mut self) -> Link {
         match *self {}
     }
 
@@ -75,8 +85,25 @@ impl OpenSpan {
     }
 }
 
+#[derive(Clone, Copy, Debug)]
+pub enum Recipient {}
+
 #[derive(Debug)]
-pub struct HeldSpans(pub Option<u64>);
+pub struct HeldSpans;
+
+impl HeldSpans {
+    pub fn new(_: Option<Link>) -> Self {
+        Self
+    }
+
+    pub fn forget(&mut self) {}
+
+    pub fn begin_cancelling(&mut self) {}
+}
+
+pub fn traceparent() -> Option<Traceparent> {
+    None
+}
 
 #[inline(always)]
 pub fn within<T>(_: &mut HeldSpans, work: impl FnOnce() -> T) -> T {
@@ -98,8 +125,10 @@ impl RuntimeSite {
 
     pub fn mark(&self, _: &[Argument<'_>]) {}
 
-    pub fn begin(&self, _: &[Argument<'_>]) -> Option<OpenSpan> {
-        None
+    pub fn record(&self, _: Recipient, _: &[Argument<'_>]) {}
+
+    pub fn begin(&self, _: &[Argument<'_>]) -> crate::Span {
+        crate::Span::none()
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use ust_abi::catalog::Site;
+use ust_abi::catalog::{Field, Site};
 
 use crate::argument::Argument;
 use crate::field::Value;
@@ -32,6 +32,20 @@ pub fn connect(pattern: &str, callback: impl Fn(&Event<'_>) + Send + Sync + 'sta
     Probe(live::connect(ust_abi::pattern::normalize(pattern), std::sync::Arc::new(callback)))
 }
 
+/// As [`connect`], for the hits of the calling thread alone. Tests run side by side in one process,
+/// and with this each sees only its own events.
+pub fn connect_this_thread(
+    pattern: &str,
+    callback: impl Fn(&Event<'_>) + Send + Sync + 'static,
+) -> Probe {
+    let own = std::thread::current().id();
+    connect(pattern, move |event| {
+        if std::thread::current().id() == own {
+            callback(event);
+        }
+    })
+}
+
 /// A connected callback.
 #[derive(Debug)]
 #[must_use = "a probe is disconnected when it is dropped"]
@@ -58,11 +72,15 @@ pub enum Phase {
     Begin,
     /// A span ends. This event has no fields.
     End,
+    /// [`record!`](crate::record) adds fields to a span.
+    Record,
 }
 
 /// One hit of a marker.
 pub struct Event<'a> {
     pub(crate) site: &'a Site,
+    /// The site's own, unless they are late.
+    pub(crate) fields: &'a [Field],
     pub(crate) phase: Phase,
     pub(crate) span_id: u64,
     pub(crate) parent_id: u64,
@@ -80,7 +98,7 @@ impl<'a> Event<'a> {
         self.phase
     }
 
-    /// The span that it begins or ends.
+    /// The span that it begins, ends or adds to.
     pub fn span_id(&self) -> Option<u64> {
         Some(self.span_id).filter(|&id| id != 0)
     }
@@ -92,8 +110,11 @@ impl<'a> Event<'a> {
 
     /// Each field's name and value.
     pub fn fields(&self) -> impl Iterator<Item = (&'a str, Value<'a>)> + use<'a> {
-        let fields = self.site.fields.iter().zip(self.arguments);
-        fields.map(|(field, argument)| (field.name.as_str(), argument.value(field)))
+        let absent = self.arguments.get(self.fields.len()).map_or(0, Argument::word);
+        self.fields.iter().zip(self.arguments).enumerate().map(move |(at, (field, argument))| {
+            let is_absent = field.is_optional && absent >> at & 1 == 1;
+            (field.name.as_str(), if is_absent { Value::None } else { argument.value(field) })
+        })
     }
 
     /// The value of the field `name`.

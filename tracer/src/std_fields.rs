@@ -2,22 +2,25 @@
 
 use std::borrow::Cow;
 use std::ffi::{CStr, CString, OsStr, OsString};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4, SocketAddrV6};
+use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::ptr::NonNull;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use ust_abi::catalog::{Kind, Scalar};
 
 use crate::capture::{Character, Float, Integer, Pointer, Text};
-use crate::field::{Field, FieldType, List, Value};
+use crate::composite::Borrowed;
+use crate::field::{Field, FieldType, Value};
 
 macro_rules! fields {
-    ($($(#[$generic:ident])? $ty:ty: $conversion:ident, $kind:expr, |$it:ident| $value:expr;)+) => {$(
+    ($($(#[$generic:ident])? $ty:ty: $conversion:ident, $type:expr, |$it:ident| $value:expr;)+) => {$(
         #[diagnostic::do_not_recommend]
         impl$(<$generic: ?Sized>)? Field for $ty {
-            const TYPE: FieldType = FieldType::of($kind);
+            const TYPE: FieldType = $type;
 
             #[inline(always)]
             fn value(&self) -> Value<'_> {
@@ -31,79 +34,95 @@ macro_rules! fields {
     )+};
 }
 
-macro_rules! numbers {
-    ($($ty:ty: $conversion:ident, $scalar:ident, $variant:ident;)+) => {$(
-        fields!($ty: $conversion, Kind::Scalar(Scalar::$scalar), |n| Value::$variant(*n as _););
+const fn scalar(scalar: Scalar) -> FieldType {
+    FieldType::of(Kind::Scalar(scalar))
+}
 
-        #[diagnostic::do_not_recommend]
-        impl Element for $ty {
-            const SCALAR: Scalar = match Scalar::$scalar {
-                float @ (Scalar::F32 | Scalar::F64 | Scalar::Bool) => float,
-                integer => Scalar::integer(size_of::<$ty>() as u8, integer.is_signed()),
-            };
+macro_rules! integers {
+    ($($ty:ty: $type:expr, $variant:ident;)+) => {$(
+        fields! {
+            $ty: Integer, $type, |n| Value::$variant(*n as _);
+            NonZero<$ty>: Integer, $type, |n| Value::$variant(n.get() as _);
         }
     )+};
 }
 
-numbers! {
-    u8: Integer, U8, Unsigned;
-    u16: Integer, U16, Unsigned;
-    u32: Integer, U32, Unsigned;
-    u64: Integer, U64, Unsigned;
-    usize: Integer, U64, Unsigned;
-    i8: Integer, I8, Signed;
-    i16: Integer, I16, Signed;
-    i32: Integer, I32, Signed;
-    i64: Integer, I64, Signed;
-    isize: Integer, I64, Signed;
-    f32: Float, F32, F32;
-    f64: Float, F64, F64;
-    bool: Integer, Bool, Bool;
+integers! {
+    u8: scalar(Scalar::U8), Unsigned;
+    u16: scalar(Scalar::U16), Unsigned;
+    u32: scalar(Scalar::U32), Unsigned;
+    u64: scalar(Scalar::U64), Unsigned;
+    usize: scalar(Scalar::U64), Unsigned;
+    u128: FieldType::buffered(Kind::U128), U128;
+    i8: scalar(Scalar::I8), Signed;
+    i16: scalar(Scalar::I16), Signed;
+    i32: scalar(Scalar::I32), Signed;
+    i64: scalar(Scalar::I64), Signed;
+    isize: scalar(Scalar::I64), Signed;
+    i128: FieldType::buffered(Kind::I128), I128;
 }
+
+const TEXT: FieldType = FieldType::of(Kind::Text);
 
 fields! {
-    char: Character, Kind::Char, |c| Value::Char(*c);
-    Duration: Integer, Kind::Scalar(Scalar::Duration), |time| Value::Duration(*time);
-    str: Text, Kind::Text, |text| Value::Str(text);
-    String: Text, Kind::Text, |text| Value::Str(text);
-    CStr: Text, Kind::Text, |text| Value::RawStr(text.to_bytes());
-    CString: Text, Kind::Text, |text| Value::RawStr(text.to_bytes());
-    OsStr: Text, Kind::Text, |text| Value::RawStr(text.as_encoded_bytes());
-    OsString: Text, Kind::Text, |text| Value::RawStr(text.as_encoded_bytes());
-    Path: Text, Kind::Text, |path| path.as_os_str().value();
-    PathBuf: Text, Kind::Text, |path| path.as_os_str().value();
-    #[T] *const T: Pointer, Kind::Scalar(Scalar::Pointer), |p| Value::Pointer(p.addr() as u64);
-    #[T] *mut T: Pointer, Kind::Scalar(Scalar::Pointer), |p| Value::Pointer(p.addr() as u64);
-    #[T] NonNull<T>: Pointer, Kind::Scalar(Scalar::Pointer), |p| Value::Pointer(p.addr().get() as u64);
+    f32: Float, scalar(Scalar::F32), |x| Value::F32(*x);
+    f64: Float, scalar(Scalar::F64), |x| Value::F64(*x);
+    bool: Integer, scalar(Scalar::Bool), |truth| Value::Bool(*truth);
+    char: Character, FieldType::of(Kind::Char), |c| Value::Char(*c);
+    Duration: Integer, scalar(Scalar::Duration), |time| Value::Duration(*time);
+    SystemTime: Integer, scalar(Scalar::Time), |time| Value::Time(*time);
+    str: Text, TEXT, |text| Value::Str(text);
+    String: Text, TEXT, |text| Value::Str(text);
+    CStr: Text, TEXT, |text| Value::RawStr(text.to_bytes());
+    CString: Text, TEXT, |text| Value::RawStr(text.to_bytes());
+    OsStr: Text, TEXT, |text| Value::RawStr(text.as_encoded_bytes());
+    OsString: Text, TEXT, |text| Value::RawStr(text.as_encoded_bytes());
+    Path: Text, TEXT, |path| path.as_os_str().value();
+    PathBuf: Text, TEXT, |path| path.as_os_str().value();
+    #[T] *const T: Pointer, scalar(Scalar::Pointer), |p| Value::Pointer(p.addr() as u64);
+    #[T] *mut T: Pointer, scalar(Scalar::Pointer), |p| Value::Pointer(p.addr() as u64);
+    #[T] NonNull<T>: Pointer, scalar(Scalar::Pointer), |p| Value::Pointer(p.addr().get() as u64);
 }
 
-/// A number with no padding, as wide in memory as its `SCALAR` says. No other crate can name this
-/// trait, so none can implement it.
-pub trait Element: Copy {
-    const SCALAR: Scalar;
+macro_rules! as_displayed {
+    ($($ty:ty),+) => {
+        fields! {
+            $($ty: Text, FieldType::buffered(Kind::Text), |it| Value::Displayed(Borrowed(it));)+
+        }
+    };
 }
 
-macro_rules! lists {
-    ($([$($generics:tt)*] $ty:ty;)+) => {$(
+as_displayed!(IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4, SocketAddrV6);
+as_displayed!(crate::Traceparent);
+#[cfg(feature = "uuid")]
+as_displayed!(uuid::Uuid);
+
+#[cfg(feature = "bytes")]
+macro_rules! as_bytes {
+    ($($ty:ty),+) => {$(
         #[diagnostic::do_not_recommend]
-        impl<T: Element, $($generics)*> Field for $ty {
-            const TYPE: FieldType = FieldType::of(Kind::List(T::SCALAR));
+        impl Field for $ty {
+            const TYPE: FieldType = <[u8]>::TYPE;
 
             #[inline(always)]
             fn value(&self) -> Value<'_> {
-                let numbers = &self[..];
-                // SAFETY: an `Element` has no padding, so all its bytes are initialized.
-                let bytes = unsafe { std::slice::from_raw_parts(numbers.as_ptr().cast(), size_of_val(numbers)) };
-                Value::List(List { element: T::SCALAR, bytes })
+                Value::Bytes(self)
             }
         }
     )+};
 }
 
-lists! {
-    [] [T];
-    [] Vec<T>;
-    [const N: usize] [T; N];
+#[cfg(feature = "bytes")]
+as_bytes!(bytes::Bytes, bytes::BytesMut);
+
+#[diagnostic::do_not_recommend]
+impl<T: Field> Field for Option<T> {
+    const TYPE: FieldType = FieldType { is_optional: true, ..T::TYPE };
+
+    #[inline(always)]
+    fn value(&self) -> Value<'_> {
+        self.as_ref().map_or(Value::None, T::value)
+    }
 }
 
 macro_rules! pointers_to_fields {

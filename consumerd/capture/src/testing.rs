@@ -130,7 +130,7 @@ impl Program {
         segment.edit("t", create).unwrap();
         let trace = segment.trace_named("t").unwrap();
         let rings = Rings::new(Arc::new(segment), trace.slot, &trace.spec.settings).unwrap();
-        let tables = Tables::new(Arc::default(), Timeline::of(&settings));
+        let tables = Tables::new(&Default::default(), Arc::default(), Timeline::of(&settings));
         Self { file, owner: Mutex::new(Some(owner)), rings: Arc::new(rings), tables }
     }
 

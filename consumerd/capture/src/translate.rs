@@ -6,16 +6,17 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use ust_abi::catalog::{Kind, Scalar, Site};
-use ust_abi::record::{HEAD_WORDS, Header, Role, Tail};
+use ust_abi::catalog::Site;
+use ust_abi::record::{Ending, HEAD_WORDS, Header, Role};
 use ust_abi::ring::Piece;
+use ust_abi::spec::Spec;
 use ust_control::{Segment, procfs};
 use ust_ctf::account::Update;
 use ust_ctf::journal::Entry;
-use ust_ctf::{Class, ClassId, Classes, Packet, Sink};
-use zerocopy::IntoBytes;
+use ust_ctf::{Class, ClassId, Classes, Outcome, Packet, Sink};
 
 use crate::catalogs::{CatalogCopy, Catalogs};
+use crate::fields::{Fields, stored_field};
 use crate::layouts::{Layout, Layouts};
 use crate::process_clock::ProcessClock;
 use crate::ring_clock::{RingClock, records};
@@ -31,13 +32,16 @@ pub struct Tables {
     pub classes: Arc<Classes>,
     pub timeline: Arc<Timeline>,
     pub catalogs: Arc<Catalogs>,
+    /// For its level and its redacted fields, which a program of version 1 does not know of.
+    spec: Arc<Spec>,
     has_reported_wall_clock: Arc<AtomicBool>,
 }
 
 impl Tables {
-    pub fn new(classes: Arc<Classes>, timeline: Timeline) -> Self {
+    pub fn new(spec: &Spec, classes: Arc<Classes>, timeline: Timeline) -> Self {
         let (catalogs, has_reported_wall_clock) = Default::default();
-        Self { classes, timeline: Arc::new(timeline), catalogs, has_reported_wall_clock }
+        let (spec, timeline) = (Arc::new(spec.clone()), Arc::new(timeline));
+        Self { classes, timeline, catalogs, spec, has_reported_wall_clock }
     }
 }
 
@@ -64,6 +68,7 @@ pub struct Translator {
     segment: Arc<Segment>,
     pub catalog: CatalogCopy,
     classes: Arc<Classes>,
+    spec: Arc<Spec>,
     pub clock: ProcessClock,
     has_reported_estimates: bool,
     /// Shared with the translators that write to the same trace.
@@ -93,6 +98,7 @@ impl Translator {
             segment: Arc::clone(segment),
             catalog: CatalogCopy::new(segment, &tables.catalogs),
             classes: Arc::clone(&tables.classes),
+            spec: Arc::clone(&tables.spec),
             clock: ProcessClock::new(rings, &tables.timeline),
             has_reported_estimates: false,
             has_reported_wall_clock: Arc::clone(&tables.has_reported_wall_clock),
@@ -207,7 +213,7 @@ impl Translator {
     #[inline(always)]
     fn usual(&self, header: Header, body: &[u64]) -> Option<Usual<'_>> {
         let (_, tid) = self.last_thread.filter(|thread| thread.0 == header.tid())?;
-        let layout = self.layouts.get(header)?;
+        let layout = self.layouts.get(header.site(), header)?;
         let (ids, fields) = body.split_at_checked(layout.extras)?;
         let widths = layout.widths.as_deref().filter(|widths| widths.len() == fields.len())?;
         let is_root = header.has(Header::PARENT) && ids.last() == Some(&0);
@@ -227,24 +233,21 @@ impl Translator {
             Some((inner, outer)) if inner == header.tid() => outer,
             _ => self.thread(header.tid()),
         };
-        if self.layouts.get(header).is_none() {
-            self.learn(header)?;
+        let is_late = header.role() == Role::Late;
+        let fields_site =
+            if is_late { usize::try_from(*body.get(1)?).ok()? } else { header.site() };
+        if self.layouts.get(fields_site, header).is_none() {
+            self.learn(fields_site, header)?;
         }
-        let layout = self.layouts.get_mut(header)?;
+        let layout = self.layouts.get_mut(fields_site, header)?;
         if !layout.wanted {
             return Some(());
         }
-        let (mut extras, mut fields) = body.split_at_checked(layout.extras)?;
-        let cut = if layout.has_tails {
-            check_tails(&layout.kinds, fields)?
-        } else {
-            (fields.len() == layout.kinds.len()).then_some(0)?
-        };
+        let (mut extras, fields) = body.split_at_checked(layout.extras)?;
+        let cut = layout.fields.check(fields)?;
         let mut take = |present: bool| present.then(|| extras.split_off_first().copied()).flatten();
-        let (span, parent) = (
-            take(header.role() != Role::Instant),
-            take(header.has(Header::PARENT)).filter(|&id| id != 0),
-        );
+        let span = take(header.role() != Role::Instant);
+        let parent = take(is_late || header.has(Header::PARENT)).filter(|&id| id != 0 && !is_late);
 
         let class = match &mut layout.classes[usize::from(parent.is_some())][usize::from(cut != 0)]
         {
@@ -252,81 +255,52 @@ impl Translator {
             unknown => {
                 let context =
                     if header.has(Header::CONTEXT) { self.context.clone() } else { Vec::new() };
-                let class = Class {
+                let sites = [self.catalog.site(header.site())?, self.catalog.site(fields_site)?];
+                let mut class = Class {
                     has_parent: parent.is_some(),
                     truncated: cut != 0,
                     context,
-                    ..class_of(&self.catalog.site(header.site())?, header.role())
+                    ..class_of(&sites, header)
                 };
+                class.redact(layout.fields.redacted);
                 *unknown.insert(self.classes.intern(class))
             }
         };
         packet.event(class, ts, tid);
-        if layout.extras > 0 || cut != 0 {
-            span.into_iter().chain(parent).for_each(|id| packet.word(id ^ self.salt));
-            if cut != 0 {
-                packet.word(cut);
-            }
-            extras.iter().for_each(|&context| packet.word(context));
+        span.into_iter().chain(parent).for_each(|id| packet.word(id ^ self.salt));
+        if cut != 0 {
+            packet.word(cut);
         }
-        for kind in &layout.kinds {
-            let word = *fields.split_off_first()?;
-            let mut tail =
-                || Some(&fields.split_off(..Tail(word).words())?.as_bytes()[..Tail(word).bytes()]);
-            match kind {
-                Kind::Scalar(Scalar::U64) if layout.holds_span_id => packet.word(word ^ self.salt),
-                Kind::Scalar(scalar) => packet.scalar(word, scalar.width()),
-                Kind::Enum => packet.word(word),
-                Kind::Char => packet.text(
-                    char::from_u32(word as u32)
-                        .unwrap_or('\u{FFFD}')
-                        .encode_utf8(&mut [0; 4])
-                        .as_bytes(),
-                ),
-                Kind::Text => packet.text(tail()?),
-                Kind::List(element) => packet.list(tail()?, element.width()),
-            }
+        extras.iter().for_each(|&context| packet.word(context));
+        layout.fields.encode(fields, self.salt, packet);
+        if let Some(outcome) = outcome_of(header) {
+            packet.word(outcome as u64);
         }
         Some(())
     }
 
     #[cold]
-    fn learn(&mut self, header: Header) -> Option<()> {
-        let site = self.catalog.site(header.site())?;
+    fn learn(&mut self, fields_site: usize, header: Header) -> Option<()> {
+        let (site, role) = (self.catalog.site(header.site())?, header.role());
         self.warnings.extend(self.catalog.new_warning(&site));
-        let fields = site.fields.iter().filter(|_| header.role() != Role::End);
-        let kinds: Box<[Kind]> = fields.map(|field| field.kind).collect();
+        let described = self.catalog.site(fields_site)?;
+        let fields = match role {
+            Role::End => Fields::default(),
+            _ => Fields::of(&described, self.spec.redacted_fields(&described)),
+        };
         let context = if header.has(Header::CONTEXT) { self.context.len() } else { 0 };
-        let extras = usize::from(header.role() != Role::Instant)
-            + usize::from(header.has(Header::PARENT))
+        let extras = usize::from(role != Role::Instant)
+            + usize::from(role == Role::Late || header.has(Header::PARENT))
             + context;
         let fits =
             |pattern: &String| ust_abi::pattern::glob(pattern.as_bytes(), site.name.as_bytes());
-        let wanted = self.only.as_ref().is_none_or(|patterns| patterns.iter().any(fits));
-        let has_tails = kinds.iter().any(|kind| kind.has_tail());
-        let width = |kind: &Kind| match kind {
-            Kind::Scalar(scalar) => Some(scalar.width() as u8),
-            Kind::Enum => Some(8),
-            Kind::Char | Kind::Text | Kind::List(_) => None,
-        };
-        let holds_span_id = ust_abi::pattern::is_internal(site.name.as_bytes())
-            && matches!(&site.fields[..], [only] if only.name == "span");
-        let widths = kinds
-            .iter()
-            .map(width)
-            .collect::<Option<_>>()
-            .filter(|_| context == 0 && !holds_span_id);
-
-        self.layouts.insert(Layout {
-            header: header.layout(),
-            kinds,
-            extras,
-            has_tails,
-            holds_span_id,
-            wanted,
-            widths,
-            classes: Default::default(),
-        });
+        let wanted = self.only.as_ref().is_none_or(|patterns| patterns.iter().any(fits))
+            && self.spec.admits_level_of(&site);
+        let is_copied = context == 0 && role != Role::Late && outcome_of(header).is_none();
+        let widths = fields.widths().filter(|_| is_copied);
+        let (header, classes) = (header.layout(), Default::default());
+        self.layouts
+            .insert(fields_site, Layout { header, fields, extras, wanted, widths, classes });
         Some(())
     }
 
@@ -362,49 +336,35 @@ impl Translator {
     }
 }
 
-/// The mask of the fields that were cut, if the words are exactly the fields.
-fn check_tails(kinds: &[Kind], mut words: &[u64]) -> Option<u64> {
-    let mut cut = 0;
-    for (index, kind) in kinds.iter().enumerate() {
-        let tail = Tail(*words.split_off_first()?);
-        if kind.has_tail() {
-            words = words.get(tail.words()..)?;
-            cut |= u64::from(tail.is_cut()) << index;
-        }
+/// For the end of a span that panicked or was cancelled.
+fn outcome_of(header: Header) -> Option<Outcome> {
+    match (header.role(), header.ending()) {
+        (Role::End, Ending::Panicked) => Some(Outcome::Panicked),
+        (Role::End, Ending::Cancelled) => Some(Outcome::Cancelled),
+        _ => None,
     }
-    words.is_empty().then_some(cut)
 }
 
-fn class_of(site: &Site, role: Role) -> Class {
-    let field = |field: &ust_abi::catalog::Field| ust_ctf::Field {
-        name: field.name.clone(),
-        ty: match field.kind {
-            Kind::Scalar(scalar) => ust_ctf::Type::Scalar(stored(scalar)),
-            Kind::Char | Kind::Text => ust_ctf::Type::Text,
-            Kind::Enum => ust_ctf::Type::Enum(field.labels.clone()),
-            Kind::List(element) => ust_ctf::Type::List(stored(element)),
-        },
+/// The two sites differ only for late fields, which have the name of their span.
+fn class_of([site, described]: &[Site; 2], header: Header) -> Class {
+    let role = match header.role() {
+        Role::Begin => ust_ctf::Role::Begin,
+        Role::End => ust_ctf::Role::End,
+        Role::Late => ust_ctf::Role::Late,
+        Role::Instant | Role::Padding => ust_ctf::Role::Instant,
+    };
+    let (fields, format) = match role {
+        ust_ctf::Role::End => (Vec::from_iter(outcome_of(header).map(|_| Outcome::field())), None),
+        _ => (described.fields.iter().map(stored_field).collect(), described.format.clone()),
     };
     Class {
         name: site.name.clone(),
-        role: match role {
-            Role::Begin => ust_ctf::Role::Begin,
-            Role::End => ust_ctf::Role::End,
-            Role::Instant | Role::Padding => ust_ctf::Role::Instant,
-        },
-        fields: site.fields.iter().filter(|_| role != Role::End).map(field).collect(),
-        format: site.format.clone().filter(|_| role != Role::End),
-        file: site.file.clone(),
-        line: site.line,
+        role,
+        fields,
+        format,
+        file: described.file.clone(),
+        line: described.line,
         level: site.level_name().map(str::to_owned),
         ..Class::default()
     }
-}
-
-/// The ring's types and the file's are two lists, so that either format can change alone.
-fn stored(scalar: Scalar) -> ust_ctf::Scalar {
-    macro_rules! same_names {
-        ($($name:ident)+) => { match scalar { $(Scalar::$name => ust_ctf::Scalar::$name,)+ } };
-    }
-    same_names!(U8 U16 U32 U64 I8 I16 I32 I64 F32 F64 Bool Pointer Duration)
 }

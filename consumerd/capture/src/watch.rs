@@ -3,7 +3,6 @@
 //! The program does no work for a trigger. The consumer reads behind the writers without holding
 //! them back, and translates only the markers that some trigger names.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -11,10 +10,10 @@ use std::time::{Duration, Instant};
 
 use ust_abi::ring::Holes;
 use ust_abi::test_point;
+use ust_ctf::Merger;
 use ust_filter::Trigger;
 
 use crate::clock;
-use crate::merge::Merger;
 use crate::pages::Pages;
 use crate::poll::{Orders, Pace, Poll, Scratch};
 use crate::ring_clock::RingClock;
@@ -178,13 +177,12 @@ impl Watch {
     /// Gives the first trigger that fires.
     fn test_events_before(&mut self, ts: u64) -> Option<String> {
         let mut first = None;
-        let Ok(()) = self.merger.release::<Infallible>(ts, |event| {
+        self.merger.release(ts, |event| {
             for trigger in &mut self.triggers {
-                if trigger.fires(&event) {
+                if trigger.fires(event) {
                     first.get_or_insert_with(|| trigger.to_string());
                 }
             }
-            Ok(())
         });
         first
     }
@@ -224,7 +222,7 @@ impl Watch {
             packet.reset(self.rings.origin(index), 0);
             // The snapshot reports what is damaged.
             _ = self.translator.translate(index, piece, times, packet);
-            self.merger.push(&self.tables.classes, packet);
+            self.merger.push(&self.tables.classes, packet.clone());
             *position = piece.end;
         }
     }

@@ -60,6 +60,12 @@ impl Catalog {
         self.entries.iter().map(|(place, _)| &self.bytes[place.clone()]).enumerate()
     }
 
+    /// Those that describe late fields.
+    pub fn late_sites(&self) -> impl Iterator<Item = &Site> {
+        let late = self.entries().filter(|(_, entry)| catalog::form(entry) == catalog::Form::Late);
+        late.filter_map(|(id, _)| self.site(id))
+    }
+
     pub fn sites(&self) -> impl Iterator<Item = (usize, &Site)> {
         (0..self.count()).filter_map(|id| Some((id, self.site(id)?)))
     }

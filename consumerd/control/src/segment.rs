@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use ust_abi::area::{Area, Layout};
-use ust_abi::catalog::{Form, Site};
+use ust_abi::catalog::Site;
 use ust_abi::ring::Protocol;
 use ust_abi::segment::{
     self, ABI_VERSION, BASE_BYTES, BYTE_ORDER, Base, CATALOG_START, HEAP_START, Identity, Version,
@@ -120,10 +120,7 @@ impl Segment {
 
     /// Differs between segments, and is the same for every consumer of one.
     pub fn key(&self) -> u64 {
-        let mix =
-            |key: u64, word: u64| (key ^ word).wrapping_mul(0x9E37_79B9_7F4A_7C15).rotate_left(29);
-        let identity = &self.identity;
-        [identity.created_ns, identity.pid_namespace, identity.pid.into()].into_iter().fold(0, mix)
+        self.identity.key()
     }
 
     /// The name of the program's executable.
@@ -230,7 +227,7 @@ impl Segment {
         let wanted =
             catalog.entries().filter(move |(_, entry)| is_wanted(ust_abi::catalog::name(entry)));
         wanted.filter_map(|(id, _)| Some((id, catalog.site(id)?))).filter(|&(id, site)| {
-            site.form != Form::Query && self.site_flags(id) & segment::SITE_RETIRED == 0
+            site.form.is_listed() && self.site_flags(id) & segment::SITE_RETIRED == 0
         })
     }
 

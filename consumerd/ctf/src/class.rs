@@ -27,6 +27,8 @@ pub enum Scalar {
     Pointer,
     /// Nanoseconds.
     Duration,
+    /// Signed nanoseconds from the Unix epoch.
+    Time,
 }
 
 impl Scalar {
@@ -36,7 +38,7 @@ impl Scalar {
             Self::U8 | Self::I8 | Self::Bool => 1,
             Self::U16 | Self::I16 => 2,
             Self::U32 | Self::I32 | Self::F32 => 4,
-            Self::U64 | Self::I64 | Self::F64 | Self::Pointer | Self::Duration => 8,
+            Self::U64 | Self::I64 | Self::F64 | Self::Pointer | Self::Duration | Self::Time => 8,
         }
     }
 }
@@ -49,6 +51,11 @@ pub enum Type {
     List(Scalar),
     /// A signed 64-bit number, and the labels of its values.
     Enum(Vec<(String, i64)>),
+    /// A list of strings.
+    Texts,
+    /// These two are stored as decimal text, since CTF readers take no integer above 64 bits.
+    U128,
+    I128,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -56,6 +63,15 @@ pub struct Field {
     pub name: String,
     #[serde(rename = "type")]
     pub ty: Type,
+    /// A byte before the value says whether there is one. If not, the value is zero or empty.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub optional: bool,
+}
+
+impl Field {
+    pub fn new(name: impl Into<String>, ty: Type) -> Self {
+        Self { name: name.into(), ty, optional: false }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -65,6 +81,20 @@ pub enum Role {
     Instant,
     Begin,
     End,
+    /// Adds fields to a span that has begun.
+    Late,
+}
+
+impl Role {
+    /// What the outputs call an event of a span.
+    pub fn word(self) -> Option<&'static str> {
+        match self {
+            Self::Instant => None,
+            Self::Begin => Some("begin"),
+            Self::End => Some("end"),
+            Self::Late => Some("record"),
+        }
+    }
 }
 
 /// What a set of events has in common. An optional part makes a class of its own, so the events
@@ -101,6 +131,15 @@ fn few<'de, D: Deserializer<'de>, T: Deserialize<'de>>(input: D) -> Result<Vec<T
 }
 
 impl Class {
+    /// Makes text of the fields that have a bit in `mask`.
+    pub fn redact(&mut self, mask: u64) {
+        for (field, _) in
+            self.fields.iter_mut().zip(0..u64::BITS).filter(|it| mask >> it.1 & 1 == 1)
+        {
+            (field.ty, self.format) = (Type::Text, None);
+        }
+    }
+
     /// How many 64-bit words stand between an event's thread id and its fields.
     pub(crate) fn extra_words(&self) -> usize {
         usize::from(self.role != Role::Instant)

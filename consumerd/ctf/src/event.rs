@@ -23,6 +23,13 @@ pub enum Value<'a> {
         value: i64,
         label: Option<&'a str>,
     },
+    Texts(Texts<'a>),
+    U128(u128),
+    I128(i128),
+    /// Nanoseconds from the Unix epoch.
+    Time(i64),
+    /// An optional field has no value.
+    Null,
 }
 
 impl Value<'_> {
@@ -45,6 +52,7 @@ impl Value<'_> {
             Scalar::Bool => Self::Bool(bits != 0),
             Scalar::Pointer => Self::Pointer(bits),
             Scalar::Duration => Self::Duration(bits),
+            Scalar::Time => Self::Time(bits as i64),
         }
     }
 }
@@ -62,14 +70,41 @@ impl<'a> List<'a> {
     }
 }
 
-/// Splits one value off the front of `bytes`.
+/// A list of strings, each with its terminator.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Texts<'a>(&'a [u8]);
+
+impl<'a> Texts<'a> {
+    pub fn iter(mut self) -> impl Iterator<Item = Text<'a>> {
+        std::iter::from_fn(move || take_text(&mut self.0))
+    }
+}
+
 #[inline]
-fn take_value<'a>(ty: &'a Type, bytes: &mut &'a [u8]) -> Option<Value<'a>> {
+fn take_text<'a>(bytes: &mut &'a [u8]) -> Option<Text<'a>> {
+    let end = memchr::memchr(0, bytes)?;
+    Some(Text(&bytes.split_off(..=end)?[..end]))
+}
+
+/// Splits one field's value off the front of `bytes`.
+#[inline]
+fn take_value<'a>(field: &'a Field, bytes: &mut &'a [u8]) -> Option<Value<'a>> {
+    let is_present = !field.optional || take(bytes)? != [0];
+    let value = take_typed(&field.ty, bytes)?;
+    Some(if is_present { value } else { Value::Null })
+}
+
+#[inline]
+fn take_typed<'a>(ty: &'a Type, bytes: &mut &'a [u8]) -> Option<Value<'a>> {
     Some(match ty {
         Type::Scalar(scalar) => Value::scalar(*scalar, bytes.split_off(..scalar.width())?),
-        Type::Text => {
-            let end = memchr::memchr(0, bytes)?;
-            Value::Text(Text(&bytes.split_off(..=end)?[..end]))
+        Type::Text => Value::Text(take_text(bytes)?),
+        Type::U128 => Value::U128(take_text(bytes)?.lossy().parse().ok()?),
+        Type::I128 => Value::I128(take_text(bytes)?.lossy().parse().ok()?),
+        Type::Texts => {
+            let (count, all) = (u32::from_le_bytes(take(bytes)?), *bytes);
+            (0..count).try_for_each(|_| take_text(bytes).map(drop))?;
+            Value::Texts(Texts(&all[..all.len() - bytes.len()]))
         }
         Type::List(element) => {
             let count = u32::from_le_bytes(take(bytes)?) as usize;
@@ -104,7 +139,7 @@ impl<'a> Iterator for Values<'a> {
     #[inline]
     fn next(&mut self) -> Option<Self::Item> {
         let field = self.fields.next()?;
-        Some((field, take_value(&field.ty, &mut self.bytes)?))
+        Some((field, take_value(field, &mut self.bytes)?))
     }
 }
 
@@ -134,7 +169,7 @@ impl<'a> Event<'a> {
         bytes.map_or(0, |&word| u64::from_le_bytes(word))
     }
 
-    /// The span that the event begins or ends. Ids are unique within a process.
+    /// The span that the event begins, ends or adds to. Ids are unique within a process.
     #[inline]
     pub fn span_id(&self) -> Option<u64> {
         (self.class.role != Role::Instant).then(|| self.word(0))
@@ -171,6 +206,20 @@ impl<'a> Event<'a> {
         Values { fields: self.class.fields.iter(), bytes }
     }
 
+    /// Each field, with its bytes as they are stored.
+    pub fn stored_values(&self) -> impl Iterator<Item = (&'a Field, &'a [u8])> + use<'a> {
+        let mut values = self.values();
+        std::iter::from_fn(move || {
+            let (bytes, (field, _)) = (values.bytes, values.next()?);
+            Some((field, &bytes[..bytes.len() - values.bytes.len()]))
+        })
+    }
+
+    /// The part of `body` that comes before the fields.
+    pub fn extra_bytes(&self) -> &'a [u8] {
+        &self.body[..self.body.len().min(self.class.extra_words() * 8)]
+    }
+
     pub fn value(&self, name: &str) -> Option<Value<'a>> {
         self.values().find(|(field, _)| field.name == name).map(|(_, value)| value)
     }
@@ -186,9 +235,9 @@ pub(crate) struct Shape {
 impl Shape {
     pub fn new(class: Arc<Class>) -> Self {
         let widths = class.fields.iter().map(|field| match field.ty {
-            Type::Scalar(scalar) => Some(scalar.width()),
-            Type::Enum(_) => Some(8),
-            Type::Text | Type::List(_) => None,
+            Type::Scalar(scalar) => Some(scalar.width() + usize::from(field.optional)),
+            Type::Enum(_) => Some(8 + usize::from(field.optional)),
+            Type::Text | Type::List(_) | Type::Texts | Type::U128 | Type::I128 => None,
         });
         let fixed_len = widths.sum::<Option<usize>>().map(|len| len + class.extra_words() * 8);
         Self { class, fixed_len }
@@ -197,7 +246,7 @@ impl Shape {
     fn measure(&self, body: &[u8]) -> Option<usize> {
         let mut rest = body.get(self.class.extra_words() * 8..)?;
         for field in &self.class.fields {
-            take_value(&field.ty, &mut rest)?;
+            take_value(field, &mut rest)?;
         }
         Some(body.len() - rest.len())
     }
@@ -240,38 +289,47 @@ impl Frame {
         let (size, body) = (start + len - self.body.end, start..start + len);
         (len <= rest.len()).then_some(Self { ts, tid, class, size, body })
     }
+
+    /// For a frame of a packet that is still in memory.
+    #[inline]
+    pub fn event<'a>(&self, packet: &'a Packet, shapes: &'a [Option<Shape>]) -> Option<Event<'a>> {
+        Some(Event {
+            ts: self.ts,
+            pid: packet.origin().pid,
+            tid: self.tid,
+            cpu: packet.origin().cpu,
+            trace: 0,
+            class: &shapes[self.class].as_ref()?.class,
+            class_index: self.class,
+            size: self.size,
+            body: &packet.body()[self.body.clone()],
+        })
+    }
 }
 
 /// Decodes packets that are still in memory.
 #[derive(Debug, Default)]
 pub struct Decoder {
-    shapes: Vec<Option<Shape>>,
+    pub(crate) shapes: Vec<Option<Shape>>,
 }
 
 impl Decoder {
+    pub(crate) fn learn(&mut self, classes: &Classes) {
+        let new = classes.since(self.shapes.len());
+        self.shapes.extend(new.into_iter().map(|class| Some(Shape::new(class))));
+    }
+
     /// The events of `packet`, which was encoded with `classes`.
     pub fn events<'a>(
         &'a mut self,
         classes: &Classes,
         packet: &'a Packet,
     ) -> impl Iterator<Item = Event<'a>> + use<'a> {
-        let new = classes.since(self.shapes.len());
-        self.shapes.extend(new.into_iter().map(|class| Some(Shape::new(class))));
-        let (shapes, events, origin) = (&self.shapes, packet.body(), packet.origin());
-        let mut frame = Frame::start(packet.first_ts());
+        self.learn(classes);
+        let (shapes, mut frame) = (&self.shapes, Frame::start(packet.first_ts()));
         std::iter::from_fn(move || {
-            frame = frame.next(events, shapes)?;
-            Some(Event {
-                ts: frame.ts,
-                pid: origin.pid,
-                tid: frame.tid,
-                cpu: origin.cpu,
-                trace: 0,
-                class: &shapes[frame.class].as_ref()?.class,
-                class_index: frame.class,
-                size: frame.size,
-                body: &events[frame.body.clone()],
-            })
+            frame = frame.next(packet.body(), shapes)?;
+            frame.event(packet, shapes)
         })
     }
 }

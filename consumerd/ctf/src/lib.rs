@@ -11,6 +11,9 @@ mod event;
 mod file;
 pub mod journal;
 mod layout;
+mod merger;
+mod outcome;
+mod owned_event;
 mod packet;
 mod read;
 mod sink;
@@ -19,9 +22,12 @@ mod write;
 
 pub use class::{Class, ClassId, Classes, Field, Role, Scalar, Type};
 pub use error::Error;
-pub use event::{Decoder, Event, List, Value, Values};
+pub use event::{Decoder, Event, List, Texts, Value, Values};
 pub use file::open_regular;
 pub use layout::{RESTARTED, is_being_written, is_trace, remove_trace};
+pub use merger::Merger;
+pub use outcome::Outcome;
+pub use owned_event::{LateFields, OwnedEvent};
 pub use packet::{Origin, Packet, Producer, Source};
 pub use read::{
     Batch, Damage, DamageLog, Events, Merge, Reader, Run, Summary, Totals, Trace, find_traces,

@@ -5,6 +5,7 @@ use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use crate::class::ClassId;
+use crate::event::Event;
 use crate::text;
 
 pub(crate) const MAGIC: u32 = 0xC1FC_1FC1;
@@ -189,6 +190,12 @@ impl Packet {
         self.last_ts = ts;
     }
 
+    /// Adds an event of another packet of the same recording.
+    pub fn copy(&mut self, event: &Event<'_>) {
+        self.event(ClassId(event.class_index as u32), event.ts, event.tid);
+        self.put(event.body);
+    }
+
     #[inline(always)]
     pub fn word(&mut self, word: u64) {
         self.scalar(word, 8);
@@ -225,6 +232,11 @@ impl Packet {
         let count = bytes.len() / width;
         self.scalar(count as u64, 4);
         self.put(&bytes[..count * width]);
+    }
+
+    pub fn texts<'a>(&mut self, texts: impl Iterator<Item = &'a [u8]> + Clone) {
+        self.scalar(texts.clone().count() as u64, 4);
+        texts.for_each(|text| self.text(text));
     }
 
     pub fn origin(&self) -> Origin {

@@ -27,7 +27,7 @@ fn try_write(
     numbers: Range<u64>,
     time: fn(u64, u64) -> u64,
 ) -> Result<(), Error> {
-    let fields = vec![Field { name: "n".into(), ty: Type::Scalar(Scalar::U64) }];
+    let fields = vec![Field::new("n", Type::Scalar(Scalar::U64))];
     let class = writer.classes().intern(Class { name: "t/n".into(), fields, ..Class::default() });
     let mut packet = Packet::new(origin(source));
     for n in numbers.clone() {

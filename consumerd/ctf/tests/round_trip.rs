@@ -149,7 +149,7 @@ fn batches_are_decoded_on_other_threads_and_merged_after_a_choice() {
 fn an_event_that_is_longer_than_a_read_is_whole() {
     let dir = tempfile::tempdir().unwrap();
     let writer = create(dir.path(), WriterOptions::default());
-    let fields = vec![Field { name: "text".into(), ty: Type::Text }];
+    let fields = vec![Field::new("text", Type::Text)];
     let class = writer.classes().intern(Class { name: "t/t".into(), fields, ..Class::default() });
     let lengths = [3, 1_000_000, 0, 300_000];
     let mut packet = Packet::new(origin(1));

@@ -1,13 +1,10 @@
-//! Applies a filter to recorded events, which must come in time order.
+//! Applies a filter to recorded events, which must come in time order. A span is judged as a whole.
 
-use std::borrow::Cow;
-use std::collections::HashMap;
-use std::sync::Arc;
+use foldhash::HashMap;
+use ust_abi::filter::Expr;
+use ust_ctf::{Event, Outcome, Role};
 
-use ust_abi::filter::{Expr, Inputs, Program, Schema, Shape, Term, Variable};
-use ust_ctf::{Class, Event, Role, Scalar, Type, Value};
-
-use crate::check::Reach;
+use crate::condition::{Condition, Facts, Values};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
@@ -15,54 +12,32 @@ pub enum Verdict {
     Fail,
     /// The marker lacks the filter's fields, or the span's beginning was not seen.
     Exempt,
-    /// The span's end will tell.
-    Pending,
+    /// The span's end will tell. Such spans are numbered from 0.
+    Pending(u64),
 }
 
-struct Bound {
-    program: Program,
-    /// The first class of that name, since an interval is between hits of a marker.
-    marker: usize,
-    needs_interval: bool,
-    needs_duration: bool,
-}
-
-enum OpenSpan {
-    Decided(Verdict),
-    Waiting { begin: Subject<'static>, ts: u64, bound: Arc<Bound>, number: u64 },
-}
-
-/// An event's values, and after them its interval and its duration.
-struct Subject<'a> {
-    values: Vec<(u64, Cow<'a, [u8]>)>,
-    variables: [u32; 3],
-}
-
-impl Inputs for Subject<'_> {
-    fn word(&self, field: usize) -> u64 {
-        self.values.get(field).map_or(0, |value| value.0)
-    }
-
-    fn text(&self, field: usize) -> &[u8] {
-        self.values.get(field).map_or(&[], |value| &value.1)
-    }
-
-    fn variable(&self, variable: Variable) -> u32 {
-        self.variables[variable as usize]
-    }
+struct OpenSpan {
+    /// `None` if it is its thread's first and the filter needs an interval.
+    values: Option<Values>,
+    ts: u64,
+    interval: Option<u64>,
+    outcome: Outcome,
+    verdict: Verdict,
+    has_passed: bool,
 }
 
 pub struct Judge {
-    expr: Expr,
-    /// By class index.
-    bound: HashMap<usize, Option<Arc<Bound>>>,
+    condition: Condition,
+    /// A span's verdict may change after its beginning.
+    waits: bool,
+    /// The first class of each name, since an interval is between hits of a marker.
     markers: HashMap<String, usize>,
     /// By process and span.
     spans: HashMap<(u32, u64), OpenSpan>,
     /// By process, thread and marker.
     last_hits: HashMap<(u32, u32, usize), u64>,
     has_forgotten: bool,
-    /// How many verdicts have been [`Verdict::Pending`].
+    /// How many spans have been [`Verdict::Pending`].
     pending: u64,
     settled: Option<u64>,
 }
@@ -71,38 +46,25 @@ impl Judge {
     /// So many open spans, and so many threads' last hits, are remembered. Then it starts afresh.
     pub const MEMORY: usize = 1 << 18;
 
-    pub fn new(expr: Expr) -> Self {
+    /// `may_come_late` says whether a span may be given one of the filter's fields after its beginning.
+    pub fn new(expr: Expr, may_come_late: bool) -> Self {
+        let condition = Condition::strict(expr);
+        let (markers, spans, last_hits) = Default::default();
         Self {
-            expr,
-            bound: HashMap::new(),
-            markers: HashMap::new(),
-            spans: HashMap::new(),
-            last_hits: HashMap::new(),
+            waits: may_come_late || condition.names("duration") || condition.names("outcome"),
+            condition,
+            markers,
+            spans,
+            last_hits,
             has_forgotten: false,
             pending: 0,
             settled: None,
         }
     }
 
-    pub fn schema(class: &Class) -> Schema<'_> {
-        let fields = class.fields.iter().map(|field| {
-            let shape = match &field.ty {
-                Type::Scalar(Scalar::F32) => Shape::F32,
-                Type::Scalar(Scalar::F64) => Shape::F64,
-                Type::Scalar(Scalar::I8 | Scalar::I16 | Scalar::I32 | Scalar::I64) => Shape::Signed,
-                Type::Scalar(_) => Shape::Unsigned,
-                Type::Enum(labels) => Shape::Enum(labels),
-                Type::Text => Shape::Text,
-                Type::List(_) => Shape::List,
-            };
-            (field.name.as_str(), shape)
-        });
-        Reach::FieldsAndTimes.widen(Schema(fields.collect()), class.role != Role::Instant)
-    }
-
     /// Whether a verdict can be [`Verdict::Pending`].
     pub fn may_wait(&self) -> bool {
-        self.names("duration")
+        self.waits
     }
 
     /// Whether it has passed [`Judge::MEMORY`], so that some verdicts lacked an earlier event.
@@ -110,107 +72,127 @@ impl Judge {
         self.has_forgotten
     }
 
-    /// Which [`Verdict::Pending`] the last verdict settled, if any. They are counted from 0.
+    /// The number of the pending span that the last verdict settled, if any.
     pub fn settled(&self) -> Option<u64> {
         self.settled
     }
 
-    fn names(&self, name: &str) -> bool {
-        self.expr.terms.iter().any(|(term, _)| matches!(term, Term::Field(field) if field == name))
-    }
-
     /// A span's end gets the verdict on the whole span.
     pub fn judge(&mut self, event: &Event<'_>) -> Verdict {
+        self.step(event).0
+    }
+
+    /// Whether the event passes, or is the first with which its span does.
+    pub fn passes_first_time(&mut self, event: &Event<'_>) -> bool {
+        self.step(event).1
+    }
+
+    /// The pending spans that have no end, each judged by what is known of it.
+    pub fn unfinished(mut self) -> impl Iterator<Item = (u64, Verdict)> {
+        let needs_end = ["duration", "outcome"];
+        self.spans.into_values().filter_map(move |span| {
+            let Verdict::Pending(number) = span.verdict else { return None };
+            let needs = |name| span.values.iter().any(|it| self.condition.needs_fact(name, it));
+            let cannot_pass = needs_end.into_iter().any(needs);
+            Some((
+                number,
+                match span.test(&mut self.condition, Some(u64::MAX)) {
+                    Verdict::Pass if cannot_pass => Verdict::Fail,
+                    verdict => verdict,
+                },
+            ))
+        })
+    }
+
+    fn step(&mut self, event: &Event<'_>) -> (Verdict, bool) {
         self.settled = None;
-        let span = event.span_id().map(|id| (event.pid, id));
-        if event.class.role == Role::End {
-            return match span.and_then(|span| self.spans.remove(&span)) {
-                Some(OpenSpan::Waiting { mut begin, ts, bound, number }) => {
-                    self.settled = Some(number);
-                    begin.values.push((event.ts.saturating_sub(ts), Cow::default()));
-                    verdict(bound.program.run(&begin))
-                }
-                Some(OpenSpan::Decided(verdict)) => verdict,
-                None if self.expr.terms.iter().any(|term| matches!(term.0, Term::Field(_))) => {
-                    Verdict::Exempt
-                }
-                // A filter of variables alone needs nothing from the beginning.
-                None => self
-                    .bind(event)
-                    .map_or(Verdict::Exempt, |bound| verdict(bound.program.run(&subject(event)))),
-            };
+        let (key, role) = ((event.pid, event.span_id().unwrap_or(0)), event.class.role);
+        if matches!(role, Role::Instant | Role::Begin) {
+            return self.begin(key, event);
         }
-        let Some(bound) = self.bind(event) else { return Verdict::Exempt };
+        let Some(span) = self.spans.get_mut(&key) else {
+            // A filter of variables alone needs nothing from the beginning.
+            let values = self.condition.values_of(event);
+            return (verdict(self.condition.test(&values, Facts::default())), false);
+        };
+        span.outcome = span.outcome.after(event);
+        if role == Role::Late {
+            span.values.iter_mut().for_each(|values| self.condition.add(event, values));
+        }
+        let now = span.test(&mut self.condition, (role == Role::End).then_some(event.ts));
+        let is_first_pass = now == Verdict::Pass && !std::mem::replace(&mut span.has_passed, true);
+        let verdict = match span.verdict {
+            Verdict::Pending(number) if role == Role::End => {
+                self.settled = Some(number);
+                now
+            }
+            earlier => earlier,
+        };
+        if role == Role::End {
+            self.spans.remove(&key);
+        }
+        (verdict, is_first_pass)
+    }
+
+    /// For an instant too.
+    fn begin(&mut self, key: (u32, u64), event: &Event<'_>) -> (Verdict, bool) {
         if self.spans.len().max(self.last_hits.len()) >= Self::MEMORY {
             self.has_forgotten = true;
             (self.spans, self.last_hits) = Default::default();
         }
-        let last_hit = bound
-            .needs_interval
-            .then(|| self.last_hits.insert((event.pid, event.tid, bound.marker), event.ts));
-        let mut subject = subject(event);
-        subject
-            .values
-            .push((event.ts.saturating_sub(last_hit.flatten().unwrap_or(0)), Cow::default()));
-        let (open, verdict) = if last_hit == Some(None) {
-            // A thread's first hit has no interval.
-            (OpenSpan::Decided(Verdict::Fail), Verdict::Fail)
-        } else if bound.needs_duration {
-            let values = subject
-                .values
-                .into_iter()
-                .map(|(word, text)| (word, Cow::Owned(text.into_owned())))
-                .collect();
-            let number = self.pending;
-            self.pending += 1;
-            (
-                OpenSpan::Waiting {
-                    begin: Subject { values, variables: subject.variables },
-                    ts: event.ts,
-                    bound,
-                    number,
-                },
-                Verdict::Pending,
-            )
-        } else {
-            let verdict = verdict(bound.program.run(&subject));
-            (OpenSpan::Decided(verdict), verdict)
+        let values = self.condition.values_of(event);
+        let needs_interval = self.condition.needs_fact("interval", &values);
+        let interval = needs_interval.then(|| self.interval_before(event)).flatten();
+        // Whether it has the filter's other fields decides between failing and being exempt.
+        let lacks_interval = needs_interval && interval.is_none() && {
+            let duration = (event.class.role == Role::Begin).then_some(0);
+            let facts = Facts { duration, interval: Some(0), ..Facts::default() };
+            self.condition.test(&values, facts).is_some()
         };
-        self.spans.extend(span.map(|span| (span, open)));
-        verdict
-    }
-
-    fn bind(&mut self, event: &Event<'_>) -> Option<Arc<Bound>> {
-        if let Some(bound) = self.bound.get(&event.class_index) {
-            return bound.clone();
+        let mut span = OpenSpan {
+            values: (!lacks_interval).then_some(values),
+            ts: event.ts,
+            interval,
+            outcome: Outcome::Ok,
+            verdict: Verdict::Exempt,
+            has_passed: false,
+        };
+        span.verdict = span.test(&mut self.condition, None);
+        span.has_passed = span.verdict == Verdict::Pass;
+        if event.class.role == Role::Begin && self.waits {
+            span.verdict = Verdict::Pending(self.pending);
+            self.pending += 1;
         }
-        let class = event.class;
-        let needs = |name| self.names(name) && class.fields.iter().all(|field| field.name != name);
-        let (needs_interval, needs_duration) = (needs("interval"), needs("duration"));
-        let marker = *self.markers.entry(class.name.clone()).or_insert(event.class_index);
-        let program = Program::bind(&self.expr, &Self::schema(class)).ok();
-        let bound = program
-            .map(|program| Arc::new(Bound { program, marker, needs_interval, needs_duration }));
-        self.bound.entry(event.class_index).or_insert(bound).clone()
+        let result = (span.verdict, span.has_passed);
+        if event.class.role == Role::Begin {
+            self.spans.insert(key, span);
+        }
+        result
+    }
+
+    fn interval_before(&mut self, event: &Event<'_>) -> Option<u64> {
+        let name = &event.class.name;
+        let known = self.markers.get(name).copied();
+        let marker =
+            known.unwrap_or_else(|| *self.markers.entry(name.clone()).or_insert(event.class_index));
+        let last = self.last_hits.insert((event.pid, event.tid, marker), event.ts)?;
+        Some(event.ts.saturating_sub(last))
     }
 }
 
-fn verdict(passes: bool) -> Verdict {
-    if passes { Verdict::Pass } else { Verdict::Fail }
+impl OpenSpan {
+    fn test(&self, condition: &mut Condition, end: Option<u64>) -> Verdict {
+        let Some(values) = &self.values else { return Verdict::Fail };
+        let facts = Facts {
+            duration: end.map(|end| end.saturating_sub(self.ts)),
+            outcome: end.map(|_| self.outcome),
+            interval: self.interval,
+            ..Facts::default()
+        };
+        verdict(condition.test(values, facts))
+    }
 }
 
-fn subject<'a>(event: &Event<'a>) -> Subject<'a> {
-    let values = event.values().map(|(_, value)| match value {
-        Value::Text(text) => (0, text.bytes()),
-        Value::Unsigned(n) | Value::Pointer(n) | Value::Duration(n) => (n, Cow::default()),
-        Value::Signed(n) | Value::Enum { value: n, .. } => (n as u64, Cow::default()),
-        Value::F32(x) => (x.to_bits().into(), Cow::default()),
-        Value::F64(x) => (x.to_bits(), Cow::default()),
-        Value::Bool(b) => (b.into(), Cow::default()),
-        Value::List(_) => (0, Cow::default()),
-    });
-    Subject {
-        values: values.collect(),
-        variables: [event.tid, event.pid, event.cpu.unwrap_or(u32::MAX)],
-    }
+fn verdict(passes: Option<bool>) -> Verdict {
+    passes.map_or(Verdict::Exempt, |passes| if passes { Verdict::Pass } else { Verdict::Fail })
 }

@@ -6,12 +6,14 @@
 #![forbid(unsafe_code)]
 
 mod check;
+mod condition;
 mod judge;
 pub mod nearest;
 mod parse;
 mod trigger;
 
-pub use self::check::{Reach, check, check_sites};
+pub use self::check::{Marker, Reach, check};
+pub use self::condition::{Condition, Facts, Values};
 pub use self::judge::{Judge, Verdict};
 pub use self::parse::{FilterError, parse};
 pub use self::trigger::Trigger;

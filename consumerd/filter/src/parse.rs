@@ -193,7 +193,7 @@ impl<'a> Parser<'a> {
             "false" => Ok(Term::Integer(0)),
             word if word.starts_with(|c: char| c.is_ascii_digit()) => {
                 number(&word.replace('_', ""))
-                    .ok_or("expected a number of at most 64 bits, or a time such as 5ms")
+                    .ok_or("expected a number of at most 128 bits, or a time such as 5ms")
             }
             word => Ok(Term::Field(word.to_owned())),
         }
@@ -227,7 +227,7 @@ impl<'a> Parser<'a> {
 fn number(word: &str) -> Option<Term> {
     for (prefix, radix) in [("0x", 16), ("0o", 8), ("0b", 2)] {
         if let Some(digits) = word.strip_prefix(prefix) {
-            return u64::from_str_radix(digits, radix).ok().map(Term::Integer);
+            return u128::from_str_radix(digits, radix).ok().map(Term::Integer);
         }
     }
     if let Some((count, unit_ns)) =
@@ -243,7 +243,7 @@ fn number(word: &str) -> Option<Term> {
         return count
             .parse::<u64>()
             .map_or_else(|_| Some(fractional()? as u64), |count| count.checked_mul(unit_ns))
-            .map(Term::Integer);
+            .map(|ns| Term::Integer(ns.into()));
     }
     if word.contains(['.', 'e']) {
         word.parse().ok().map(Term::Float)

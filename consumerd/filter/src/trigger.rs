@@ -7,7 +7,7 @@ use ust_abi::filter::Expr;
 use ust_abi::pattern;
 use ust_ctf::{Event, Role};
 
-use crate::judge::{Judge, Verdict};
+use crate::judge::Judge;
 use crate::parse::parse;
 
 pub struct Trigger {
@@ -24,17 +24,14 @@ impl Trigger {
         self.condition.as_ref().map(|condition| &condition.0)
     }
 
-    /// A span fires once: at its end if the condition needs its duration, and else at its beginning.
+    /// A span fires once: with the first of its events at which the condition holds.
     pub fn fires(&mut self, event: &Event<'_>) -> bool {
         if !pattern::glob(self.pattern.as_bytes(), event.class.name.as_bytes()) {
             return false;
         }
-        let is_end = event.class.role == Role::End;
         match &mut self.condition {
-            Some((_, judge)) => {
-                judge.judge(event) == Verdict::Pass && (!is_end || judge.may_wait())
-            }
-            None => !is_end,
+            Some((_, judge)) => judge.passes_first_time(event),
+            None => matches!(event.class.role, Role::Instant | Role::Begin),
         }
     }
 }
@@ -52,7 +49,10 @@ impl FromStr for Trigger {
             "a trigger is 'MARKER' or 'MARKER if EXPR', as in 'http/request if duration > 5ms'"
         );
         let condition = condition.map(|text| parse(text.trim())).transpose()?;
-        Ok(Self { pattern, condition: condition.map(|expr| (expr.clone(), Judge::new(expr))) })
+        Ok(Self {
+            pattern,
+            condition: condition.map(|expr| (expr.clone(), Judge::new(expr, true))),
+        })
     }
 }
 

@@ -31,7 +31,7 @@ const KINDS: [Kind; 6] =
 impl Kind {
     /// `None` if the plan has no such events. `docs/trace-format.md` says what the fields mean.
     fn class(self, plan: &Plan) -> Option<Class> {
-        let field = |name: &str, ty| Field { name: name.to_owned(), ty };
+        let field = |name: &str, ty| Field { name: name.to_owned(), ty, optional: false };
         let scalar = |name, scalar| field(name, Type::Scalar(scalar));
         let time = |name| scalar(name, Scalar::Duration);
         let stack = || field("stack", Type::List(Scalar::U32));

@@ -35,7 +35,8 @@ pub enum Item {
 enum Destination {
     Trace(Arc<Writer>),
     Snapshots(Box<Snapshots>),
-    Reader(SyncSender<Item>, Box<Mutex<Account>>),
+    /// With no sender, the recording's listener is the only reader.
+    Reader(Option<SyncSender<Item>>, Box<Mutex<Account>>),
 }
 
 pub struct Output {
@@ -79,7 +80,7 @@ impl Output {
         Ok(Self { destination: Destination::Trace(Arc::new(writer)), header, classes })
     }
 
-    pub fn to_reader(spec: &Spec, reader: SyncSender<Item>) -> Self {
+    pub fn to_reader(spec: &Spec, reader: Option<SyncSender<Item>>) -> Self {
         let destination = Destination::Reader(reader, Box::default());
         Self { destination, header: header(spec), classes: Arc::default() }
     }
@@ -120,7 +121,7 @@ impl Output {
     }
 
     fn send(&self, item: impl FnOnce() -> Item) {
-        if let Destination::Reader(reader, _) = &self.destination {
+        if let Destination::Reader(Some(reader), _) = &self.destination {
             // A reader that has gone is about to end the recording.
             _ = reader.send(item());
         }

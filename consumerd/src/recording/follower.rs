@@ -20,6 +20,8 @@ use crate::report::Topic;
 const FLUSH: Duration = Duration::from_millis(300);
 /// The same, when a person is watching.
 const LIVE_FLUSH: Duration = Duration::from_millis(20);
+/// The same, when the relay holds all other events meanwhile.
+const RELAYED_FLUSH: Duration = Duration::from_millis(100);
 /// So many processes that have ended keep their rings until a full disk has room.
 const MOST_HELD: usize = 64;
 
@@ -69,7 +71,11 @@ impl Follower {
             let triggers = Arc::clone(&recording.triggers);
             Stage::Watching(Box::new(Watch::new(rings, tables, triggers, now)))
         } else {
-            let flush = if output.is_live() { LIVE_FLUSH } else { FLUSH };
+            let flush = match recording.relay.get() {
+                _ if output.is_live() => LIVE_FLUSH,
+                Some(_) => RELAYED_FLUSH,
+                None => FLUSH,
+            };
             let written = |source| output.written(source);
             Stage::Draining(Box::new(Drain::new(rings, tables, flush, written, now)))
         };

@@ -101,6 +101,10 @@ impl Recording {
             let reason = "a recorder was killed, so triggers and processes that ended before the next one came are missing";
             self.report_gap(Gap::new(GapKind::RecorderKilled, reason));
         }
+        if was_consumer_killed && self.config.condition.is_some() {
+            let reason = "a recorder was killed, so the requests that it was holding for --where are missing";
+            self.report_gap(Gap::new(GapKind::RecorderKilled, reason));
+        }
         rings.report_if_orphaned(self);
         // The next daemon must know of this process, even if it has ended by then. Of a forked one it
         // learns from the parent's count of children.

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
-use ust_capture::{Rings, clock};
+use ust_capture::Rings;
 
 use crate::lock;
 
@@ -19,7 +19,7 @@ pub struct Member {
     pub must_leave: AtomicBool,
     /// Take everything now.
     pub must_flush: AtomicBool,
-    /// Every event before this time has been given to the output.
+    /// Every event before this time has been taken from the rings.
     pub watermark: AtomicU64,
 }
 
@@ -71,7 +71,8 @@ impl Members {
             rings: Arc::new(rings),
             must_leave: false.into(),
             must_flush: false.into(),
-            watermark: clock::now().into(),
+            // The rings may hold events already.
+            watermark: 0.into(),
         });
         let mut state = lock(&self.state);
         state.followed.insert(key, Arc::clone(&member));

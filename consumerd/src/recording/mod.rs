@@ -4,6 +4,7 @@ mod follower;
 mod join;
 mod members;
 mod recent;
+mod relay;
 mod sampling;
 mod saving;
 
@@ -20,10 +21,13 @@ use ust_control::Segment;
 use ust_ctf::account::{Gap, GapKind, UNKNOWN_MARKER, Update};
 use ust_ctf::journal::Entry;
 use ust_ctf::{Classes, Packet, Sink, Source};
+use ust_requests::Keeper;
 use uuid::Uuid;
 
 pub use self::join::{Join, Joined};
 use self::members::{Member, Members};
+pub use self::relay::Listener;
+use self::relay::Relay;
 use self::sampling::Sampling;
 use crate::config::OutputConfig;
 use crate::output::Output;
@@ -49,17 +53,27 @@ pub struct Recording {
     /// Each follower of an ended process that waits for room on the disk has a clone.
     held_by_disk: Arc<()>,
     observer: OnceLock<Observer>,
+    /// Set before any process joins, if there is to be one.
+    relay: OnceLock<Relay>,
 }
 
 impl Recording {
     pub fn new(spec: &Spec, output: Output) -> Result<Arc<Self>> {
+        Self::with_listener(spec, output, None)
+    }
+
+    pub fn with_listener(
+        spec: &Spec,
+        output: Output,
+        listener: Option<Box<dyn Listener>>,
+    ) -> Result<Arc<Self>> {
         let (mut spec, config) = (spec.clone(), OutputConfig::of(spec));
         let config = OutputConfig { begun: !output.is_live(), ..config };
         config.store(&mut spec);
         (spec.settings.area, spec.settings.first_lane) = (0, 0);
         let recording = Arc::new(Self {
             uuid: output.header.recording,
-            tables: Tables::new(Arc::clone(&output.classes), Timeline::of(&spec.settings)),
+            tables: Tables::new(&spec, Arc::clone(&output.classes), Timeline::of(&spec.settings)),
             triggers: Arc::new(config.triggers()),
             spec,
             config,
@@ -69,7 +83,15 @@ impl Recording {
             sampling: Sampling::default(),
             held_by_disk: Arc::default(),
             observer: OnceLock::new(),
+            relay: OnceLock::new(),
         });
+        let OutputConfig { condition, request_roots, .. } = &recording.config;
+        let condition = condition.as_deref().map(ust_filter::parse).transpose()?;
+        let keeper = condition.map(|condition| Keeper::new(condition, request_roots.clone()));
+        if keeper.is_some() || listener.is_some() {
+            let relay = Relay::start(Arc::downgrade(&recording), keeper, listener)?;
+            recording.relay.get_or_init(|| relay);
+        }
         pool::spawn(Ticker { recording: Arc::downgrade(&recording), due: Instant::now() + TICK })?;
         Ok(recording)
     }
@@ -98,7 +120,7 @@ impl Recording {
         self.triggers.snapshots.load(Relaxed)
     }
 
-    /// Every event before this time has been given to the output.
+    /// Every event before this time has been taken from the rings.
     pub fn watermark(&self) -> u64 {
         let now = clock::now();
         self.members.all().iter().map(|member| member.watermark.load(Relaxed)).fold(now, u64::min)
@@ -182,8 +204,18 @@ impl Recording {
     /// Closes the output's account. No follower may be writing to it.
     pub fn finish_output(&self) {
         self.finish_sampler();
+        self.relay.get().into_iter().for_each(Relay::finish);
         self.check(self.output.finish());
         self.report_deleted(self.output.take_deleted());
+    }
+
+    /// Says whether the output has taken the packet.
+    fn store(&self, packet: &mut Packet) -> bool {
+        let is_taken = self.check(self.output.append(packet));
+        if is_taken {
+            self.report.count_events(packet.events().into());
+        }
+        is_taken
     }
 
     fn publish(&self) {
@@ -205,14 +237,22 @@ impl Recording {
     }
 }
 
-/// Everything goes to the output.
+/// Everything goes to the output, some of it by way of the relay.
 impl Sink for Recording {
     fn classes(&self) -> &Classes {
         &self.tables.classes
     }
 
     fn note(&self, entry: Entry) {
-        self.check(self.output.note(&entry));
+        let relay = self.relay.get();
+        let is_withheld =
+            matches!(entry, Entry::Coverage(_)) && relay.is_some_and(|it| it.is_keeping);
+        if !is_withheld {
+            self.check(self.output.note(&entry));
+        }
+        if is_withheld || matches!(entry, Entry::Process { .. } | Entry::Thread { .. }) {
+            relay.into_iter().for_each(|relay| relay.note(entry.clone()));
+        }
     }
 
     fn account(&self, update: Update) {
@@ -237,11 +277,17 @@ impl Sink for Recording {
         if let Some(observer) = self.observer.get() {
             observer(packet);
         }
-        let is_taken = self.check(self.output.append(packet));
-        if is_taken {
-            self.report.count_events(packet.events().into());
+        match self.relay.get() {
+            Some(relay) if relay.is_keeping => relay.send(packet),
+            Some(relay) => {
+                let is_stored = self.store(packet);
+                if is_stored {
+                    relay.send(packet);
+                }
+                is_stored
+            }
+            None => self.store(packet),
         }
-        is_taken
     }
 
     fn close(&self, source: Source) {

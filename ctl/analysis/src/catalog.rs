@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use ust_ctf::journal::{Header, Journal};
-use ust_ctf::{Class, Event, Reader, Role};
+use ust_ctf::{Class, Event, Reader};
+use ust_requests::{Kind, ProcessKey, Thread};
+
+use crate::redaction::Redactor;
 
 /// A marker's name, as a small number. It spans all the sites and traces that use the name.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -13,71 +16,6 @@ pub struct MarkerId(u32);
 impl MarkerId {
     pub fn index(self) -> usize {
         self.0 as usize
-    }
-}
-
-/// Tells a process from all others in a scan. A process id is unique only within one recording,
-/// which includes all its snapshots.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct ProcessKey {
-    pub recording: u32,
-    pub pid: u32,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Thread {
-    pub process: ProcessKey,
-    pub tid: u32,
-}
-
-/// What an event means.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Kind {
-    #[default]
-    Instant,
-    Begin,
-    End,
-    Sample,
-    SwitchOut,
-    SwitchIn,
-    /// A wait that has ended, with its stack.
-    Wait,
-    /// A time in which polling found a thread runnable.
-    Run,
-    /// A sample of page faults, beside those of time.
-    Faults,
-    /// A span is at work on the thread from now on, as for one poll of its future.
-    Enter,
-    Exit,
-    /// The thread wakes a span's future.
-    Wake,
-    /// The thread wakes the waiters of a lock, a condition or a channel.
-    Release,
-}
-
-impl Kind {
-    pub fn of(class: &Class) -> Self {
-        let has = |name| class.fields.iter().any(|field| field.name == name);
-        match (class.role, &*class.name) {
-            (Role::Begin, _) => Self::Begin,
-            (Role::End, _) => Self::End,
-            (_, "sched/switch_out") if has("preempted") => Self::SwitchOut,
-            (_, "sched/switch_in") => Self::SwitchIn,
-            (_, "sched/wait") if has("stack") => Self::Wait,
-            (_, "sched/run") if has("ready") => Self::Run,
-            (_, "sched/faults") if has("stack") => Self::Faults,
-            (_, "ust_explain/enter") => Self::Enter,
-            (_, "ust_explain/exit") => Self::Exit,
-            (_, "ust_explain/wake") => Self::Wake,
-            (_, "ust_explain/release") => Self::Release,
-            (_, name) if name.starts_with("perf/") && has("stack") => Self::Sample,
-            _ => Self::Instant,
-        }
-    }
-
-    /// Whether it is of one of the program's markers, and not the kernel's or the tracer's own.
-    pub fn is_from_program(self) -> bool {
-        matches!(self, Self::Instant | Self::Begin | Self::End)
     }
 }
 
@@ -100,9 +38,10 @@ pub struct Catalog {
 }
 
 impl Catalog {
-    pub(crate) fn new(reader: &Reader) -> Self {
+    pub(crate) fn new(reader: &Reader, redactor: &Redactor) -> Self {
         let mut catalog = Self::default();
         for (index, class) in reader.classes() {
+            let class = redactor.class(index).unwrap_or(class);
             let marker = catalog.intern(&class.name);
             catalog.meanings.resize(index, Default::default());
             catalog.meanings.push((marker, Kind::of(class)));
@@ -167,6 +106,13 @@ impl Catalog {
     /// Whether the traces know events of this kind.
     pub fn has(&self, kind: Kind) -> bool {
         self.meanings.iter().any(|meaning| meaning.1 == kind)
+    }
+
+    /// Whether some span may continue the request of another process.
+    pub fn has_traceparent(&self) -> bool {
+        let has_field =
+            |class: &Class| class.fields.iter().any(|it| it.name == ust_abi::traceparent::FIELD);
+        self.classes.iter().any(|class| class.role == ust_ctf::Role::Begin && has_field(class))
     }
 
     /// Whether waits were found by polling, for lack of perf events.

@@ -6,8 +6,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
+use ust_ctf::Outcome;
+use ust_requests::{Kind, Thread};
 
-use crate::catalog::{Kind, Thread};
 use crate::distribution::Distribution;
 use crate::samples::Leaves;
 use crate::scan::Scan;
@@ -64,6 +65,16 @@ impl Summary {
         !self.threads.is_empty()
     }
 
+    /// Whether some marker has durations, or a period, in both.
+    pub fn shares_times_with(&self, other: &Self) -> bool {
+        let has_times = |it: &&Marker| {
+            it.durations.count() > 0 || it.all_durations.is_some() || it.is_periodic()
+        };
+        let names =
+            BTreeSet::from_iter(self.stats.markers.iter().filter(has_times).map(|it| &it.name));
+        other.stats.markers.iter().filter(has_times).any(|it| names.contains(&it.name))
+    }
+
     pub fn has_samples(&self) -> bool {
         !self.functions.is_empty()
     }
@@ -75,6 +86,8 @@ pub enum Measure {
     Interval(&'static str),
     /// A span's nanoseconds, at this percentile.
     Latency(&'static str),
+    /// The share of the spans of a name that ended in an error or a panic.
+    Failures,
     /// A marker's hits per second.
     Rate,
     /// The share of a thread's time in this state.
@@ -94,9 +107,10 @@ pub struct Change {
     pub effect: f64,
 }
 
-/// The notable changes, the largest effect first.
-pub fn changes(before: &Summary, after: &Summary) -> Vec<Change> {
-    let mut changes = marker_changes(&before.stats, &after.stats);
+/// The notable changes, the largest effect first. With a `tolerance`, such as 0.1 for a tenth, so is
+/// each time that has surely grown by more than that.
+pub fn changes(before: &Summary, after: &Summary, tolerance: Option<f64>) -> Vec<Change> {
+    let mut changes = marker_changes(&before.stats, &after.stats, tolerance);
     for (name, before) in &before.threads {
         let Some(after) = after.threads.get(name) else { continue };
         let states = [State::Preempted, State::Blocked].into_iter();
@@ -121,22 +135,32 @@ pub fn new_causes<'a>(before: &Report, after: &'a Report) -> Vec<&'a Group> {
     after.verdict.groups.iter().filter(is_new).collect()
 }
 
-fn marker_changes(before: &Stats, after: &Stats) -> Vec<Change> {
+fn marker_changes(before: &Stats, after: &Stats, tolerance: Option<f64>) -> Vec<Change> {
     let absent = Marker::default();
     let mut pairs = BTreeMap::new();
     for (side, stats) in [before, after].into_iter().enumerate() {
-        for marker in stats.markers.iter().filter(|marker| marker.is_from_program) {
+        for marker in
+            stats.markers.iter().filter(|it| it.is_from_program || it.all_durations.is_some())
+        {
             pairs.entry(&*marker.name).or_insert([&absent; 2])[side] = marker;
         }
     }
     let mut changes = Vec::new();
     for (name, markers) in pairs {
         let interval = markers.iter().any(|marker| marker.is_periodic()).then(|| {
-            time_change(name, Measure::Interval, 1.2, markers.map(|marker| &marker.intervals))
+            time_change(
+                name,
+                Measure::Interval,
+                1.2,
+                tolerance,
+                markers.map(|marker| &marker.intervals),
+            )
         });
         // A change of period is a change of rate; once is enough.
         changes.extend(interval.flatten().or_else(|| rate_change(name, markers, [before, after])));
-        changes.extend(time_change(name, Measure::Latency, 1.3, markers.map(|it| &it.durations)));
+        let durations = markers.map(|it| it.all_durations.as_deref().unwrap_or(&it.durations));
+        changes.extend(time_change(name, Measure::Latency, 1.3, tolerance, durations));
+        changes.extend(failure_change(name, markers));
     }
     changes
 }
@@ -180,23 +204,46 @@ fn time_change(
     name: &str,
     measure: fn(&'static str) -> Measure,
     min_ratio: f64,
+    tolerance: Option<f64>,
     times: [&Distribution; 2],
 ) -> Option<Change> {
     let at_level = |level: &Level| {
         let (a, b) = (level.range(times[0])?, level.range(times[1])?);
         let (low, high) = (a.1.min(b.1), a.0.max(b.0));
-        let is_large = high as f64 >= low as f64 * min_ratio * level.strictness;
         let values = times.map(|times| times.quantile(level.quantile) as f64);
-        (is_large && high - low >= level.min_shift_ns)
-            .then(|| Change::of_ratio(measure(level.name), name, values, level.weight))
+        let change = Change::of_ratio(measure(level.name), name, values, level.weight);
+        let intolerable = tolerance.filter(|&tolerance| change.is_worse_by(tolerance));
+        let ratio =
+            intolerable.map_or(min_ratio * level.strictness, |it| level.strictness.min(1.0 + it));
+        let is_large = high as f64 >= low as f64 * ratio;
+        (is_large && high - low >= level.min_shift_ns).then_some((intolerable.is_some(), change))
     };
-    LEVELS.iter().filter_map(at_level).max_by(|a, b| a.effect.total_cmp(&b.effect))
+    let changes = LEVELS.iter().filter_map(at_level);
+    changes.max_by(|a, b| a.0.cmp(&b.0).then(a.1.effect.total_cmp(&b.1.effect))).map(|it| it.1)
+}
+
+/// Nothing says how the spans that `record --where` left out turned out.
+fn failure_change(name: &str, markers: [&Marker; 2]) -> Option<Change> {
+    let failed = |it: &Marker| {
+        it.outcomes[Outcome::Error as usize] + it.outcomes[Outcome::Panicked as usize]
+    };
+    let (counts, totals) =
+        (markers.map(|it| failed(it) as f64), markers.map(|it| it.durations.count() as f64));
+    let shares = shares_if_they_differ(counts, totals)?;
+    let are_whole = markers.iter().all(|it| it.all_durations.is_none());
+    are_whole.then(|| Change::of_ratio(Measure::Failures, name, shares, 1.0))
+}
+
+/// `None` if chance explains the difference.
+fn shares_if_they_differ(counts: [f64; 2], totals: [f64; 2]) -> Option<[f64; 2]> {
+    let shares = [counts[0] / totals[0], counts[1] / totals[1]];
+    let pooled = (counts[0] + counts[1]) / (totals[0] + totals[1]);
+    let sigma = (pooled * (1.0 - pooled) * (1.0 / totals[0] + 1.0 / totals[1])).sqrt();
+    ((shares[1] - shares[0]).abs() > SIGMAS * sigma).then_some(shares)
 }
 
 fn rate_change(name: &str, markers: [&Marker; 2], stats: [&Stats; 2]) -> Option<Change> {
-    let hits = markers.map(|Marker { count, tally, .. }| {
-        [*count, tally.dropped, tally.filtered, tally.thinned].map(|n| n as f64).iter().sum::<f64>()
-    });
+    let hits = markers.map(|marker| marker.hits() as f64);
     let seconds = stats.map(|stats| stats.duration_ns.max(1) as f64 / 1e9);
     let rates = [hits[0] / seconds[0], hits[1] / seconds[1]];
     // With one rate, each hit would fall in the first trace by that trace's share of the time.
@@ -223,17 +270,22 @@ fn function_changes(functions: [&BTreeMap<String, u64>; 2]) -> Vec<Change> {
     }
     let compare = |name: &String| {
         let counts = functions.map(|counts| counts.get(name).copied().unwrap_or(0) as f64);
-        let shares = [counts[0] / totals[0], counts[1] / totals[1]];
-        let change = Change::of_share(Measure::Function, name, shares);
-        let pooled = (counts[0] + counts[1]) / (totals[0] + totals[1]);
-        let sigma = (pooled * (1.0 - pooled) * (1.0 / totals[0] + 1.0 / totals[1])).sqrt();
-        (change.effect >= 0.05 && change.effect > SIGMAS * sigma).then_some(change)
+        let change =
+            Change::of_share(Measure::Function, name, shares_if_they_differ(counts, totals)?);
+        (change.effect >= 0.05).then_some(change)
     };
     let names: BTreeSet<_> = functions.iter().flat_map(|counts| counts.keys()).collect();
     names.into_iter().filter_map(compare).collect()
 }
 
 impl Change {
+    /// Whether it is a time or a share of failures that has grown by more than `tolerance`. Of the
+    /// other measures, nobody can say which way is worse.
+    pub fn is_worse_by(&self, tolerance: f64) -> bool {
+        matches!(self.measure, Measure::Interval(_) | Measure::Latency(_) | Measure::Failures)
+            && self.after > self.before * (1.0 + tolerance)
+    }
+
     fn of_ratio(measure: Measure, name: &str, [before, after]: [f64; 2], weight: f64) -> Self {
         let effect = weight * (1.0 - before.min(after) / before.max(after));
         Self { measure, name: name.to_owned(), before, after, effect }

@@ -46,6 +46,22 @@ impl Distribution {
         self.squares += ((value as i64 - self.pivot as i64) as f64).powi(2);
     }
 
+    /// Adds values with how often each was seen.
+    pub fn record_counts<'a>(&mut self, counts: impl IntoIterator<Item = (&'a u64, &'a u64)>) {
+        for (&value, &count) in counts {
+            let (value, singly) = (value.min(u64::MAX / 4), count.min(EXACT as u64 + 1));
+            (0..singly).for_each(|_| self.record(value));
+            if let (Values::Bucketed(histogram), more @ 1..) =
+                (&mut self.values, (count - singly).min(1 << 48))
+            {
+                histogram.record_n(value, more).expect("the histogram grows to hold any value");
+                self.count = self.count.saturating_add(more);
+                self.sum = self.sum.saturating_add(u128::from(value) * u128::from(more));
+                self.squares += (value as f64 - self.pivot as f64).powi(2) * more as f64;
+            }
+        }
+    }
+
     #[cold]
     fn record_early(&mut self, value: u64) {
         let Values::Exact(values) = &mut self.values else { return };

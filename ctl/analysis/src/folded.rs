@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use foldhash::{HashMap, HashSet};
+use ust_requests::{Kind, ProcessKey, Spans};
 
-use crate::catalog::{Catalog, Kind, MarkerId, ProcessKey};
+use crate::catalog::{Catalog, MarkerId};
 use crate::limits::{FOLDED_FRAMES, Passed};
 use crate::scan::Scan;
-use crate::spans::Spans;
 use crate::stack::{self, stack_of};
 use crate::weighing::{Basis, Scale, UNSEEN};
 
@@ -93,7 +93,7 @@ impl Folded {
                 }
             }
         });
-        scan.note_limit(spans.limit_passed());
+        scan.note_open_spans(&spans);
         scan.note_limit(tree.limit_passed);
         let mut folded = Self::new(Unit::Nanoseconds);
         for &Node { branch, own_ns, .. } in tree.nodes.iter().filter(|node| node.own_ns > 0) {

@@ -1,7 +1,15 @@
 //! The limits that keep an analysis quick. `docs/limits.md` says what happens past each.
 
-/// Spans that are open at once. A trace that drops ends would fill memory with them.
-pub const OPEN_SPANS: usize = 1 << 17;
+pub use ust_requests::OPEN_SPANS;
+
+/// Requests that `--where` selects.
+pub const SELECTED_REQUESTS: usize = 1 << 23;
+/// Rows of `stats --by`.
+pub const GROUPS: usize = 10_000;
+/// Calls between processes that a timeline links.
+pub const LINKED_CALLS: usize = 1 << 22;
+/// Spans of the slowest requests, in all processes, among which `slow` looks for a remote cause.
+pub const FOLLOWED_SPANS: usize = 1 << 18;
 /// Frames of a folded stack. Each level of nesting is a stack of its own, so without a limit the
 /// output grows with the square of the depth.
 pub const FOLDED_FRAMES: usize = 2048;
@@ -17,7 +25,13 @@ pub const HISTORY_RECORDS: usize = 1 << 21;
 pub enum Passed {
     OpenSpans,
     FoldedFrames,
+    LinkedCalls,
+    FollowedSpans,
 }
+
+/// [`SELECTED_REQUESTS`] or [`GROUPS`] was passed.
+#[derive(Clone, Copy, Debug)]
+pub struct TooMany;
 
 /// `slow` passed [`RANKED_DEPTH`], and stopped.
 #[derive(Clone, Copy, Debug)]

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 use ust_ctf::{Event, Value};
+use ust_requests::Kind;
 
-use crate::catalog::{Catalog, Kind};
+use crate::catalog::Catalog;
 use crate::stack::{Owner, functions, own_indices, stack_of};
 
 /// The function that a sample fell in, that a call is of, or that holds a marker with an `ip`. For a

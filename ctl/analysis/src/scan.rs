@@ -2,45 +2,138 @@
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
+use std::ops::RangeInclusive;
 use std::path::Path;
 use std::rc::Rc;
 
+use foldhash::{HashMap, HashSet};
+use ust_abi::filter::Expr;
 use ust_ctf::{Event, Reader};
+use ust_requests::{Spans, Tracked, Tracker};
 
-use crate::catalog::Catalog;
-use crate::limits::Passed;
+use crate::catalog::{Catalog, MarkerId};
+use crate::limits::{Passed, SELECTED_REQUESTS, TooMany};
+use crate::redaction::Redactor;
+use crate::selection::{Selection, Selector};
 
 /// Events between two reports of progress.
 const STRIDE: u32 = 1 << 14;
 
 /// Traces that can be read any number of times, with the same events each time.
 pub struct Scan {
-    reader: Reader,
+    source: Source,
     catalog: Rc<Catalog>,
-    passes: u32,
-    watcher: Box<dyn FnMut(u32, u64, u64)>,
+    selection: Selection,
     limits_passed: BTreeSet<Passed>,
 }
 
+struct Source {
+    reader: Reader,
+    redactor: Redactor,
+    passes: u32,
+    watcher: Box<dyn FnMut(u32, u64, u64)>,
+}
+
+/// What [`Scan::select_requests`] has found.
+pub struct Found {
+    /// Whether any request, or any event outside one, satisfies the condition.
+    pub has_match: bool,
+    /// The names of the spans that were taken for wrappers, and not for requests.
+    pub wrappers: Vec<String>,
+}
+
 impl Scan {
-    pub fn open(dirs: &[impl AsRef<Path>]) -> Result<Self, ust_ctf::Error> {
+    /// No pass shows the values of the fields that fit one of `redacted`.
+    pub fn open(dirs: &[impl AsRef<Path>], redacted: &[String]) -> Result<Self, ust_ctf::Error> {
         let reader = Reader::open(dirs)?;
-        let catalog = Rc::new(Catalog::new(&reader));
-        let watcher = Box::new(|_, _, _| ());
-        Ok(Self { reader, catalog, passes: 0, watcher, limits_passed: BTreeSet::new() })
+        let redactor = Redactor::new(&reader, redacted);
+        let catalog = Rc::new(Catalog::new(&reader, &redactor));
+        let source = Source { reader, redactor, passes: 0, watcher: Box::new(|_, _, _| ()) };
+        Ok(Self {
+            source,
+            catalog,
+            selection: Selection::default(),
+            limits_passed: BTreeSet::new(),
+        })
     }
 
     /// Tells `watcher` now and then the number of the pass, the bytes read and the bytes in all.
     pub fn watch(&mut self, watcher: impl FnMut(u32, u64, u64) + 'static) {
-        self.watcher = Box::new(watcher);
+        self.source.watcher = Box::new(watcher);
     }
 
     pub fn reader(&self) -> &Reader {
-        &self.reader
+        &self.source.reader
     }
 
     pub fn catalog(&self) -> Rc<Catalog> {
         Rc::clone(&self.catalog)
+    }
+
+    pub fn select_markers(&mut self, is_wanted: impl Fn(&str) -> bool) {
+        self.selection.markers = Some(self.catalog.markers().map(|it| is_wanted(it.1)).collect());
+    }
+
+    pub fn is_selected(&self, marker: MarkerId) -> bool {
+        self.selection.has_marker(marker)
+    }
+
+    /// Whether only some of a selected marker's events are selected.
+    pub fn selects_part(&self) -> bool {
+        self.selection.times.is_some() || self.selection.requests.is_some()
+    }
+
+    /// For each trace, the values of `ts` to select.
+    pub fn select_times(&mut self, times: Vec<RangeInclusive<i128>>) {
+        self.selection.times = Some(times);
+    }
+
+    /// Settles what a request is, and selects those that satisfy `condition`. Each span that fits one
+    /// of `roots` begins a request; without those, wrappers are looked for. It takes a pass or two.
+    pub fn select_requests(
+        &mut self,
+        condition: Option<&Expr>,
+        roots: &[String],
+    ) -> Result<Found, TooMany> {
+        self.selection.grouping.roots = roots.to_vec();
+        let (mut has_match, tracker) = self.find_matching(condition)?;
+        // What `record --where` has kept may be a single request.
+        if roots.is_empty() && self.reader().totals().requests.is_none() {
+            self.selection.grouping.wrappers = tracker.wrappers();
+        }
+        let wrappers = self.selection.grouping.wrappers.clone();
+        if !wrappers.is_empty() && condition.is_some() {
+            has_match = self.find_matching(condition)?.0;
+        }
+        Ok(Found { has_match, wrappers })
+    }
+
+    fn find_matching(&mut self, condition: Option<&Expr>) -> Result<(bool, Tracker), TooMany> {
+        let mut tracker = Tracker::new(self.selection.grouping.clone(), condition.cloned());
+        let (mut wanted, mut has_match) = (HashSet::default(), false);
+        // When each recording's last event was, and so for how long its unfinished spans have lasted.
+        let mut ends = HashMap::default();
+        self.source.read(|event| {
+            let thread = self.catalog.thread(event);
+            ends.insert(thread.process.recording, event.ts);
+            if self.catalog.meaning(event).1.is_from_program() {
+                let tracked = tracker.add(thread, event);
+                let abandoned =
+                    tracker.take_abandoned().into_iter().filter(|it| it.1).map(|it| it.0);
+                has_match |= tracked.matches;
+                if condition.is_some() {
+                    wanted.extend(
+                        tracked.request.filter(|_| tracked.matches).into_iter().chain(abandoned),
+                    );
+                }
+            }
+            if wanted.len() > SELECTED_REQUESTS { Err(TooMany) } else { Ok(()) }
+        })?;
+        wanted.extend(tracker.matching_so_far(|process| ends[&process.recording]));
+        has_match |= !wanted.is_empty();
+        self.note_limit(tracker.has_given_up().then_some(Passed::OpenSpans));
+        self.selection.requests = condition.map(|condition| (condition.clone(), wanted));
+        Ok((has_match, tracker))
     }
 
     /// Keeps a limit that an analysis has passed, if any, for the command to report.
@@ -48,25 +141,23 @@ impl Scan {
         self.limits_passed.extend(passed);
     }
 
+    pub fn note_open_spans<T>(&mut self, spans: &Spans<T>) {
+        self.note_limit(spans.has_given_up().then_some(Passed::OpenSpans));
+    }
+
     pub fn limits_passed(&self) -> impl Iterator<Item = Passed> {
         self.limits_passed.iter().copied()
     }
 
-    /// Gives `visit` each event in time order, until it fails.
+    /// Gives `visit` each selected event in time order, until it fails.
     #[inline]
     pub fn try_pass<E>(&mut self, mut visit: impl FnMut(&Event) -> Result<(), E>) -> Result<(), E> {
-        if self.passes > 0 {
-            self.reader.rewind();
+        if self.selection.is_everything() {
+            return self.source.read(visit);
         }
-        self.passes += 1;
-        loop {
-            for _ in 0..STRIDE {
-                let Some(event) = self.reader.next_event() else { return Ok(()) };
-                visit(&event)?;
-            }
-            let (read, total) = self.reader.progress();
-            (self.watcher)(self.passes, read, total);
-        }
+        let visit: &mut dyn FnMut(&Event) -> Result<(), E> = &mut visit;
+        let mut selector = Selector::new(&self.selection, &self.catalog, false);
+        self.source.read(|event| if selector.add(event).1 { visit(event) } else { Ok(()) })
     }
 
     #[inline]
@@ -75,5 +166,49 @@ impl Scan {
             visit(event);
             Ok(())
         });
+    }
+
+    /// Gives `visit` every event, with its place in its request and whether it is selected.
+    #[inline]
+    pub fn track<E>(
+        &mut self,
+        mut visit: impl FnMut(&Event, &Tracked, bool) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let mut selector = Selector::new(&self.selection, &self.catalog, true);
+        self.source.read(|event| {
+            let (tracked, is_selected) = selector.add(event);
+            visit(event, &tracked, is_selected)
+        })
+    }
+
+    /// As [`Scan::try_pass`], with the events that are not selected too.
+    pub fn try_pass_all<E>(&mut self, visit: impl FnMut(&Event) -> Result<(), E>) -> Result<(), E> {
+        self.source.read(visit)
+    }
+
+    pub fn pass_all(&mut self, mut visit: impl FnMut(&Event)) {
+        let Ok(()) = self.try_pass_all::<Infallible>(|event| {
+            visit(event);
+            Ok(())
+        });
+    }
+}
+
+impl Source {
+    #[inline]
+    fn read<E>(&mut self, mut visit: impl FnMut(&Event) -> Result<(), E>) -> Result<(), E> {
+        if self.passes > 0 {
+            self.reader.rewind();
+        }
+        self.passes += 1;
+        let redacts = !self.redactor.is_idle();
+        loop {
+            for _ in 0..STRIDE {
+                let Some(event) = self.reader.next_event() else { return Ok(()) };
+                visit(&if redacts { self.redactor.apply(&{ event }) } else { event })?;
+            }
+            let (read, total) = self.reader.progress();
+            (self.watcher)(self.passes, read, total);
+        }
     }
 }

@@ -1,8 +1,7 @@
 //! Splits a thread's time by what the scheduler did with it.
 
 use ust_ctf::{Event, Value};
-
-use crate::catalog::Kind;
+use ust_requests::Kind;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {

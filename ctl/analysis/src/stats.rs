@@ -3,25 +3,28 @@
 use foldhash::HashMap;
 use ust_ctf::account::Tally;
 use ust_ctf::{Event, Totals};
+use ust_requests::Open;
+use ust_requests::{Kind, Spans, Thread};
 
-use crate::catalog::{Catalog, Kind, MarkerId, Thread};
+use crate::catalog::{Catalog, MarkerId};
 use crate::distribution::Distribution;
+use crate::groups::{Group, Grouper};
+use crate::limits::TooMany;
 use crate::scan::Scan;
-use crate::spans::Spans;
 
 #[derive(Debug)]
 pub struct Stats {
     /// In order of name.
     pub markers: Vec<Marker>,
     pub totals: Totals,
-    /// From the first event to the last.
+    /// From the first event to the last, with those that `record --where` left out.
     pub duration_ns: u64,
 }
 
 #[derive(Debug, Default)]
 pub struct Marker {
     pub name: String,
-    /// Events. A span is two.
+    /// Events. A span is two, and one more each time it is given late fields.
     pub count: u64,
     pub bytes: u64,
     pub tally: Tally,
@@ -29,6 +32,10 @@ pub struct Marker {
     pub is_from_program: bool,
     /// Of the spans that both began and ended within the trace.
     pub durations: Distribution,
+    /// The same, with the spans that `record --where` left out. `None` if it left none out.
+    pub all_durations: Option<Box<Distribution>>,
+    /// Of the spans in `durations`, how many had each of [`ust_ctf::Outcome::ALL`].
+    pub outcomes: [u64; 4],
     /// Spans with a begin and no end.
     pub unfinished: u64,
     /// Spans with an end and no begin.
@@ -40,6 +47,18 @@ pub struct Marker {
 impl Marker {
     pub fn is_span(&self) -> bool {
         self.durations.count() + self.unfinished + self.begun_before > 0
+            || self.all_durations.is_some()
+    }
+
+    /// Whether or not they are in the trace.
+    pub fn hits(&self) -> u64 {
+        let Tally { dropped, filtered, thinned } = self.tally;
+        [dropped, filtered, thinned].into_iter().fold(self.count, u64::saturating_add)
+    }
+
+    pub(crate) fn add_span<T>(&mut self, span: &Open<T>, end_ts: u64) {
+        self.durations.record(span.duration_until(end_ts));
+        self.outcomes[span.outcome as usize] += 1;
     }
 
     /// Whether the middle half of the intervals lies within a quarter of their median. A loop that
@@ -63,6 +82,17 @@ impl Stats {
         let mut counter = Counter::new(&catalog);
         scan.pass(|event| counter.add(event));
         counter.finish(scan)
+    }
+
+    /// In the same pass, it groups the spans by these fields.
+    pub fn with_groups(scan: &mut Scan, by: &[String]) -> Result<(Self, Vec<Group>), TooMany> {
+        let catalog = scan.catalog();
+        let (mut counter, mut grouper) = (Counter::new(&catalog), Grouper::new(&catalog, by));
+        scan.try_pass(|event| {
+            counter.add(event);
+            grouper.add(event)
+        })?;
+        Ok((counter.finish(scan), grouper.finish()?))
     }
 
     pub fn events(&self) -> u64 {
@@ -158,7 +188,7 @@ impl<'a> Counter<'a> {
         {
             marker.intervals.record(event.ts.saturating_sub(last));
         }
-        if matches!(kind, Kind::Begin | Kind::End) {
+        if matches!(kind, Kind::Begin | Kind::End | Kind::Late) {
             self.add_span_edge(id, kind, thread, *event);
         }
     }
@@ -170,27 +200,44 @@ impl<'a> Counter<'a> {
             for span in self.spans.begin(thread, &event, id) {
                 self.markers[span.data.index()].0.unfinished += 1;
             }
+        } else if kind == Kind::Late {
+            self.spans.late(thread, &event);
         } else if let Some(span) = self.spans.end(thread, &event) {
-            self.markers[span.data.index()].0.durations.record(span.duration_until(event.ts));
+            self.markers[span.data.index()].0.add_span(&span, event.ts);
         } else {
             self.markers[id.index()].0.begun_before += 1;
         }
     }
 
     pub fn finish(self, scan: &mut Scan) -> Stats {
-        scan.note_limit(self.spans.limit_passed());
+        scan.note_open_spans(&self.spans);
         let totals = scan.reader().totals();
         let mut markers: Vec<_> = self.markers.into_iter().map(|(marker, _)| marker).collect();
         for span in self.spans.unfinished() {
             markers[span.data.index()].unfinished += 1;
         }
-        for marker in &mut markers {
-            marker.tally = totals.by_marker.get(&marker.name).copied().unwrap_or_default();
+        // Nothing says which of the events that were left out would have been selected.
+        let left_out = totals.requests.as_ref().filter(|_| !scan.selects_part());
+        for ((id, _), marker) in self.catalog.markers().zip(&mut markers) {
+            if scan.is_selected(id) {
+                marker.tally = totals.by_marker.get(&marker.name).copied().unwrap_or_default();
+                marker.all_durations =
+                    left_out.and_then(|it| it.durations.get(&marker.name)).map(|counts| {
+                        let mut all = marker.durations.clone();
+                        all.record_counts(counts);
+                        Box::new(all)
+                    });
+            }
+        }
+        let (mut first_ns, mut last_ns) = (self.first_ns, self.last_ns);
+        if let Some(period) = left_out.and_then(|it| it.period.as_ref()) {
+            (first_ns, last_ns) =
+                (first_ns.min(period.start as i64), last_ns.max(period.end as i64));
         }
         markers.retain(|marker| marker.count > 0 || marker.tally != Tally::default());
         markers.shrink_to_fit();
         markers.sort_unstable_by(|a, b| a.name.cmp(&b.name));
-        let duration_ns = self.last_ns.saturating_sub(self.first_ns).max(0) as u64;
+        let duration_ns = last_ns.saturating_sub(first_ns).max(0) as u64;
         Stats { markers, totals, duration_ns }
     }
 }

@@ -4,8 +4,8 @@ use std::ops::RangeInclusive;
 
 use foldhash::HashMap;
 use ust_ctf::{Event, Value};
+use ust_requests::{Kind, ProcessKey, Thread};
 
-use crate::catalog::{Kind, ProcessKey, Thread};
 use crate::sched::State;
 
 /// Stands in for the stacks of the waits that the recorder did not look at.

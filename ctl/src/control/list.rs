@@ -158,7 +158,7 @@ impl Listed {
 }
 
 fn type_name(site: &Site, field: &Field) -> Option<String> {
-    (!site.is_untyped).then(|| field.kind.to_string())
+    (!site.is_untyped).then(|| field.type_name())
 }
 
 /// The site's format, or one that says the same as its fields.
@@ -168,9 +168,10 @@ fn classic_format(site: &Site) -> String {
         Kind::Scalar(Scalar::F32 | Scalar::F64) => "%f",
         Kind::Scalar(Scalar::Pointer) => "%p",
         Kind::Scalar(scalar) if scalar.is_signed() => "%d",
-        Kind::Scalar(_) => "%u",
+        Kind::Scalar(_) | Kind::U128 => "%u",
+        Kind::I128 => "%d",
         Kind::Char => "%c",
-        Kind::Enum | Kind::Text | Kind::List(_) => "%s",
+        Kind::Enum | Kind::Text | Kind::List(_) | Kind::Texts | Kind::Struct => "%s",
     };
     let fields =
         site.fields.iter().map(|field| format!("{} {}", field.name, conversion(field.kind)));
@@ -230,7 +231,7 @@ fn of_file(path: &Path) -> Result<Vec<Listed>> {
         .flat_map(distinct)
         .filter_map(|entry| Site::decode(entry, if elf.is_64() { 64 } else { 32 }));
     let listed: Vec<_> = sites
-        .filter(|site| site.form != Form::Query && !pattern::is_internal(site.name.as_bytes()))
+        .filter(|site| site.form.is_listed() && !pattern::is_internal(site.name.as_bytes()))
         .zip(0..)
         .map(|(site, id)| Listed { site, enabled: false, id })
         .collect();

@@ -7,7 +7,7 @@ use ust_filter as filter;
 
 use super::reached::Reached;
 use super::split_trace;
-use crate::selection::Selection;
+use crate::selection::{Mentions, Selection};
 use crate::words::{self, Misuse};
 
 #[derive(Debug, clap::Args)]
@@ -17,7 +17,7 @@ pub struct Enable {
     /// The trace [default: auto], then markers; `*` stands for any text
     #[arg(value_name = "[TRACE] MARKER", required = true)]
     words: Vec<String>,
-    /// Keep only the hits for which EXPR holds
+    /// Keep only the hits for which EXPR holds. Markers that lack its fields pass
     #[arg(long, value_name = "EXPR", value_parser = filter::parse, allow_hyphen_values = true)]
     filter: Option<Expr>,
     /// Accept markers and fields that the process has yet to load
@@ -51,7 +51,11 @@ impl Enable {
         };
         // Starting the trace will reach the workers, and a marker may be only in those.
         let family = Reached::new(self.pid, &reached.name)?.with_descendants();
-        selection.check_segments(&[], family.segments.iter(), &format!("process {}", self.pid))?;
+        selection.check_segments(
+            &Mentions::default(),
+            family.segments.iter(),
+            &format!("process {}", self.pid),
+        )?;
         reached.edit(|_, spec| {
             selection.rules().into_iter().for_each(|rule| spec.push_rule(rule));
             Ok(())
@@ -73,7 +77,7 @@ impl Disable {
         };
         let unruled = markers.iter().filter(|marker| !has_rule(marker)).cloned().collect();
         Selection { markers: unruled, ..Selection::default() }.check_segments(
-            &[],
+            &Mentions::default(),
             reached.segments.iter(),
             &format!("process {}", self.pid),
         )?;

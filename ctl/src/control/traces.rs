@@ -35,7 +35,7 @@ pub struct Setup {
     subject: WhichTrace,
     #[command(flatten)]
     options: TraceOptions,
-    /// Accept triggers on markers that the process has yet to load
+    /// Accept markers and fields that the process has yet to load
     #[arg(long)]
     pending: bool,
 }
@@ -55,12 +55,9 @@ impl Setup {
         socket: Option<&Socket>,
     ) -> Result<Undo<'a>> {
         let selection = Selection { pending: self.pending, ..Selection::default() };
-        if !self.options.triggers.is_empty() {
-            selection.check_segments(
-                &self.options.triggers(),
-                reached.segments.iter(),
-                &format!("process {}", reached.pid),
-            )?;
+        let (mentions, owner) = (self.options.mentions(), format!("process {}", reached.pid));
+        for warning in selection.check_segments(&mentions, reached.segments.iter(), &owner)? {
+            note(format!("warning: {warning}"));
         }
         let trusted = reached.trusted_config()?;
         reached.edit(|_, spec| {

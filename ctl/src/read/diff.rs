@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 use std::path::PathBuf;
+use std::process::ExitCode;
 use std::rc::Rc;
 use std::slice;
 
@@ -11,12 +12,17 @@ use ust_analysis::sched::State;
 use ust_analysis::slow::{self, Group, Report};
 use ust_analysis::{Catalog, Kind};
 
+use super::choice::Choice;
 use super::input::{self, Input, Problems};
 use super::slow::cause::Wording;
 use crate::plain::Plain;
 use crate::render::json::{self, LazyArray};
 use crate::render::style::{Ink, Palette};
 use crate::render::units::{Count, Nanos, PerSecond, Percent, Ratio};
+use crate::words;
+
+/// For `--fail-on`.
+const WORSE: u8 = 3;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  ustctl diff good-run bad-run")]
@@ -25,6 +31,11 @@ pub struct Diff {
     dir_a: PathBuf,
     /// The trace to explain
     dir_b: PathBuf,
+    #[command(flatten)]
+    choice: Choice,
+    /// Exit with status 3 if a span's time, its share of failures, or a period has surely grown by more than this
+    #[arg(long, value_name = "PERCENT", value_parser = words::percent, allow_negative_numbers = true)]
+    fail_on: Option<f64>,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -43,8 +54,12 @@ struct Side {
 }
 
 impl Side {
-    fn read(dir: &PathBuf) -> anyhow::Result<Self> {
-        let mut input = Input::open(slice::from_ref(dir))?;
+    fn read(dir: &PathBuf, choice: &Choice) -> anyhow::Result<Self> {
+        let input = Input::open(slice::from_ref(dir), choice);
+        let mut input = input.map_err(|error| match error.is::<ust_ctf::Error>() {
+            true => error,
+            false => error.context(format!("in {dir:?}")),
+        })?;
         let is_empty = input.scan.reader().classes().next().is_none();
         anyhow::ensure!(!is_empty, "{dir:?} holds no events, so there is nothing to compare");
         let summary = input.with_progress(Summary::of);
@@ -93,13 +108,14 @@ struct Document<C> {
 }
 
 impl Diff {
-    pub fn run(self) -> anyhow::Result<()> {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
         // A mistyped folder is reported before the long work begins.
         for dir in [&self.dir_a, &self.dir_b] {
             ust_ctf::find_traces(dir)?;
         }
-        let (a, b) = (Side::read(&self.dir_a)?, Side::read(&self.dir_b)?);
-        let changes = diff::changes(&a.summary, &b.summary);
+        let (a, b) =
+            (Side::read(&self.dir_a, &self.choice)?, Side::read(&self.dir_b, &self.choice)?);
+        let changes = diff::changes(&a.summary, &b.summary, self.fail_on);
         let mut new_causes = Vec::new();
         if let (Some((before, _)), Some((after, catalog))) = (&a.causes, &b.causes) {
             let (groups, wording) = (diff::new_causes(before, after), Wording::new(catalog));
@@ -141,7 +157,22 @@ impl Diff {
             }
         }
         let (reported_a, reported_b) = (a.problems.report(), b.problems.report());
-        reported_a.and(reported_b)
+        reported_a.and(reported_b)?;
+        let Some(tolerance) = self.fail_on else { return Ok(ExitCode::SUCCESS) };
+        // A gate that has compared nothing must not pass.
+        anyhow::ensure!(
+            a.summary.shares_times_with(&b.summary),
+            "the traces have no span and no periodic marker in common, so --fail-on has nothing to compare"
+        );
+        let worse = Vec::from_iter(changes.iter().filter(|change| change.is_worse_by(tolerance)));
+        for change in &worse {
+            input::note(format_args!(
+                "worse than --fail-on allows: {} {}",
+                change.name,
+                sentence(change)
+            ));
+        }
+        Ok(if worse.is_empty() { ExitCode::SUCCESS } else { WORSE.into() })
     }
 }
 
@@ -149,6 +180,7 @@ fn kind(measure: Measure) -> &'static str {
     match measure {
         Measure::Interval(_) => "interval",
         Measure::Latency(_) => "latency",
+        Measure::Failures => "failures",
         Measure::Rate => "rate",
         Measure::OffCpu(state) => state.name(),
         Measure::Function => "function",
@@ -159,7 +191,7 @@ fn entry(change: &Change) -> Value {
     let (unit, percentile) = match change.measure {
         Measure::Interval(percentile) | Measure::Latency(percentile) => ("ns", Some(percentile)),
         Measure::Rate => ("per_second", None),
-        Measure::OffCpu(_) | Measure::Function => ("share", None),
+        Measure::OffCpu(_) | Measure::Function | Measure::Failures => ("share", None),
     };
     json!({
         "kind": kind(change.measure),
@@ -212,6 +244,13 @@ fn sentence(&Change { measure, before, after, .. }: &Change) -> String {
             format!("{shares} of the thread's time, ready to run while others had its CPU")
         }
         Measure::OffCpu(_) => format!("{shares} of the thread's time, asleep or waiting"),
+        Measure::Failures => {
+            format!(
+                "{:.2}% -> {:.2}% of the spans end in an error or a panic",
+                before * 100.0,
+                after * 100.0
+            )
+        }
         Measure::Function => format!("{shares} of the samples"),
     }
 }

@@ -1,56 +1,65 @@
 //! `view --filter`.
 
-use foldhash::HashSet;
+use std::convert::Infallible;
+
 use ust_abi::filter::Expr;
-use ust_ctf::{Event, Merge, Reader, Role};
-use ust_filter::{self as filter, Judge, Verdict};
+use ust_analysis::Scan;
+use ust_ctf::{Event, Role};
+use ust_filter::{Judge, Marker, Reach, Verdict};
 
 use super::input;
 use crate::render::units::Count;
 
 pub struct EventFilter {
     judge: Judge,
-    /// A bit for each pending verdict, set if the span's duration passes. A first reading finds
+    /// A bit for each pending verdict, set if the span passes in the end. A first reading finds
     /// them, so that the spans' beginnings keep their place in time.
     passing: Vec<u8>,
-    /// How many verdicts have been pending in this reading.
-    pending: u64,
 }
 
 impl EventFilter {
-    pub fn new(expr: &Expr, markers: &[String], reader: &Reader) -> anyhow::Result<Self> {
-        let classes = reader.classes().map(|(_, class)| class);
+    pub fn new(expr: &Expr, scan: &mut Scan) -> anyhow::Result<Self> {
+        let catalog = scan.catalog();
         let shown =
-            classes.filter(|class| class.role != Role::End && input::selects(markers, &class.name));
-        filter::check(expr, shown.map(|class| (class.name.as_str(), Judge::schema(class))), false)?;
+            Vec::from_iter(catalog.classes().filter(|it| scan.is_selected(it.0)).map(|it| it.1));
+        ust_filter::check(
+            expr,
+            Reach::Spans,
+            shown.iter().filter_map(|it| Marker::of_class(it)),
+            false,
+        )?;
+        let mut late_fields =
+            shown.iter().filter(|it| it.role == Role::Late).flat_map(|it| &it.fields);
+        let may_come_late = late_fields.any(|field| expr.fields().any(|it| it.0 == field.name));
 
-        let (mut judge, mut passing) = (Judge::new(expr.clone()), Vec::new());
+        let (mut judge, mut passing) = (Judge::new(expr.clone(), may_come_late), Vec::new());
+        let mut settle = |number, verdict| {
+            let (byte, bit) = place(number);
+            passing.resize(passing.len().max(byte + 1), 0);
+            passing[byte] |= if verdict == Verdict::Fail { 0 } else { bit };
+        };
         if judge.may_wait() {
-            let selected = reader.classes().filter(|(_, it)| input::selects(markers, &it.name));
-            let selected: HashSet<_> = selected.map(|(index, _)| index).collect();
-            let mut events = Merge::new(reader.runs());
-            while let Some(event) = events.next_event() {
+            let selected =
+                Vec::from_iter(catalog.markers().map(|(marker, _)| scan.is_selected(marker)));
+            let Ok(()) = scan.try_pass_all::<Infallible>(|event| {
                 // Both readings must judge the same events, for the verdicts' numbers to agree.
-                if selected.contains(&event.class_index)
-                    && judge.judge(&event) == Verdict::Pass
-                    && let Some(number) = judge.settled()
-                {
-                    let (byte, bit) = place(number);
-                    passing.resize(passing.len().max(byte + 1), 0);
-                    passing[byte] |= bit;
+                if selected[catalog.meaning(event).0.index()] {
+                    let verdict = judge.judge(event);
+                    judge.settled().into_iter().for_each(|number| settle(number, verdict));
                 }
-            }
+                Ok(())
+            });
+            judge.unfinished().for_each(|(number, verdict)| settle(number, verdict));
         }
-        Ok(Self { judge: Judge::new(expr.clone()), passing, pending: 0 })
+        Ok(Self { judge: Judge::new(expr.clone(), may_come_late), passing })
     }
 
     /// Takes every event of the selected markers. Those of a marker that lacks the filter's fields
     /// pass.
     pub fn passes(&mut self, event: &Event) -> bool {
         match self.judge.judge(event) {
-            Verdict::Pending => {
-                let (byte, bit) = place(self.pending);
-                self.pending += 1;
+            Verdict::Pending(number) => {
+                let (byte, bit) = place(number);
                 self.passing.get(byte).is_some_and(|bits| bits & bit != 0)
             }
             verdict => verdict != Verdict::Fail,

@@ -7,12 +7,13 @@ use std::time::{Duration, Instant};
 use anyhow::bail;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 use ust_abi::pattern::glob;
-use ust_analysis::limits::{FOLDED_FRAMES, OPEN_SPANS, Passed};
+use ust_analysis::limits::{FOLDED_FRAMES, FOLLOWED_SPANS, LINKED_CALLS, OPEN_SPANS, Passed};
 use ust_analysis::{Catalog, Scan};
-use ust_ctf::account::Gap;
+use ust_ctf::account::{Gap, Requests};
 use ust_ctf::journal::Journal;
 use ust_ctf::{DamageLog, Totals};
 
+use super::choice::Choice;
 pub use crate::plain::note;
 use crate::render::TraceContext;
 use crate::render::sampling::unevenness;
@@ -31,14 +32,25 @@ pub struct Input {
 
 impl Input {
     /// Opens the traces in and below `dirs`, or else the latest trace.
-    pub fn open(dirs: &[PathBuf]) -> anyhow::Result<Self> {
+    pub fn open(dirs: &[PathBuf], choice: &Choice) -> anyhow::Result<Self> {
+        let mut input = Self::open_whole(dirs, choice)?;
+        if let Some(mistake) = choice.misspellings(&input).pop() {
+            bail!(mistake);
+        }
+        choice.apply(&mut input)?;
+        Ok(input)
+    }
+
+    /// As [`Input::open`], with only the redaction applied.
+    pub fn open_whole(dirs: &[PathBuf], choice: &Choice) -> anyhow::Result<Self> {
+        let redacted = &choice.redaction.fields;
         memory::limit()?;
         let scan = if dirs.is_empty() {
             let latest = home::latest_trace()?;
             note(format_args!("reading {}", latest.display()));
-            Scan::open(&[latest])?
+            Scan::open(&[latest], redacted)?
         } else {
-            Scan::open(dirs)?
+            Scan::open(dirs, redacted)?
         };
         Ok(Self { scan, bar: ProgressBar::hidden().with_finish(ProgressFinish::AndClear) })
     }
@@ -47,6 +59,7 @@ impl Input {
     pub fn with_progress<T>(&mut self, work: impl FnOnce(&mut Scan) -> T) -> T {
         let style = ProgressStyle::with_template("{msg} {wide_bar} {percent}%, {eta} left");
         self.bar.set_style(style.expect("the template is valid"));
+        self.bar.set_draw_target(ProgressDrawTarget::hidden());
         let (bar, began, mut shown) = (self.bar.clone(), Instant::now(), None);
         self.scan.watch(move |pass, read, total| {
             if began.elapsed() < PROGRESS_DELAY {
@@ -81,6 +94,7 @@ impl Input {
         if totals.overwritten > 0 {
             note(format_args!("{} overwritten", Count(totals.overwritten).of("older event")));
         }
+        totals.requests.iter().for_each(|requests| note(kept_requests(requests)));
     }
 
     /// Notes throttling and multiplexing, for a command whose output has no place for them.
@@ -107,11 +121,28 @@ impl Input {
     }
 }
 
+pub fn kept_requests(&Requests { kept, left_out, given_up, .. }: &Requests) -> String {
+    let all = Count(kept.saturating_add(left_out).saturating_add(given_up)).of("request");
+    let given_up =
+        if given_up > 0 { format!(", and gave up {}", Count(given_up)) } else { String::new() };
+    format!("the recording's --where kept {} of {all}{given_up}", Count(kept))
+}
+
 fn limit_warning(passed: Passed) -> String {
     match passed {
         Passed::OpenSpans => format!(
             "more than {} spans were open at once, so the oldest count as unfinished even if they end",
             Count(OPEN_SPANS as u64)
+        ),
+        Passed::LinkedCalls => {
+            format!(
+                "only the first {} calls between processes are linked",
+                Count(LINKED_CALLS as u64)
+            )
+        }
+        Passed::FollowedSpans => format!(
+            "the slowest requests have more than {} spans, so a cause in another process may be missed",
+            Count(FOLLOWED_SPANS as u64)
         ),
         Passed::FoldedFrames => {
             format!("stacks were cut to their outermost {} frames", Count(FOLDED_FRAMES as u64))

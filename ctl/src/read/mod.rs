@@ -1,5 +1,6 @@
 //! The commands that read stored traces.
 
+pub mod choice;
 mod diff;
 mod event_filter;
 mod export;
@@ -7,10 +8,12 @@ pub mod input;
 mod open;
 mod slow;
 mod stats;
+mod tree;
 mod view;
 pub mod when;
 
 use std::path::Path;
+use std::process::ExitCode;
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
@@ -22,22 +25,23 @@ pub enum Command {
     Slow(slow::Slow),
     /// Say what changed between two traces
     Diff(diff::Diff),
-    /// Convert traces for Perfetto, DuckDB, Spark or a flame graph
+    /// Convert traces for Perfetto, DuckDB, Spark, OpenTelemetry or a flame graph
     Export(export::Export),
     /// Open traces in the Perfetto UI
     Open(open::Open),
 }
 
 impl Command {
-    pub fn run(self) -> anyhow::Result<()> {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
         match self {
-            Self::View(command) => command.run(),
-            Self::Stats(command) => command.run(),
-            Self::Slow(command) => command.run(),
-            Self::Diff(command) => command.run(),
-            Self::Export(command) => command.run(),
-            Self::Open(command) => command.run(),
+            Self::View(command) => command.run()?,
+            Self::Stats(command) => command.run()?,
+            Self::Slow(command) => command.run()?,
+            Self::Diff(command) => return command.run(),
+            Self::Export(command) => command.run()?,
+            Self::Open(command) => command.run()?,
         }
+        Ok(ExitCode::SUCCESS)
     }
 }
 

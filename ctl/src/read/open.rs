@@ -22,6 +22,8 @@ pub struct Open {
     /// Traces, or folders of traces, to merge [default: the latest trace]
     #[arg(value_name = "DIR")]
     dirs: Vec<PathBuf>,
+    #[command(flatten)]
+    choice: super::choice::Choice,
     /// Where the Perfetto UI is, such as a copy of your own
     #[arg(long, value_name = "URL", default_value = "https://ui.perfetto.dev", value_parser = Ui::parse)]
     ui: Ui,
@@ -56,7 +58,7 @@ impl Ui {
 
 impl Open {
     pub fn run(self) -> anyhow::Result<()> {
-        let mut input = Input::open(&self.dirs)?;
+        let mut input = Input::open(&self.dirs, &self.choice)?;
         let server = Server::http((Ipv4Addr::LOCALHOST, self.port)).map_err(|error| {
             anyhow!(
                 "cannot serve on port {}: {error}; is another `ustctl open` running?",

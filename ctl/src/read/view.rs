@@ -1,4 +1,4 @@
-//! `ustctl view`: a line for each event.
+//! `ustctl view`: a line for each event, or a tree for each request.
 
 use std::io::{self, IsTerminal, Write};
 use std::os::fd::AsFd;
@@ -8,32 +8,36 @@ use std::path::PathBuf;
 use anyhow::Context;
 use ust_abi::filter::Expr;
 use ust_analysis::{Scan, samples};
+use ust_ctf::Event;
 use ust_filter as filter;
+use ust_requests::Tracked;
 
+use super::choice::Choice;
 use super::event_filter::EventFilter;
 use super::input::{self, Input};
-use super::when::TimeRange;
+use super::tree::Trees;
 use crate::plain::Plain;
 use crate::render::Renderer;
-use crate::words;
 
 /// As much as a pipe holds.
 const BATCH: usize = 64 << 10;
 
 #[derive(Debug, Default, clap::Args)]
-#[command(after_help = "Example:\n  ustctl view my-trace -e 'db/*' --since 1.5s")]
+#[command(
+    after_help = "Example:\n  ustctl view my-trace -e 'db/*' --since 1.5s\n  ustctl view my-trace --tree --where 'id == 137'"
+)]
 pub struct View {
     /// Traces, or folders of traces, to merge [default: the latest trace]
     #[arg(value_name = "DIR")]
     pub dirs: Vec<PathBuf>,
-    /// Show only these markers; `*` stands for any text
-    #[arg(short = 'e', long = "event", value_name = "MARKER", value_parser = words::marker)]
-    pub markers: Vec<String>,
-    /// Show only the events, and whole spans, for which EXPR holds; it may test `duration` and `interval`
+    #[command(flatten)]
+    pub choice: Choice,
+    /// Hide the events, and whole spans, that have EXPR's fields and fail it. Markers that lack its fields pass; see --where
     #[arg(long, value_name = "EXPR", value_parser = filter::parse, allow_hyphen_values = true)]
     pub filter: Option<Expr>,
-    #[command(flatten)]
-    pub range: TimeRange,
+    /// Print each request as an indented tree, with its threads
+    #[arg(long, conflicts_with = "json")]
+    pub tree: bool,
     /// Print a JSON object for each event
     #[arg(long)]
     pub json: bool,
@@ -41,13 +45,13 @@ pub struct View {
 
 impl View {
     pub fn run(self) -> anyhow::Result<()> {
-        let mut input = Input::open(&self.dirs)?;
-        let catalog = input.scan.catalog();
-        self.markers.iter().filter_map(|it| input::misspelling(&catalog, it)).for_each(input::note);
-        let event_filter = self
-            .filter
-            .as_ref()
-            .map(|expr| EventFilter::new(expr, &self.markers, input.scan.reader()));
+        let mut input = Input::open_whole(&self.dirs, &self.choice)?;
+        self.choice.misspellings(&input).into_iter().for_each(input::note);
+        self.choice.apply(&mut input)?;
+        if self.tree && self.choice.requests.condition.is_none() {
+            self.choice.find_requests(&mut input)?;
+        }
+        let event_filter = self.filter.as_ref().map(|expr| EventFilter::new(expr, &mut input.scan));
         let mut event_filter = event_filter.transpose()?;
         let printed = if stdout_may_be_on_screen() {
             self.print(&mut input.scan, &mut event_filter)
@@ -62,33 +66,49 @@ impl View {
 
     fn print(&self, scan: &mut Scan, event_filter: &mut Option<EventFilter>) -> io::Result<()> {
         let catalog = scan.catalog();
-        let wanted: Vec<_> =
-            catalog.markers().map(|(_, name)| input::selects(&self.markers, name)).collect();
-        let windows = self.range.windows(&catalog);
+        if self.tree {
+            let mut trees = Trees::new(&catalog);
+            let rest =
+                show(scan, event_filter, |event, tracked, out| trees.add(event, tracked, out))?;
+            return trees.finish(rest, &mut io::stdout().lock());
+        }
         let trace_contexts = input::trace_contexts(&catalog);
         let names_functions =
             !self.json && catalog.journals().iter().any(|it| !it.locations.is_empty());
         let mut renderer = Renderer::for_stdout(self.json);
-        let (mut stdout, mut lines) = (io::stdout().lock(), Vec::with_capacity(2 * BATCH));
-        scan.try_pass(|event| {
-            if wanted[catalog.meaning(event).0.index()]
-                && event_filter.as_mut().is_none_or(|event_filter| event_filter.passes(event))
-                && windows[event.trace].contains(&event.ts.into())
-            {
-                renderer.line(event, &trace_contexts[event.trace], &mut lines);
-                if names_functions && let Some(function) = samples::function_of(&catalog, event) {
-                    lines.pop();
-                    writeln!(lines, " in {}", Plain(function))?;
-                }
-                if lines.len() >= BATCH {
-                    stdout.write_all(&lines)?;
-                    lines.clear();
-                }
+        let rest = show(scan, event_filter, |event, tracked, out| {
+            renderer.line(event, tracked, &trace_contexts[event.trace], out);
+            if names_functions && let Some(function) = samples::function_of(&catalog, event) {
+                out.pop();
+                out.extend_from_slice(format!(" in {}\n", Plain(function)).as_bytes());
             }
-            io::Result::Ok(())
         })?;
-        stdout.write_all(&lines)
+        io::stdout().write_all(&rest)
     }
+}
+
+/// Prints what `render` makes of each event that is to be shown. Returns the text that is left.
+fn show(
+    scan: &mut Scan,
+    event_filter: &mut Option<EventFilter>,
+    mut render: impl FnMut(&Event, &Tracked, &mut Vec<u8>),
+) -> io::Result<Vec<u8>> {
+    let catalog = scan.catalog();
+    let selected = Vec::from_iter(catalog.markers().map(|(marker, _)| scan.is_selected(marker)));
+    let (mut stdout, mut text) = (io::stdout().lock(), Vec::with_capacity(2 * BATCH));
+    scan.track(|event, tracked, is_selected| {
+        let passes =
+            |it: &mut EventFilter| selected[catalog.meaning(event).0.index()] && it.passes(event);
+        if event_filter.as_mut().is_none_or(passes) && is_selected {
+            render(event, tracked, &mut text);
+            if text.len() >= BATCH {
+                stdout.write_all(&text)?;
+                text.clear();
+            }
+        }
+        io::Result::Ok(())
+    })?;
+    Ok(text)
 }
 
 /// A bar would be drawn through the events, or through a pager that shows them.

@@ -15,8 +15,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use ust_abi::spec::Context::Ip;
+use ust_abi::spec::Mode;
 use ust_consumerd::config::OutputConfig;
 use ust_consumerd::output::{Output, default_root, fresh_folder};
 
@@ -26,7 +27,8 @@ use self::progress::Progress;
 use self::session::{RecordingRequest, Session, Target};
 use crate::plain::note;
 use crate::selection::Selection;
-use crate::{read, words};
+use crate::words::Misuse;
+use crate::{otlp, read, words};
 
 const TICK: Duration = Duration::from_millis(200);
 
@@ -46,6 +48,9 @@ pub struct Record {
     /// The trace's name in the traced processes [default: record-PID]
     #[arg(long, value_name = "TRACE", value_parser = words::trace)]
     name: Option<String>,
+    /// Also send the spans to an OpenTelemetry backend, by OTLP/HTTP [default URL: from the OTEL_* variables]
+    #[arg(long, value_name = "URL", value_parser = otlp::Url::parse)]
+    otlp: Option<Option<otlp::Url>>,
     #[command(flatten)]
     options: TraceOptions,
     #[command(flatten)]
@@ -72,10 +77,16 @@ impl Record {
         let preloads = Preloads { wakes, ..self.preloads };
         command.iter_mut().try_for_each(|command| preloads.apply(command))?;
 
+        ensure!(
+            self.otlp.is_none() || spec.settings.mode() != Mode::Overwrite,
+            Misuse("--otlp sends spans as they end, and a flight recorder reads none; export its snapshots".to_owned())
+        );
+        let (listener, delivery) = self.otlp.map(otlp::live::prepare).transpose()?.unzip();
         let request = RecordingRequest {
             spec,
             selection: self.selection,
-            triggers: self.options.triggers(),
+            mentions: self.options.mentions(),
+            listener,
             tracer_is_optional: folder.sampler.is_on(),
         };
         let has_addresses = preloads.functions || self.options.context.contains(&Ip);
@@ -98,9 +109,10 @@ impl Record {
         session.recording.finish_output();
 
         progress.clear();
-        session.warning().into_iter().for_each(|warning| note(format!("warning: {warning}")));
+        session.warnings().into_iter().for_each(|warning| note(format!("warning: {warning}")));
         let elapsed = progress.finish(&session.recording);
         let summary = summary::read_back(&session.recording, dir);
+        delivery.into_iter().flat_map(otlp::live::Delivery::wait).for_each(note);
         summary::print(&summary, &session.recording, dir, elapsed, !self.view);
         let status = session.exit_code(!summary.totals.gaps.is_empty());
         match self.view.then(|| read::view(dir)) {

@@ -15,7 +15,9 @@ use ust_ctf::journal::CtfVersion;
 use ust_filter::Trigger;
 use uuid::Uuid;
 
+use crate::content::Content;
 use crate::sampling::SamplerOptions;
+use crate::selection::Mentions;
 use crate::words::{self, Misuse};
 
 /// Below this, a trace's working files leave no room for events.
@@ -100,6 +102,8 @@ pub struct TraceOptions {
     #[arg(long, value_name = "N", conflicts_with = "buffer_size")]
     pub subbuf_num: Option<u64>,
     #[command(flatten)]
+    content: Content,
+    #[command(flatten)]
     pub sampler: SamplerOptions,
 }
 
@@ -126,8 +130,9 @@ pub fn reshape(shape: Shape, subbuf_bytes: Option<u64>, subbufs: Option<u64>) ->
 }
 
 impl TraceOptions {
-    pub fn triggers(&self) -> Vec<Trigger> {
-        self.triggers.iter().flat_map(|text| text.parse()).collect()
+    pub fn mentions(&self) -> Mentions {
+        let triggers = self.triggers.iter().flat_map(|text| text.parse()).collect();
+        Mentions { triggers, content: self.content.clone() }
     }
 
     /// Puts the options that were given into a trace's spec and its config.
@@ -140,6 +145,8 @@ impl TraceOptions {
             "the trace has its rings already, so their options cannot change; destroy it first"
         );
         self.apply_to_output(config)?;
+        self.content.apply(spec, config)?;
+        let settings = &spec.settings;
         self.sampler.apply(&mut config.sampler)?;
         ensure!(
             !config.sampler.explain || (settings.every <= 1 && settings.rate == 0),

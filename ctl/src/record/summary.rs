@@ -58,6 +58,7 @@ pub fn print(
         return gaps::explain(&totals.gaps);
     }
     note(format!("recorded {recorded}{snapshots} in {elapsed}, {dropped} dropped, to {place}"));
+    totals.requests.iter().for_each(|requests| note(crate::read::input::kept_requests(requests)));
     if totals.overwritten > 0 {
         note(format!("{} overwritten", Count(totals.overwritten).of("older event")));
     }
@@ -65,10 +66,16 @@ pub fn print(
     if totals.all.dropped > 0 {
         advice_on_drops(summary, recording).into_iter().for_each(note);
     }
-    if *events == 0 {
+    if *events == 0 && totals.requests.is_some() {
+        note("nothing satisfied --where");
+    } else if *events == 0 {
         note("warning: the trace holds no events");
     } else if with_next_step {
-        let verb = if recording.config.sampler.explain { "slow" } else { "view" };
+        let verb = match &recording.config {
+            config if config.sampler.explain => "slow",
+            config if config.condition.is_some() => "view --tree",
+            _ => "view",
+        };
         note(format!("next: ustctl {verb} {place}"));
     }
 }

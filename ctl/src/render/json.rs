@@ -28,7 +28,7 @@ impl Formatter for TerminalSafe {
     }
 }
 
-fn push(out: &mut Vec<u8>, data: &(impl Serialize + ?Sized)) {
+pub fn push(out: &mut Vec<u8>, data: &(impl Serialize + ?Sized)) {
     data.serialize(&mut Serializer::with_formatter(out, TerminalSafe))
         .expect("reports are plain data");
 }
@@ -65,7 +65,13 @@ pub(super) fn push_string(out: &mut Vec<u8>, text: &str) {
 pub fn push_value(out: &mut Vec<u8>, value: Value) {
     match value {
         Value::Unsigned(number) | Value::Duration(number) => push_integer(out, number),
-        Value::Signed(number) | Value::Enum { value: number, label: None } => {
+        Value::U128(number) => push_display(out, number),
+        Value::I128(number) => push_display(out, number),
+        Value::Null => out.extend_from_slice(b"null"),
+        Value::Texts(texts) => push_joined(out, *b"[]", texts.iter().map(Value::Text), push_value),
+        Value::Signed(number)
+        | Value::Time(number)
+        | Value::Enum { value: number, label: None } => {
             push_integer(out, number);
         }
         Value::F32(number) if number.is_finite() => push(out, &number),

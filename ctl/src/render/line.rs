@@ -1,8 +1,8 @@
 //! An event as a line of text.
 
 use ust_abi::format::{self, Piece, Star};
-use ust_analysis::{ProcessKey, Spans, Thread};
-use ust_ctf::{Class, Event, Role};
+use ust_ctf::{Class, Event};
+use ust_requests::Tracked;
 
 use super::append::{push_display, push_integer};
 use super::per_class::PerClass;
@@ -17,8 +17,6 @@ use crate::plain::Plain;
 pub struct Lines {
     palette: Palette,
     templates: PerClass<Template>,
-    /// So that an end can say how long its span took.
-    spans: Spans<()>,
 }
 
 /// The parts that all events of a class share, ready to copy.
@@ -76,7 +74,8 @@ impl Template {
 
     fn from_names(class: &Class, palette: Palette) -> Self {
         let label = |name| palette.paint(Ink::Faint, format_args!("{}=", Plain(name)));
-        let labels = class.fields.iter().map(|field| format!(" {}", label(&field.name)));
+        let labels =
+            super::shown_fields(class).iter().map(|field| format!(" {}", label(&field.name)));
         Self { fields: labels.map(|label| (label.into_bytes(), None)).collect(), ..Self::default() }
     }
 
@@ -113,7 +112,7 @@ impl Template {
 
 impl Lines {
     pub fn new(palette: Palette) -> Self {
-        Self { palette, templates: PerClass::default(), spans: Spans::default() }
+        Self { palette, templates: PerClass::default() }
     }
 
     /// Only the marker's name and its fields.
@@ -125,7 +124,13 @@ impl Lines {
     }
 
     #[inline]
-    pub(super) fn push(&mut self, event: &Event, trace_context: &TraceContext, out: &mut Vec<u8>) {
+    pub(super) fn push(
+        &mut self,
+        event: &Event,
+        tracked: &Tracked,
+        trace_context: &TraceContext,
+        out: &mut Vec<u8>,
+    ) {
         let palette = self.palette;
         out.extend_from_slice(palette.start(Ink::Faint).as_bytes());
         push_place(event, trace_context, out);
@@ -133,19 +138,14 @@ impl Lines {
 
         let template = self.templates.get(event, |class| Template::new(class, palette));
         out.extend_from_slice(&template.name);
-        let process = ProcessKey { recording: trace_context.recording, pid: event.pid };
-        let thread = Thread { process, tid: event.tid };
-        match event.class.role {
-            Role::Instant => {}
-            Role::Begin => {
-                self.spans.begin(thread, event, ());
-                out.extend_from_slice(b" begin");
+        if let Some(word) = event.class.role.word() {
+            out.push(b' ');
+            out.extend_from_slice(word.as_bytes());
+            if let Some(ended) = tracked.ended {
+                push_display(out, format_args!(" {}", Nanos(ended.duration_ns)));
             }
-            Role::End => {
-                out.extend_from_slice(b" end");
-                if let Some(span) = self.spans.end(thread, event) {
-                    push_display(out, format_args!(" {}", Nanos(span.duration_until(event.ts))));
-                }
+            if let Some(outcome) = super::bad_outcome(event, tracked) {
+                push_display(out, format_args!(" {}", palette.paint(Ink::Alert, outcome.name())));
             }
         }
         template.push_fields(event, out);

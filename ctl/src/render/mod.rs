@@ -13,12 +13,25 @@ mod trace_context;
 pub mod units;
 pub mod value;
 
-use ust_ctf::Event;
+use ust_ctf::{Event, Outcome, Role};
+use ust_requests::Tracked;
 
 pub use self::line::Lines;
 pub use self::record::Records;
 use self::style::Palette;
 pub use self::trace_context::TraceContext;
+
+/// For the end of a span that has not gone well.
+#[inline]
+fn bad_outcome(event: &Event, tracked: &Tracked) -> Option<Outcome> {
+    let outcome = || tracked.ended.map_or_else(|| Outcome::Ok.after(event), |ended| ended.outcome);
+    (event.class.role == Role::End).then(outcome).filter(|&outcome| outcome != Outcome::Ok)
+}
+
+/// The fields that are shown. An end has only its outcome, which is shown apart.
+fn shown_fields(class: &ust_ctf::Class) -> &[ust_ctf::Field] {
+    if class.role == Role::End { &[] } else { &class.fields }
+}
 
 /// Turns events into the lines of `view` and `tail`.
 #[derive(Debug)]
@@ -39,10 +52,16 @@ impl Renderer {
 
     /// Appends the event's line, with its end.
     #[inline]
-    pub fn line(&mut self, event: &Event, trace_context: &TraceContext, out: &mut Vec<u8>) {
+    pub fn line(
+        &mut self,
+        event: &Event,
+        tracked: &Tracked,
+        trace_context: &TraceContext,
+        out: &mut Vec<u8>,
+    ) {
         match self {
-            Self::Text(lines) => lines.push(event, trace_context, out),
-            Self::Json(records) => records.push(event, trace_context, out),
+            Self::Text(lines) => lines.push(event, tracked, trace_context, out),
+            Self::Json(records) => records.push(event, tracked, trace_context, out),
         }
         out.push(b'\n');
     }

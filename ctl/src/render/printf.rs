@@ -262,8 +262,8 @@ fn error_text(code: i32, as_name: bool) -> Option<String> {
 fn integer(value: Value) -> Option<i128> {
     match value {
         Value::Unsigned(n) | Value::Pointer(n) | Value::Duration(n) => Some(n.into()),
-        Value::Signed(n) | Value::Enum { value: n, .. } => Some(n.into()),
+        Value::Signed(n) | Value::Time(n) | Value::Enum { value: n, .. } => Some(n.into()),
         Value::Bool(truth) => Some(truth.into()),
-        Value::F32(_) | Value::F64(_) | Value::Text(_) | Value::List(_) => None,
+        _ => None,
     }
 }

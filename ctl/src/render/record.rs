@@ -1,6 +1,7 @@
 //! An event as a JSON object.
 
-use ust_ctf::{Class, Event, Role};
+use ust_ctf::{Class, Event};
+use ust_requests::Tracked;
 
 use super::append::push_integer;
 use super::json::{push_joined, push_string, push_value};
@@ -36,13 +37,19 @@ impl Template {
             key.push(b':');
             key
         };
-        Self { name, keys: class.fields.iter().map(key).collect() }
+        Self { name, keys: super::shown_fields(class).iter().map(key).collect() }
     }
 }
 
 impl Records {
     #[inline]
-    pub fn push(&mut self, event: &Event, trace_context: &TraceContext, out: &mut Vec<u8>) {
+    pub fn push(
+        &mut self,
+        event: &Event,
+        tracked: &Tracked,
+        trace_context: &TraceContext,
+        out: &mut Vec<u8>,
+    ) {
         let template = self.templates.get(event, Template::new);
         out.extend_from_slice(b"{\"ts\":");
         push_integer(out, event.ts);
@@ -61,7 +68,7 @@ impl Records {
         }
         out.extend_from_slice(&template.name);
         template.push_fields(event, out);
-        push_optional_parts(event, out);
+        push_optional_parts(event, tracked, out);
         out.push(b'}');
     }
 
@@ -82,11 +89,17 @@ impl Template {
 }
 
 #[inline]
-fn push_optional_parts(event: &Event, out: &mut Vec<u8>) {
-    match event.class.role {
-        Role::Instant => {}
-        Role::Begin => out.extend_from_slice(b",\"span\":\"begin\""),
-        Role::End => out.extend_from_slice(b",\"span\":\"end\""),
+fn push_optional_parts(event: &Event, tracked: &Tracked, out: &mut Vec<u8>) {
+    let outcome = super::bad_outcome(event, tracked).map(|outcome| outcome.name());
+    for (key, word) in [(",\"span\":\"", event.class.role.word()), (",\"outcome\":\"", outcome)] {
+        if let Some(word) = word {
+            out.extend_from_slice(key.as_bytes());
+            out.extend_from_slice(word.as_bytes());
+            out.push(b'"');
+        }
+    }
+    if let Some(trace_id) = tracked.trace_id {
+        super::append::push_display(out, format_args!(",\"trace_id\":\"{trace_id}\""));
     }
     for (key, id) in
         [(",\"span_id\":\"", event.span_id()), (",\"parent_id\":\"", event.parent_id())]

@@ -51,17 +51,26 @@ pub fn push(out: &mut Vec<u8>, value: Value) {
         Value::Duration(ns) => push_display(out, Nanos(ns)),
         Value::Text(text) => push_quoted(out, text),
         Value::Enum { label: Some(label), .. } => push_plain(out, label),
-        Value::List(list) => {
-            out.push(b'[');
-            for (index, element) in list.iter().enumerate() {
-                if index > 0 {
-                    out.extend_from_slice(b", ");
-                }
-                push(out, element);
-            }
-            out.push(b']');
+        Value::U128(number) => push_display(out, number),
+        Value::I128(number) => push_display(out, number),
+        Value::Time(ns) => {
+            push_display(out, jiff::Timestamp::UNIX_EPOCH + jiff::SignedDuration::from_nanos(ns))
         }
+        Value::Null => out.extend_from_slice(b"null"),
+        Value::List(list) => push_list(out, &mut list.iter()),
+        Value::Texts(texts) => push_list(out, &mut texts.iter().map(Value::Text)),
     }
+}
+
+fn push_list(out: &mut Vec<u8>, elements: &mut dyn Iterator<Item = Value>) {
+    out.push(b'[');
+    for (index, element) in elements.enumerate() {
+        if index > 0 {
+            out.extend_from_slice(b", ");
+        }
+        push(out, element);
+    }
+    out.push(b']');
 }
 
 /// Context values are counters, but for the address of the marker's site.

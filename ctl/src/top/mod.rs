@@ -120,7 +120,7 @@ impl Top {
             figures.tick(&session);
             figures.print()
         });
-        session.warning().into_iter().for_each(|warning| note(format!("warning: {warning}")));
+        session.warnings().into_iter().for_each(|warning| note(format!("warning: {warning}")));
         let has_missed_all = session.has_missed_all();
         let status = session.exit_code(has_missed_all);
         if let Some(held_output) = held_output {

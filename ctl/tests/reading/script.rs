@@ -113,8 +113,10 @@ impl Script {
             Arg::List(scalar, _) => Type::List(scalar),
             Arg::Colour(_) => Type::Enum(vec![("Red".into(), 1), ("Green".into(), -2)]),
         };
-        class.fields =
-            fields.iter().map(|&(name, arg)| Field { name: name.into(), ty: ty(arg) }).collect();
+        class.fields = fields
+            .iter()
+            .map(|&(name, arg)| Field { name: name.into(), ty: ty(arg), optional: false })
+            .collect();
         let origin = Origin { source: Source(self.tid.into()), pid: PID, cpu: Some(0) };
         let packet = self.packets.entry(self.tid).or_insert_with(|| Packet::new(origin));
         if packet.size() > 16 << 10 {

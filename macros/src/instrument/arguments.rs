@@ -9,7 +9,8 @@ use syn::{Error, Expr, LitStr, Path, Result, Signature, Token, parenthesized};
 use ust_abi::catalog::LEVELS;
 
 use super::parameters;
-use crate::{fields, locate, warning};
+use super::results::{Results, parse_sigil};
+use crate::{fields, locate};
 
 /// `tracing`'s options that are one word.
 const FLAGS: [&str; 3] = ["skip_all", "err", "ret"];
@@ -25,13 +26,19 @@ pub struct Arguments {
     /// The keyword of `skip(..)`, and its list.
     skipped: Option<(Span, Vec<Ident>)>,
     tracer: Option<Path>,
+    pub results: Results,
+    /// What the body calls the span's handle.
+    pub handle: Option<Ident>,
 }
 
 impl Parse for Arguments {
     fn parse(input: ParseStream) -> Result<Self> {
         let mut arguments = Self::default();
         let ahead = input.fork();
-        if bare_word(&ahead).is_some() && bare_word(&ahead).is_some() {
+        let is_flag = |word: &LitStr| FLAGS.contains(&word.value().as_str());
+        if let (Some(first), Some(second)) = (bare_word(&ahead), bare_word(&ahead))
+            && !(is_flag(&first) && is_flag(&second))
+        {
             arguments.channel = bare_word(input);
             arguments.event = bare_word(input);
         }
@@ -60,7 +67,8 @@ fn bare_word(input: ParseStream) -> Option<LitStr> {
 
 fn unknown_option(span: Span) -> Error {
     let message = "expected `channel, event` first, or one of `fields(..)`, `name = \"..\"`, \
-        `target = \"..\"`, `level = \"..\"`, `skip(..)`, `skip_all` and `crate = path`";
+        `target = \"..\"`, `level = \"..\"`, `err`, `ret`, `handle = name`, `skip(..)`, `skip_all` and \
+        `crate = path`";
     Error::new(span, message)
 }
 
@@ -90,11 +98,11 @@ impl Arguments {
                 self.tracer = Some(locate::parse_path(input)?);
             }
             "parent" | "follows_from" => return refuse(fields::PARENT_ADVICE),
-            "err" | "ret" => {
-                return refuse(
-                    "a span does not record its function's result; write a marker where the \
-                    result is known, such as `trace_mark!(db, failed, error = %error)`",
-                );
+            "err" => self.results.err = parse_sigil(input, quote!(%))?,
+            "ret" => self.results.ret = parse_sigil(input, quote!(?))?,
+            "handle" => {
+                input.parse::<Token![=]>()?;
+                self.handle = Some(input.parse()?);
             }
             _ => return Err(unknown_option(option.span())),
         }
@@ -128,17 +136,11 @@ impl Arguments {
         Err(Error::new(*keyword, message))
     }
 
-    /// Two words that come first are the span's name, even if they look like `tracing`'s options.
-    pub fn warning(&self) -> Option<TokenStream> {
-        let (channel, event) = (self.channel.as_ref()?, self.event.as_ref()?);
-        let words = [channel.value(), event.value()];
-        let message = format!(
-            "these two words are no options here: they name the span `{}`. Write a channel and an \
-            event, as in `#[instrument(db, query)]`, or nothing",
-            words.join("/")
-        );
-        let are_flags = words.iter().all(|word| FLAGS.contains(&word.as_str()));
-        are_flags.then(|| warning::at(channel.span(), &message))
+    /// An expression that gives on the value of `result`, having recorded what `err` and `ret` ask for.
+    pub fn recording_result(&self, handle: &Ident, result: TokenStream) -> TokenStream {
+        // A crate that re-exports the attribute need not re-export `record!`.
+        let trace_span = locate::tracer_macro(self.tracer.as_ref(), "trace_span");
+        self.results.recording(result, |fields| quote!(#trace_span!(@late (#handle) #fields)))
     }
 
     /// The expression that begins the span. `Marker::from_attribute` parses its arguments.

@@ -5,6 +5,7 @@
 
 mod arguments;
 mod parameters;
+mod results;
 mod returned;
 
 use proc_macro2::{Ident, Span, TokenStream};
@@ -25,16 +26,41 @@ pub fn expand(arguments: TokenStream, item: TokenStream) -> Result<TokenStream> 
         return Ok(quote!(#function));
     }
 
-    let span = Ident::new("__ust_span", Span::mixed_site());
-    let (call, warning) = (arguments.trace_span(&function.sig.ident), arguments.warning());
-    let begin = quote!(#warning let #span = #call;);
+    let [span, handle] = ["__ust_span", "__ust_own"].map(|it| Ident::new(it, Span::mixed_site()));
+    let (call, has_results) =
+        (arguments.trace_span(&function.sig.ident), arguments.results.are_wanted());
+    let handles = arguments.handle.iter().chain(has_results.then_some(&handle));
+    let begin = quote!(let #span = #call; #(let #handles = #span.handle();)*);
+    let within_span = |future: TokenStream| {
+        if !has_results {
+            return quote!(#span.instrument(#future));
+        }
+        let local = Ident::new("__ust_future", Span::mixed_site());
+        let result = arguments.recording_result(&handle, quote!(#local.await));
+        quote!(#span.instrument({ let #local = #future; async move #result }))
+    };
     if function.sig.asyncness.is_some() {
-        instrument_async(&mut function, &arguments, &span, &begin);
+        instrument_async(&mut function, &arguments, &begin, within_span);
     } else if let Some(future) = async_trait_future(&mut function, &arguments) {
         // As in an `async fn`, the span begins when the future is first polled.
-        *future = parse_quote!(async move { #begin #span.instrument(#future).await });
+        let instrumented = within_span(quote!(#future));
+        *future = parse_quote!(async move { #begin #instrumented.await });
     } else {
-        returned::instrument_futures(&mut function, &span);
+        let returns_future = returned::instrument_futures(&mut function, &within_span);
+        if has_results && !returns_future {
+            let (declaration, body) = (pin_output_type(&mut function), &function.block);
+            // Passed as `FnOnce`, the closure may return what it borrows.
+            let call = Ident::new("__ust_call", Span::mixed_site());
+            let result = arguments.recording_result(&handle, quote!(#call(|| #body)));
+            *function.block = parse_quote!({
+                #[inline(always)]
+                fn #call<T>(body: impl ::core::ops::FnOnce() -> T) -> T {
+                    body()
+                }
+                #declaration
+                #result
+            });
+        }
         prepend(&mut function.block, begin);
     }
     Ok(quote!(#function))
@@ -54,16 +80,11 @@ fn prepend(block: &mut syn::Block, statements: TokenStream) {
     block.stmts.insert(0, Stmt::Expr(Expr::Verbatim(statements), None));
 }
 
-/// Moves the body into an async block, which the span encloses.
-fn instrument_async(
-    function: &mut ItemFn,
-    arguments: &Arguments,
-    span: &Ident,
-    begin: &TokenStream,
-) {
-    // An async block infers its output from its first `return`, and `?` and coercions need to know
-    // it. This `return` never runs. It stands in the function and again in the block, and so gives
-    // the block the function's type, even one that cannot be written, such as `impl Trait`.
+/// Readies the body to move into an async block or a closure. Gives the statements that must precede it.
+fn pin_output_type(function: &mut ItemFn) -> TokenStream {
+    // Those infer their output from their first `return`, and `?` and coercions need to know it.
+    // This `return` never runs. It stands in the function and again in the body, and so gives the
+    // body the function's type, even one that cannot be written, such as `impl Trait`.
     let output = Ident::new("__ust_output", Span::mixed_site());
     let mut never_return = quote! {
         if let ::core::option::Option::Some(#output) = #output {
@@ -77,16 +98,26 @@ fn instrument_async(
     }
     // As a statement of the body, it also keeps the body's braces from being called unnecessary.
     prepend(&mut function.block, never_return.clone());
+    quote!(#declaration #never_return)
+}
 
+/// Moves the body into an async block, which the span encloses.
+fn instrument_async(
+    function: &mut ItemFn,
+    arguments: &Arguments,
+    begin: &TokenStream,
+    within_span: impl Fn(TokenStream) -> TokenStream,
+) {
+    let declaration = pin_output_type(function);
     let parameters::Moves { outside, inside } =
         parameters::move_into_block(&mut function.sig, |name| arguments.mentions(name));
     let body = &function.block;
+    let instrumented = within_span(quote!(async move { #inside #body }));
     *function.block = parse_quote!({
         #outside
         #declaration
-        #never_return
         #begin
-        #span.instrument(async move { #inside #body }).await
+        #instrumented.await
     });
 }
 

@@ -4,7 +4,7 @@
 //! A macro sees no types, so this wraps only what is sure to be a future, in places where a future
 //! of another type is sure to compile.
 
-use proc_macro2::Ident;
+use proc_macro2::TokenStream;
 use quote::ToTokens;
 use syn::visit_mut::{self, VisitMut};
 use syn::{
@@ -14,15 +14,19 @@ use syn::{
 
 use crate::tokens::has_word;
 
-/// Wraps each future that the function returns in `span.instrument(..)`.
-pub fn instrument_futures(function: &mut ItemFn, span: &Ident) {
-    let ReturnType::Type(_, output) = &function.sig.output else { return };
+/// Puts a future within the span.
+type Wrapper<'a> = &'a dyn Fn(TokenStream) -> TokenStream;
+
+/// Wraps each future that the function returns, and says whether there was one.
+pub fn instrument_futures(function: &mut ItemFn, within_span: Wrapper<'_>) -> bool {
+    let ReturnType::Type(_, output) = &function.sig.output else { return false };
     let opaque = is_impl_future(output);
     let is_boxed = ["BoxFuture", "LocalBoxFuture"].iter().any(|name| is_named(output, name))
         || is_named(output, "Pin")
             && has_word(output.to_token_stream(), "Future")
             && has_word(output.to_token_stream(), "dyn");
-    let mut results = Results { span, is_boxed, may_return_early: false, has_wrapped: false };
+    let mut results =
+        Results { within_span, is_boxed, may_return_early: false, has_wrapped: false };
     results.visit_block_mut(&mut function.block);
     results.wrap_tail(&mut function.block);
 
@@ -34,6 +38,7 @@ pub fn instrument_futures(function: &mut ItemFn, span: &Ident) {
     {
         results.wrap(tail);
     }
+    results.has_wrapped
 }
 
 fn ends_with_any(path: &Path, names: &[&str]) -> bool {
@@ -73,7 +78,7 @@ pub fn box_pin_argument(call: &mut ExprCall) -> Option<&mut Expr> {
 
 /// Finds the expressions whose value a function returns.
 struct Results<'a> {
-    span: &'a Ident,
+    within_span: Wrapper<'a>,
     /// The function returns a boxed `dyn Future`.
     is_boxed: bool,
     may_return_early: bool,
@@ -82,8 +87,8 @@ struct Results<'a> {
 
 impl Results<'_> {
     fn wrap(&mut self, future: &mut Expr) {
-        let span = self.span;
-        *future = parse_quote!(#span.instrument(#future));
+        let wrapped = (self.within_span)(future.to_token_stream());
+        *future = parse_quote!(#wrapped);
         self.has_wrapped = true;
     }
 
@@ -132,7 +137,7 @@ impl Results<'_> {
 }
 
 /// Well-known macros that hold no `return` of their own.
-const NEVER_RETURNING_EARLY: [&str; 21] = [
+const NEVER_RETURNING_EARLY: [&str; 22] = [
     "assert",
     "assert_eq",
     "assert_ne",
@@ -152,6 +157,7 @@ const NEVER_RETURNING_EARLY: [&str; 21] = [
     "trace",
     "warn",
     "enabled",
+    "record",
     "trace_mark",
     "trace_span",
 ];

@@ -32,7 +32,7 @@ libfuzzer_sys::fuzz_target!(|input: Input<'_>| {
     file.write_all_at(identity.as_bytes(), 0).unwrap();
     let segment = Segment::open(&path, None, |_| None).unwrap().unwrap();
 
-    let field = |(at, kind)| Field { name: format!("f{at}"), kind, labels: Vec::new() };
+    let field = |(at, kind)| Field::new(format!("f{at}"), kind);
     let fields =
         kinds.into_iter().filter_map(Kind::from_code).take(8).enumerate().map(field).collect();
     let catalog =

@@ -12,6 +12,7 @@ mod awkward;
 mod confine;
 mod family;
 mod random;
+mod requests;
 mod spans;
 mod ticks;
 mod values;
@@ -82,6 +83,15 @@ fn step(line: &str) -> String {
         "hold" => spans::hold(),
         "let-go" => spans::let_go(),
         "within" => spans::within(|| steps(&words[1..])),
+
+        "front" => return requests::front(number(1), &words[2..]),
+        "middle" => requests::middle(),
+        "back" => requests::back(),
+        "outcomes" => requests::outcomes(),
+        "natural" => requests::natural_types(),
+        "secrets" => requests::secrets(),
+        "continue" => return requests::continue_from(words.get(1).unwrap_or(&"")),
+        "flood" => requests::flood(number(1)),
 
         "edges" => awkward::edges(),
         "signals" => return awkward::signals(number(1)).to_string(),

@@ -44,6 +44,12 @@ pub struct Plan {
     pub lane: usize,
     /// Where its filter begins, or 0.
     pub program: usize,
+    /// The word before its filter has a bit for each field whose value must stay out of the rings.
+    pub redacts: bool,
+}
+
+impl Plan {
+    const REDACTS: usize = 1 << 31;
 }
 
 /// Why a trace cannot have an area.
@@ -165,6 +171,7 @@ pub struct Area<'a> {
     pub settings: Settings,
     /// How the CPUs' own rings are written. The shared ring always uses the portable protocol.
     protocol: Protocol,
+    pub(crate) version: Version,
     marks: Marks,
     /// Entries past the trace's last lane repeat that lane, so a writer needs no bounds check.
     lanes: [LanePlace; limits::LANES],
@@ -204,7 +211,7 @@ impl<'a> Area<'a> {
                 subbuf_bytes: settings.lanes[lane].subbuf_bytes,
             }
         });
-        Self { start, layout, settings, protocol, marks, lanes, memory: PhantomData }
+        Self { start, layout, settings, protocol, version, marks, lanes, memory: PhantomData }
     }
 
     /// # Safety
@@ -275,11 +282,13 @@ impl<'a> Area<'a> {
     #[inline]
     pub fn plan(&self, site: usize) -> Plan {
         let plan = self.plans()[site % limits::SITES].load(Pair::Publish.acquire()) as usize;
-        Plan { lane: plan % limits::LANES, program: plan / limits::LANES }
+        let program = plan % Plan::REDACTS / limits::LANES;
+        Plan { lane: plan % limits::LANES, program, redacts: plan >= Plan::REDACTS }
     }
 
     pub fn set_plan(&self, site: usize, plan: Plan) {
-        let word = (plan.program * limits::LANES + plan.lane) as u32;
+        let redacts = if plan.redacts { Plan::REDACTS } else { 0 };
+        let word = (redacts + plan.program * limits::LANES + plan.lane) as u32;
         self.plans()[site % limits::SITES].store(word, Pair::Publish.release());
     }
 

@@ -13,8 +13,8 @@
 use std::collections::BTreeSet;
 
 use crate::format::{self, Conversion, Length, Takes};
-use crate::limits;
 use crate::wire::{self, Input};
+use crate::{limits, traceparent};
 
 /// In a binary, each description follows an `i32`: the distance from there to the site's state.
 /// Each copy of the tracer adds `_` and a number of its own to this name, except version 0.1.0.
@@ -23,8 +23,11 @@ pub const SECTION: &str = "ust_sites";
 pub const C_SECTION: &str = "ust_c_sites";
 /// The site is C's: its fields are not listed, and follow from its format.
 pub const FLAG_C: u8 = 4;
-/// The labels of the site's enums are not listed. Only its state knows them.
+/// The labels of the site's enums, and the members of its structs, are not listed. Only its state
+/// knows them.
 pub const FLAG_UNLABELLED: u8 = 8;
+/// Added to the kind of a field that may have no value.
+pub const KIND_OPTIONAL: u8 = 0x40;
 /// See [`Site::is_untyped`].
 pub const FLAG_UNTYPED: u8 = 16;
 /// The site is C's, in a segment of version 1. Only a tool's own copy of a catalog has this flag.
@@ -39,6 +42,14 @@ pub enum Form {
     Span = 1,
     /// `enabled!`: it has a gate, records nothing, and is not listed.
     Query = 2,
+    /// `record!`: it describes late fields, which go wherever their span went. It is not listed.
+    Late = 3,
+}
+
+impl Form {
+    pub fn is_listed(self) -> bool {
+        matches!(self, Self::Instant | Self::Span)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,10 +68,12 @@ pub enum Scalar {
     Bool,
     Pointer,
     Duration,
+    /// Signed nanoseconds from the Unix epoch.
+    Time,
 }
 
 impl Scalar {
-    const ALL: [(Self, &str); 13] = [
+    const ALL: [(Self, &str); 14] = [
         (Self::U8, "u8"),
         (Self::U16, "u16"),
         (Self::U32, "u32"),
@@ -74,6 +87,7 @@ impl Scalar {
         (Self::Bool, "bool"),
         (Self::Pointer, "pointer"),
         (Self::Duration, "duration"),
+        (Self::Time, "time"),
     ];
 
     pub const fn integer(bytes: u8, signed: bool) -> Self {
@@ -94,7 +108,7 @@ impl Scalar {
     }
 
     pub const fn is_signed(self) -> bool {
-        matches!(self, Self::I8 | Self::I16 | Self::I32 | Self::I64)
+        matches!(self, Self::I8 | Self::I16 | Self::I32 | Self::I64 | Self::Time)
     }
 }
 
@@ -107,6 +121,13 @@ pub enum Kind {
     Enum,
     Text,
     List(Scalar),
+    /// A list of strings.
+    Texts,
+    /// These two are a tail of 16 bytes.
+    U128,
+    I128,
+    /// Only in a binary. In a segment's catalog, its members have taken its place.
+    Struct,
 }
 
 impl Kind {
@@ -118,6 +139,10 @@ impl Kind {
             Self::Char => 0x20,
             Self::Enum => 0x21,
             Self::Text => 0x22,
+            Self::Texts => 0x23,
+            Self::U128 => 0x24,
+            Self::I128 => 0x25,
+            Self::Struct => 0x26,
             Self::List(element) => Self::LIST | element as u8,
         }
     }
@@ -127,14 +152,17 @@ impl Kind {
             Some(&(element, _)) if code & Self::LIST != 0 => Some(Self::List(element)),
             Some(&(scalar, _)) => Some(Self::Scalar(scalar)),
             None => {
-                [Self::Text, Self::Char, Self::Enum].into_iter().find(|kind| kind.code() == code)
+                use Kind::*;
+                [Text, Char, Enum, Texts, U128, I128, Struct]
+                    .into_iter()
+                    .find(|kind| kind.code() == code)
             }
         }
     }
 
     /// In a record, bytes follow the field's word.
     pub const fn has_tail(self) -> bool {
-        matches!(self, Self::Text | Self::List(_))
+        matches!(self, Self::Text | Self::List(_) | Self::Texts | Self::U128 | Self::I128)
     }
 
     /// How a C argument is stored.
@@ -167,6 +195,10 @@ impl std::fmt::Display for Kind {
             Self::Enum => f.write_str("enum"),
             Self::Text => f.write_str("string"),
             Self::List(element) => write!(f, "[{}]", element.name()),
+            Self::Texts => f.write_str("[string]"),
+            Self::U128 => f.write_str("u128"),
+            Self::I128 => f.write_str("i128"),
+            Self::Struct => f.write_str("struct"),
         }
     }
 }
@@ -176,6 +208,18 @@ pub struct Field {
     pub name: String,
     pub kind: Kind,
     pub labels: Vec<(String, i64)>,
+    pub is_optional: bool,
+}
+
+impl Field {
+    pub fn new(name: String, kind: Kind) -> Self {
+        Self { name, kind, labels: Vec::new(), is_optional: false }
+    }
+
+    /// Such as `u32`, or `u32?` if it is optional.
+    pub fn type_name(&self) -> String {
+        format!("{}{}", self.kind, if self.is_optional { "?" } else { "" })
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -217,7 +261,8 @@ impl Site {
         out.extend(self.line.to_le_bytes());
         let flags = self.form as u8 | if self.is_untyped { FLAG_UNTYPED } else { 0 };
         out.extend([flags, self.level, 0, self.fields.len() as u8]);
-        out.extend(self.fields.iter().map(|field| field.kind.code()));
+        let optional = |field: &Field| if field.is_optional { KIND_OPTIONAL } else { 0 };
+        out.extend(self.fields.iter().map(|field| field.kind.code() | optional(field)));
         for text in [&self.name, &self.file, self.format.as_deref().unwrap_or_default()] {
             wire::put_terminated(&mut out, text);
         }
@@ -243,10 +288,11 @@ impl Site {
         let kinds = input.take(count.into())?;
         let (name, file) = (input.terminated_text()?, input.terminated_text()?);
         let format = input.terminated_text()?;
-        let field = |name, kind| Field { name, kind, labels: Vec::new() };
         let mut fields = Vec::new();
         for &code in kinds {
-            fields.push(field(input.terminated_text()?, Kind::from_code(code)?));
+            let field =
+                Field::new(input.terminated_text()?, Kind::from_code(code & !KIND_OPTIONAL)?);
+            fields.push(Field { is_optional: code & KIND_OPTIONAL != 0, ..field });
         }
         if flags & FLAG_C != 0 {
             fields = c_fields(&format, flags & FLAG_C_V1 != 0, pointer_bits);
@@ -265,7 +311,7 @@ impl Site {
             return None;
         }
         let format = (!format.trim().is_empty()).then_some(format);
-        let form = *[Form::Instant, Form::Span, Form::Query].get(usize::from(flags & 3))?;
+        let form = form(entry);
         let is_untyped = flags & FLAG_UNTYPED != 0;
         Some(Self { name, file, line, form, level, format, fields, is_untyped })
     }
@@ -274,17 +320,16 @@ impl Site {
 /// The fields that libust records for a format. C's compiler allows formats that it cannot record,
 /// and such a site has none.
 fn c_fields(format: &str, is_v1: bool, pointer_bits: u8) -> Vec<Field> {
-    let field = |name, kind| Field { name, kind, labels: Vec::new() };
     let parse = if is_v1 { format::parse } else { format::parse_c };
     let pieces = parse(format).unwrap_or_default();
     let named = format::fields(&pieces).into_iter();
     let mut fields: Vec<_> =
-        named.map(|(name, c)| field(name, Kind::of_c(&c, pointer_bits))).collect();
+        named.map(|(name, c)| Field::new(name, Kind::of_c(&c, pointer_bits))).collect();
     for star in format::stars(&pieces).filter(|_| !is_v1) {
         let role = if star.is_precision { "precision" } else { "width" };
         let stem = format!("{}_{role}", fields[star.conversion].name);
         let name = format::unique_name(&stem, |name| fields.iter().any(|it| it.name == name));
-        fields.push(field(name, Kind::Scalar(Scalar::I32)));
+        fields.push(Field::new(name, Kind::Scalar(Scalar::I32)));
     }
     fields
 }
@@ -314,11 +359,26 @@ pub fn flags(entry: &[u8]) -> u8 {
     entry.get(FLAGS_AT).copied().unwrap_or(0)
 }
 
+pub fn form(entry: &[u8]) -> Form {
+    [Form::Instant, Form::Span, Form::Query, Form::Late][usize::from(flags(entry) & 3)]
+}
+
 /// An entry's `channel/event`, without the cost of decoding the rest.
 pub fn name(entry: &[u8]) -> &[u8] {
     let fields = entry.get(FLAGS_AT + 3).map_or(0, |&count| usize::from(count));
     let texts = entry.get(FLAGS_AT + 4 + fields..).unwrap_or_default();
     texts.split(|&byte| byte == 0).next().unwrap_or_default()
+}
+
+/// Which of a span's fields is the string `traceparent`. Most entries need not be decoded for it.
+pub fn traceparent_field(entry: &[u8]) -> Option<usize> {
+    let name = traceparent::FIELD;
+    let mentions_it = || entry.windows(name.len()).any(|bytes| bytes == name.as_bytes());
+    if form(entry) != Form::Span || !mentions_it() {
+        return None;
+    }
+    let site = Site::decode(entry, usize::BITS as u8)?;
+    site.fields.iter().position(|field| field.name == name && field.kind == Kind::Text)
 }
 
 /// The format of a site in C, without the cost of naming its fields.

@@ -35,4 +35,5 @@ mod slot;
 pub mod spec;
 pub mod sync;
 pub mod test_point;
+pub mod traceparent;
 mod wire;

@@ -40,6 +40,25 @@ pub(crate) fn glob_by(len: usize, pattern: impl Fn(usize) -> u8, star: u8, text:
     (p..len).all(|at| pattern(at) == star)
 }
 
+/// What `--redact` leaves of a value.
+pub const REDACTED: &str = "[redacted]";
+
+/// Whether one of the patterns of `--redact` names a field. Case does not matter, and a pattern may
+/// name any run of the dotted parts: `token` names `auth.Token`, and `auth` names it too.
+pub fn redacts(patterns: &[String], field: &str) -> bool {
+    let dotted = |text: &str| format!(".{}.", text.to_lowercase());
+    let fits = |pattern: &String| {
+        glob(format!("*{}*", dotted(pattern)).as_bytes(), dotted(field).as_bytes())
+    };
+    patterns.iter().any(fits)
+}
+
+/// Whether a text holds the value of a redacted field of its event, as a message may. It is then
+/// redacted too. A value of under 4 bytes would be found in too many texts.
+pub fn repeats(secret: &[u8], text: &[u8]) -> bool {
+    secret.len() >= 4 && text.windows(secret.len()).any(|part| part == secret)
+}
+
 /// What a user typed for a marker, as `channel/event`. The separator may be typed as `:`.
 pub fn normalize(marker: &str) -> String {
     let marker = marker.replace("::", ".");
@@ -62,6 +81,13 @@ mod tests {
         let name = b"ust_explain/wake";
         assert!(selects(b"ust_explain/*", name) && selects(b"*", b"db/query"));
         assert!(!selects(b"*", name) && !selects(b"ust*", name) && !selects(b"*/wake", name));
+    }
+
+    #[test]
+    fn a_redacted_name_is_whole_parts_in_any_case() {
+        let names = |pattern: &str, field| redacts(&[pattern.to_owned()], field);
+        assert!(names("token", "auth.Token") && names("AUTH", "auth.token") && names("a.b", "a.b"));
+        assert!(names("*token*", "api_tokens") && !names("token", "api_token"));
     }
 
     #[test]

@@ -1,11 +1,15 @@
 //! An event in a ring: 64-bit little-endian words.
 //!
 //! ```text
-//! header   time   [span id]   [parent id]   [context value..]   field..
+//! header   time   [span id]   [parent id]   [context value..]   field..   [absence mask]
 //!
-//!           63      47 46     32 31 26    25       24     23 22 21    0
-//! header:  | site id  | words   |  0  | context | parent | role | tid |
+//!           63     47 46   32 31 29 28    27   26      25       24    23 22 21  0
+//! header:  | site id | words |  0  | ending | late | context | parent | role | tid |
 //! ```
+//!
+//! Late fields have the header of their span's site. Where a parent id would be, they have the id
+//! of the site that describes the fields. A site with optional fields ends its records with a
+//! mask, which has a bit for each field that has no value.
 //!
 //! A field is one word: integers are extended by their sign, and floats are their bits. A string
 //! or slice has a [`Tail`] for its word, and then its bytes, padded to a word.
@@ -22,6 +26,17 @@ pub enum Role {
     End = 2,
     /// The rest of the sub-buffer is unused.
     Padding = 3,
+    /// Fields that are added to a span after its beginning.
+    Late = 16,
+}
+
+/// How a span's code was left.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Plain = 0,
+    Panicked = 1,
+    /// Its future was dropped before it had finished.
+    Cancelled = 2,
 }
 
 /// The parts of a header combine with `|`.
@@ -34,6 +49,7 @@ impl Header {
     const SITE_SHIFT: u32 = 64 - limits::SITES.ilog2();
     pub const PARENT: Self = Self(1 << 24);
     pub const CONTEXT: Self = Self(1 << 25);
+    const ENDING_SHIFT: u32 = 27;
 
     /// Linux has no thread id above 22 bits.
     #[inline(always)]
@@ -65,6 +81,7 @@ impl Header {
     #[inline]
     pub const fn role(self) -> Role {
         match self.0 >> Self::TID_BITS & 3 {
+            0 if self.has(Self::of_role(Role::Late)) => Role::Late,
             0 => Role::Instant,
             1 => Role::Begin,
             2 => Role::End,
@@ -90,7 +107,27 @@ impl Header {
     /// The site, the role and the flags: all that decides the record's layout.
     #[inline]
     pub const fn layout(self) -> Self {
-        Self(self.0 & (u64::MAX << Self::SITE_SHIFT | 0xF << Self::TID_BITS))
+        Self(self.0 & (u64::MAX << Self::SITE_SHIFT | 0x7F << Self::TID_BITS))
+    }
+
+    #[inline]
+    pub const fn ending(self) -> Ending {
+        match self.0 >> Self::ENDING_SHIFT & 3 {
+            1 => Ending::Panicked,
+            2 => Ending::Cancelled,
+            _ => Ending::Plain,
+        }
+    }
+
+    #[inline(always)]
+    pub const fn with_ending(self, ending: Ending) -> Self {
+        Self(self.0 & !(3 << Self::ENDING_SHIFT) | (ending as u64) << Self::ENDING_SHIFT)
+    }
+
+    /// Without the rest.
+    #[inline(always)]
+    pub const fn site_alone(self) -> Self {
+        Self::of_site(self.site())
     }
 }
 
@@ -102,6 +139,9 @@ impl std::ops::BitOr for Header {
         Self(self.0 | other.0)
     }
 }
+
+/// Follows each string of a list. UTF-8 never holds it.
+pub const END_OF_STRING: u8 = 0xFF;
 
 /// The word of a string or slice: its length in bytes (bits 0-31), whether it was cut (bit 32),
 /// and the width of an element, or 0 for text (bits 40-47).

@@ -111,6 +111,14 @@ pub struct Identity {
 pub const UNKNOWN_TIME_OFFSET: i64 = i64::MIN;
 
 impl Identity {
+    /// Differs between segments, and is the same for the program and every consumer. A span's id in
+    /// a trace is its id in the program, exclusive-or this.
+    pub fn key(&self) -> u64 {
+        let mix =
+            |key: u64, word: u64| (key ^ word).wrapping_mul(0x9E37_79B9_7F4A_7C15).rotate_left(29);
+        [self.created_ns, self.pid_namespace, self.pid.into()].into_iter().fold(0, mix)
+    }
+
     pub fn time_offset_ns(&self) -> Option<i64> {
         Some(self.time_offset_ns).filter(|&ns| self.abi_version > 1 && ns != UNKNOWN_TIME_OFFSET)
     }

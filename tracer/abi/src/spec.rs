@@ -11,16 +11,22 @@
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use crate::catalog::Site;
 use crate::filter::Expr;
 use crate::inbox::{Inbox, SocketPath};
 use crate::limits;
-use crate::pattern::selects;
+use crate::pattern::{is_internal, redacts, selects};
 use crate::wire::{self, Input};
 
 /// The trace that commands and `UST_TRACE` mean when they name none.
 pub const DEFAULT_NAME: &str = "auto";
 /// As a rule's pattern, stands for the sites that `UST_AUTOPROBE` chose.
 pub const AUTOPROBE: &str = "$UST_AUTOPROBE";
+
+/// The level and the redacted fields are stored as rules that disable these patterns, each followed by
+/// its value. They name no marker, so a program of version 1 passes over them, and hands them on.
+const LEVEL_RULE: &str = "$level=";
+const REDACT_RULE: &str = "$redact=";
 
 /// Declares an enum that is stored in a byte.
 macro_rules! byte_enum {
@@ -310,6 +316,10 @@ pub struct Spec {
     pub channels: Vec<String>,
     /// The last that matches a site decides.
     pub rules: Vec<Rule>,
+    /// Sites with a higher level, which matter less, stay off. See [`Site::level`].
+    pub level: Option<u8>,
+    /// Patterns for the fields whose values are not recorded.
+    pub redacted: Vec<String>,
     /// Where and how the trace is stored. Only consumers read it.
     pub output_config: Vec<u8>,
     /// Another way to the inbox, for processes in other network namespaces.
@@ -323,6 +333,17 @@ impl Spec {
             selects(rule.pattern.as_bytes(), name) || (autoprobed && rule.pattern == AUTOPROBE)
         };
         self.rules.iter().rfind(matches).filter(|rule| rule.action == Action::Enable)
+    }
+
+    pub fn admits_level_of(&self, site: &Site) -> bool {
+        self.level.is_none_or(|level| site.level <= level)
+    }
+
+    /// A bit for each of the site's fields that is redacted. The tracer's own markers hold no secrets.
+    pub fn redacted_fields(&self, site: &Site) -> u64 {
+        let fields =
+            site.fields.iter().zip(0..u64::BITS).filter(|_| !is_internal(site.name.as_bytes()));
+        fields.filter(|(field, _)| redacts(&self.redacted, &field.name)).map(|it| 1 << it.1).sum()
     }
 
     /// Adds a rule, and forgets those that it hides.
@@ -345,8 +366,12 @@ impl Spec {
         wire::put_counted(&mut out, self.name.as_bytes());
         wire::put_count(&mut out, self.channels.len());
         self.channels.iter().for_each(|channel| wire::put_counted(&mut out, channel.as_bytes()));
-        wire::put_count(&mut out, self.rules.len());
-        for rule in &self.rules {
+        let level = self.level.iter().map(|level| format!("{LEVEL_RULE}{level}"));
+        let redacted = self.redacted.iter().map(|pattern| format!("{REDACT_RULE}{pattern}"));
+        let options =
+            Vec::from_iter(level.chain(redacted).map(|it| Rule::new(Action::Disable, &it)));
+        wire::put_count(&mut out, options.len() + self.rules.len());
+        for rule in options.iter().chain(&self.rules) {
             out.push(rule.action as u8);
             wire::put_counted(&mut out, rule.pattern.as_bytes());
             rule.filter.as_ref().unwrap_or(&Expr::default()).encode(&mut out);
@@ -361,13 +386,19 @@ impl Spec {
         let settings = Settings { inbox_path_len: 0, ..input.plain()? };
         let name = input.counted_text()?;
         let channels = input.list(Input::counted_text)?;
-        let rules = input.list(|input| {
+        let mut rules = input.list(|input| {
             let action = if input.u8()? == 0 { Action::Disable } else { Action::Enable };
             let (pattern, filter) = (input.counted_text()?, Expr::decode(input)?);
             Some(Rule { action, pattern, filter: (!filter.terms.is_empty()).then_some(filter) })
         })?;
+        let mut take = |prefix: &str| -> Vec<String> {
+            let options = rules.extract_if(.., |rule| rule.pattern.starts_with(prefix));
+            options.map(|rule| rule.pattern[prefix.len()..].to_owned()).collect()
+        };
+        let level = take(LEVEL_RULE).first().and_then(|level| level.parse().ok());
+        let redacted = take(REDACT_RULE);
         let output_config = input.counted()?.to_vec();
         let inbox_path = SocketPath::new(input.0.iter().copied());
-        Some(Self { settings, name, channels, rules, output_config, inbox_path })
+        Some(Self { settings, name, channels, rules, level, redacted, output_config, inbox_path })
     }
 }

@@ -114,6 +114,7 @@ fn a_spec_has_these_bytes() {
         rules,
         output_config: vec![0xCC],
         inbox_path: SocketPath::new(*b"/s"),
+        ..Spec::default()
     };
     let unused_lanes = "00".repeat(56);
     let expected = format!(

@@ -6,6 +6,8 @@ mod plan;
 mod plans;
 mod site;
 
+use std::ffi::c_int;
+use std::io::Write;
 use std::mem::MaybeUninit;
 use std::slice;
 
@@ -85,4 +87,14 @@ pub unsafe extern "C" fn ust_end_span(scoped: &mut ScopedSpan) {
         scoped.span.assume_init_ref().unlink_inner_spans();
         scoped.span.assume_init_drop();
     }
+}
+
+/// `UST_TRACEPARENT_SIZE`.
+const TRACEPARENT_SIZE: usize = 56;
+
+/// Writes the current span's `traceparent` and returns 1, or writes an empty string and returns 0.
+#[unsafe(no_mangle)]
+pub extern "C" fn ust_traceparent(out: &mut MaybeUninit<[u8; TRACEPARENT_SIZE]>) -> c_int {
+    let mut text = &mut out.write([0; TRACEPARENT_SIZE])[..];
+    tracer::traceparent().is_some_and(|value| write!(text, "{value}").is_ok()).into()
 }

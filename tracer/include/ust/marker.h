@@ -26,4 +26,20 @@
  * where a declaration may stand. */
 #define trace_span(channel, event, ...) UST_SPAN_SITE_(#channel, #event, __COUNTER__, __VA_ARGS__)
 
+/* Room for the value of a W3C traceparent header, with its NUL. */
+#define UST_TRACEPARENT_SIZE 56
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Writes the header for a call that the current span makes, and returns 1. If this thread is in no
+ * span that is being recorded, it writes an empty string and returns 0. The other side passes the
+ * value to its own span: trace_span(http, request, "traceparent %s", value). */
+UST_EXPORTED_ int ust_traceparent(char value[UST_TRACEPARENT_SIZE]);
+
+#ifdef __cplusplus
+}
+#endif
+
 #endif

@@ -12,7 +12,7 @@ use super::loader::{self, is_in_executable};
 use super::os::{self, KeepErrno};
 use super::process::{self, Forking};
 use super::table::{self, Editor};
-use super::{arch, nesting, record, scratch, thread};
+use super::{arch, nesting, record, request, scratch, thread};
 
 // Before the program's own constructors, and after its destructors, so that their markers count.
 #[used]
@@ -100,6 +100,7 @@ extern "C" fn destruct() {
             record::release_counters();
             thread::release();
             nesting::release();
+            request::release();
         }
         scratch::release();
     } else if checkers::is_under_valgrind() {

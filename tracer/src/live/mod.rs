@@ -3,6 +3,7 @@
 //! - `site`: what a marker's code calls.
 //! - `record`: from a hit to the rings. It never locks or allocates.
 //! - `span`, `nesting` and `thread`: spans, and which one encloses which.
+//! - `request`: the trace id of the request that a span is in.
 //! - `table`: the markers, modules and probes of the process.
 //! - `process`: the segment, from start-up through forks to unloading.
 //! - `checkers`: what keeps Valgrind and the sanitizers quiet about all that.
@@ -19,24 +20,27 @@ mod nesting;
 mod os;
 mod process;
 mod record;
+mod request;
 mod scratch;
 mod site;
 mod span;
+mod span_map;
 mod state;
 mod table;
 mod template;
 mod thread;
 
+pub use self::request::traceparent;
 pub use self::scratch::Scratch;
 pub use self::site::RuntimeSite;
-pub use self::span::{HeldSpans, OpenSpan, within};
+pub use self::span::{HeldSpans, OpenSpan, Recipient, within};
 pub use self::table::{connect, disconnect, markers};
 
 pub mod exported {
     pub use super::checkers::{CheckersPaused, watch_sanitizer_heap};
     pub use super::life::{avoid_rseq, register_module, start, unregister_module};
     pub use super::site::{Site, begin_at, mark_at};
-    pub use super::span::{enter, span_of};
+    pub use super::span::enter;
     pub use super::state::State;
     pub use super::template::*;
 }

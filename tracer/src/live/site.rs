@@ -4,16 +4,17 @@ use std::marker::PhantomData;
 use std::sync::atomic::AtomicU16;
 use std::sync::atomic::Ordering::Relaxed;
 
-use ust_abi::catalog;
 use ust_abi::gate::Gate;
+use ust_abi::{catalog, limits};
 
 use super::record;
-use super::span::OpenSpan;
-use super::state::State;
+use super::span::{OpenSpan, Recipient};
+use super::state::{DescribeFields, State};
 use super::template::{Fields, here};
 use super::{life, table};
 use crate::argument::Argument;
-use crate::span::Span;
+use crate::composite::{Arguments, with_leaves};
+use crate::span::{Span, SpanHandle};
 
 /// One pass through a compiled site.
 pub struct Site<List> {
@@ -24,6 +25,14 @@ pub struct Site<List> {
 }
 
 impl<List: Fields> Site<List> {
+    const TYPES: DescribeFields = {
+        assert!(
+            List::LEAVES <= limits::FIELDS,
+            "a marker has at most 64 fields, and each member of a struct counts as one"
+        );
+        List::describe
+    };
+
     /// # Safety
     /// `state` is the address of a site's [`State`].
     #[inline(always)]
@@ -44,8 +53,26 @@ impl<List: Fields> Site<List> {
     }
 
     #[inline(always)]
-    pub fn mark<const N: usize>(&self, arguments: [Argument<'_>; N]) {
-        self.mark_from(here(), arguments);
+    pub fn mark<const N: usize>(&self, arguments: Arguments<'_, N>) {
+        let (state, ip) = (self.state, here());
+        match arguments {
+            Arguments::Plain(arguments) => self.mark_from(ip, arguments),
+            Arguments::Composite(values) => {
+                with_leaves(Self::TYPES, &values, |leaves| mark_at(state, ip, leaves));
+            }
+        }
+    }
+
+    /// Adds the site's fields to a span.
+    #[inline(always)]
+    pub fn record<const N: usize>(&self, span: SpanHandle, arguments: Arguments<'_, N>) {
+        let (state, ip, Some(span)) = (self.state, here(), span.0) else { return };
+        match arguments {
+            Arguments::Plain(arguments) => span.record(state, ip, &arguments),
+            Arguments::Composite(values) => {
+                with_leaves(Self::TYPES, &values, |leaves| span.record(state, ip, leaves));
+            }
+        }
     }
 
     /// For a site whose code is elsewhere, at `ip`.
@@ -67,8 +94,14 @@ impl<List: Fields> Site<List> {
     }
 
     #[inline(always)]
-    pub fn begin<const N: usize>(&self, arguments: [Argument<'_>; N]) -> Span {
-        self.begin_from(here(), arguments)
+    pub fn begin<const N: usize>(&self, arguments: Arguments<'_, N>) -> Span {
+        let (state, ip) = (self.state, here());
+        match arguments {
+            Arguments::Plain(arguments) => self.begin_from(ip, arguments),
+            Arguments::Composite(values) => {
+                with_leaves(Self::TYPES, &values, |leaves| begin_at(state, ip, leaves))
+            }
+        }
     }
 
     /// For a site whose code is elsewhere, at `ip`.
@@ -97,7 +130,9 @@ pub fn mark_at(state: &State, ip: usize, arguments: &[Argument<'_>]) {
 /// Begins a span at any site, whose code is at `ip`.
 #[inline(never)]
 pub fn begin_at(state: &State, ip: usize, arguments: &[Argument<'_>]) -> Span {
-    Span(OpenSpan::begin(state.gate(), state.header(), ip, arguments))
+    let (gate, (site, traceparent)) = (state.gate(), state.header_of_span());
+    let traceparent = traceparent.and_then(|field| arguments.get(field)?.tail());
+    Span(OpenSpan::begin(gate, site, ip, arguments, traceparent))
 }
 
 /// A site that no section describes.
@@ -117,11 +152,17 @@ impl RuntimeSite {
     }
 
     pub fn mark(&self, arguments: &[Argument<'_>]) {
-        mark_at(&self.0, 0, arguments);
+        // A marker that was built as a span may emit instants too.
+        let (gate, (site, _)) = (self.0.gate(), self.0.header_of_span());
+        record::instant(gate, site, 0, arguments, record::field_words(arguments));
     }
 
-    pub fn begin(&self, arguments: &[Argument<'_>]) -> Option<OpenSpan> {
-        OpenSpan::begin(self.0.gate(), self.0.header(), 0, arguments)
+    pub fn record(&self, span: Recipient, arguments: &[Argument<'_>]) {
+        span.record(&self.0, 0, arguments);
+    }
+
+    pub fn begin(&self, arguments: &[Argument<'_>]) -> Span {
+        begin_at(&self.0, 0, arguments)
     }
 }
 

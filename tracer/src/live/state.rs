@@ -19,15 +19,17 @@ pub struct State {
     closed: AtomicU32,
     /// From this state to its gate.
     distance: AtomicIsize,
+    /// For a span, the place of the thread's id says which field is `traceparent`, from 1.
     header: AtomicU64,
-    /// Only for a site with an enum, whose labels the assembler cannot list.
+    /// Only for a site with an enum or a struct, which the assembler cannot describe.
     pub(super) describe: Option<DescribeFields>,
 }
 
 impl State {
     /// `gate` stays mapped for as long as the site can run.
-    pub(super) fn attach(&self, id: usize, gate: &'static AtomicU32) {
-        self.header.store(Header::of_site(id).0, Relaxed);
+    pub(super) fn attach(&self, id: usize, traceparent: Option<usize>, gate: &'static AtomicU32) {
+        let traceparent = Header::of_tid(traceparent.map_or(0, |field| field as u32 + 1));
+        self.header.store((Header::of_site(id) | traceparent).0, Relaxed);
         let (own, gate) = (&raw const *self, gate.as_ptr().expose_provenance());
         // Release, with the fence in `header`.
         self.distance.store(gate.wrapping_sub(own.addr()) as isize, Release);
@@ -46,6 +48,13 @@ impl State {
         // With the store in `attach`. A marker that is off does not pay for it.
         std::sync::atomic::fence(Acquire);
         Header(self.header.load(Relaxed))
+    }
+
+    /// The header of a span that may have strings, and which of them is `traceparent`.
+    #[inline(always)]
+    pub(super) fn header_of_span(&self) -> (Header, Option<usize>) {
+        let header = self.header();
+        (header.site_alone(), (header.tid() as usize).checked_sub(1))
     }
 
     pub(super) fn id(&self) -> Option<usize> {

@@ -14,7 +14,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use ust_abi::catalog::{self, FLAG_UNLABELLED, Form, Site};
+use ust_abi::catalog::{self, FLAG_UNLABELLED, Site};
 use ust_abi::pattern::{is_internal, selects};
 use ust_abi::record::{Header, Role};
 use ust_abi::segment::{Base, SITE_RETIRED};
@@ -185,7 +185,7 @@ impl Draft {
     ) -> Vec<usize> {
         let (mut table, first, mut entries) =
             (Table::clone(&self.latest), self.users.len(), Vec::new());
-        let mut placed: Vec<(&State, Option<usize>)> = Vec::new();
+        let mut placed: Vec<(&State, Option<usize>, Option<usize>)> = Vec::new();
         for (state, bytes) in sites {
             let next = self.ids.len();
             let fits = next < limits::SITES
@@ -195,11 +195,11 @@ impl Draft {
             } else {
                 self.ids.get(&Key::of(&bytes)).copied()
             };
+            placed.push((state, id, catalog::traceparent_field(&bytes)));
             if id == Some(next) {
                 entries.extend_from_slice(&bytes);
                 table.push(bytes);
             }
-            placed.push((state, id));
         }
         let count = self.ids.len();
         if count > first
@@ -216,7 +216,7 @@ impl Draft {
         }
 
         let mut ids = Vec::with_capacity(placed.len());
-        for (state, id) in placed {
+        for (state, id, traceparent) in placed {
             let Some(id) = id.filter(|&id| id < self.users.len()) else {
                 base.refused_sites.fetch_add(1, Relaxed);
                 continue;
@@ -225,7 +225,7 @@ impl Draft {
             if id < first {
                 SiteFlag::Retired.set(base, id, false);
             }
-            state.attach(id, &base.gates[id]);
+            state.attach(id, traceparent, &base.gates[id]);
             ids.push(id);
         }
         ids
@@ -336,14 +336,14 @@ pub unsafe fn add_module(section: &[u8]) {
     });
 }
 
-/// The entry with its enums' labels, if it lacks any.
+/// The entry with its enums' labels and its structs' members, if it lacks any.
 fn labelled(state: &State, entry: &[u8]) -> Option<Arc<[u8]>> {
     let describe = state.describe.filter(|_| catalog::flags(entry) & FLAG_UNLABELLED != 0)?;
     let mut site = Site::decode(entry, POINTER_BITS)?;
-    let mut fields = site.fields.iter_mut();
+    let mut written = std::mem::take(&mut site.fields).into_iter();
     describe(&mut |ty| {
-        if let Some(field) = fields.next() {
-            field.labels = ty.owned_labels();
+        if let Some(field) = written.next() {
+            ty.describe(&field.name, &mut site.fields);
         }
     });
     Some(site.encode().into())
@@ -382,7 +382,7 @@ pub fn markers() -> Vec<MarkerInfo> {
     let table = table.load();
     note_use();
     let listed = |&(id, site): &(usize, &Arc<Site>)| {
-        site.form != Form::Query
+        site.form.is_listed()
             && !is_internal(site.name.as_bytes())
             && base.site_flags[id].load(Relaxed) & SITE_RETIRED == 0
     };
@@ -407,17 +407,24 @@ pub fn disconnect(id: u64) {
 }
 
 #[inline(never)]
-pub fn call_probes(header: Header, [span_id, parent_id]: [u64; 2], arguments: &[Argument<'_>]) {
+pub fn call_probes(
+    header: Header,
+    [span_id, parent_id]: [u64; 2],
+    fields_site: usize,
+    arguments: &[Argument<'_>],
+) {
     let _paused = CheckersPaused::begin();
     let Some(table) = TABLE.get().map(ArcSwap::load) else { return };
     note_use();
     let Some(site) = table.site(header.site()) else { return };
+    let Some(Site { fields, .. }) = table.site(fields_site).map(|site| &**site) else { return };
     let phase = match header.role() {
         Role::Begin => Phase::Begin,
         Role::End => Phase::End,
+        Role::Late => Phase::Record,
         Role::Instant | Role::Padding => Phase::Instant,
     };
-    let event = Event { site, phase, span_id, parent_id, arguments };
+    let event = Event { site, fields, phase, span_id, parent_id, arguments };
     table.probes_of(site).for_each(|probe| (probe.callback)(&event));
 }
 

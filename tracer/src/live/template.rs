@@ -7,7 +7,7 @@
 //! The macros expand in other people's crates. So they name everything by its full path, and allow
 //! no lint, which would be an error where it is forbidden.
 
-use ust_abi::catalog::{FLAG_UNLABELLED, Kind};
+use ust_abi::catalog::{FLAG_UNLABELLED, KIND_OPTIONAL, Kind};
 
 use super::life;
 use crate::field::{Field, FieldType};
@@ -28,11 +28,11 @@ pub const COPY_ID: u32 = {
 };
 
 pub const fn kind_code<F: Field + ?Sized>() -> u8 {
-    F::TYPE.kind.code()
+    F::TYPE.kind.code() | if F::TYPE.is_optional { KIND_OPTIONAL } else { 0 }
 }
 
 pub const fn label_flag<F: Field + ?Sized>() -> u8 {
-    if matches!(F::TYPE.kind, Kind::Enum) { FLAG_UNLABELLED } else { 0 }
+    if matches!(F::TYPE.kind, Kind::Enum | Kind::Struct) { FLAG_UNLABELLED } else { 0 }
 }
 
 /// A field's size as a USDT argument: negative if it is signed, and 0 for a string or slice, which
@@ -42,26 +42,32 @@ pub const fn usdt_size<F: Field + ?Sized>() -> i32 {
         Kind::Scalar(scalar) if scalar.is_signed() => -(scalar.width() as i32),
         Kind::Scalar(scalar) => scalar.width() as i32,
         Kind::Char => 4,
-        Kind::Enum => -8,
-        Kind::Text | Kind::List(_) => 0,
+        Kind::Enum | Kind::Struct => -8,
+        Kind::Text | Kind::List(_) | Kind::Texts | Kind::U128 | Kind::I128 => 0,
     }
 }
 
 /// A list of field types: `(fn(&A), (fn(&B), ()))`.
 pub trait Fields {
     const HAS_TAIL: bool;
+    const IS_COMPOSITE: bool;
+    const LEAVES: usize;
 
     fn describe(visit: &mut dyn FnMut(FieldType));
 }
 
 impl Fields for () {
     const HAS_TAIL: bool = false;
+    const IS_COMPOSITE: bool = false;
+    const LEAVES: usize = 0;
 
     fn describe(_: &mut dyn FnMut(FieldType)) {}
 }
 
 impl<F: Field + ?Sized, Rest: Fields> Fields for (fn(&F), Rest) {
     const HAS_TAIL: bool = F::TYPE.kind.has_tail() || Rest::HAS_TAIL;
+    const IS_COMPOSITE: bool = F::TYPE.is_composite() || Rest::IS_COMPOSITE;
+    const LEAVES: usize = F::TYPE.leaf_count() + Rest::LEAVES;
 
     fn describe(visit: &mut dyn FnMut(FieldType)) {
         visit(F::TYPE);
@@ -191,17 +197,21 @@ macro_rules! __site {
         fn __ust_arguments<'a, $($F: $crate::Field + ?::core::marker::Sized),*>(
             __ust_pass: &$crate::__private::Site<$crate::__fields!($($F)*)>,
             ($($field,)*): ($(&'a $F,)*),
-        ) -> [$crate::__private::Argument<'a>; $count] {
-            $(let $field = $crate::__private::Argument::of($field);)*
+        ) -> $crate::__private::Arguments<'a, $count> {
+            $(let $field = $crate::Field::value($field);)*
             if __ust_pass.has_usdt_client() {
                 $crate::__private::cold_path();
-                let __ust_words: [$crate::__private::Argument<'a>; $count] = [$($field),*];
+                let __ust_words: [$crate::__private::Argument<'a>; $count] = [$($crate::__private::Argument::of_value::<$F>($field)),*];
                 // SAFETY: it is one `nop`, and a note that tells debuggers where that is.
                 unsafe {
                     $crate::__usdt!($usdt, __ust_words, $($F $at $word $tail)*);
                 }
             }
-            [$($field),*]
+            if <$crate::__fields!($($F)*) as $crate::__private::Fields>::IS_COMPOSITE {
+                $crate::__private::Arguments::Composite([$($field),*])
+            } else {
+                $crate::__private::Arguments::Plain([$($crate::__private::Argument::of_value::<$F>($field)),*])
+            }
         }
     };
 }

@@ -81,6 +81,8 @@ struct Shape {
 pub enum Form {
     Instant,
     Span,
+    /// Values that are added to a span.
+    Late,
 }
 
 impl Callsite {
@@ -183,6 +185,10 @@ impl Callsite {
             builder = builder.field(&name, column.kind.field_type());
             taken.push(name);
         }
-        Some(if form == Form::Span { builder.span() } else { builder })
+        Some(match form {
+            Form::Instant => builder,
+            Form::Span => builder.span(),
+            Form::Late => builder.late(),
+        })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use ust::__private;
+use ust::__private::{self, Link};
 
 /// A recorder's address and a span's id, which is unique only within one subscriber.
 pub type Key = (usize, u64);
@@ -12,7 +12,7 @@ struct Entry {
     /// The span's id in a trace.
     span: u64,
     /// The tracer's span that was innermost before it.
-    outer: u64,
+    outer: Link,
 }
 
 thread_local! {
@@ -28,17 +28,23 @@ fn with_entered(change: impl FnOnce(&mut Vec<Entry>)) {
     _ = ENTERED.try_with(|entered| entered.try_borrow_mut().map(|mut it| change(&mut it)).is_ok());
 }
 
-pub fn enter(key: Key, token: u64) {
+pub fn enter(key: Key, link: Link) {
     with_entered(|entered| {
         if entered.len() == MOST_ENTERED {
             // The next inherits its way back, so that the thread still ends up outside them all.
             let outermost = entered.remove(0).outer;
             entered[0].outer = outermost;
         }
-        let span = __private::span_of(token);
-        entered.push(Entry { key, span, outer: __private::enter(token) });
-        __private::entered(span);
+        entered.push(Entry { key, span: link.span(), outer: __private::enter(link) });
+        __private::entered(link.span());
     });
+}
+
+/// The last of the recorded spans that the thread has entered.
+pub fn innermost() -> Option<Key> {
+    let mut innermost = None;
+    with_entered(|entered| innermost = entered.last().map(|entry| entry.key));
+    innermost
 }
 
 /// Spans may be left in any order.
@@ -54,9 +60,9 @@ pub fn exit(key: Key) {
     });
 }
 
-/// Records under `parent`, where 0 is no span. With `None`, under the thread's innermost.
+/// Records under `parent`, which may be no span. With `None`, under the thread's innermost.
 #[inline]
-pub fn under<T>(parent: Option<u64>, record: impl FnOnce() -> T) -> T {
+pub fn under<T>(parent: Option<Link>, record: impl FnOnce() -> T) -> T {
     let outer = parent.map(__private::enter);
     let result = record();
     if let Some(outer) = outer {

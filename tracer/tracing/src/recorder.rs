@@ -1,9 +1,9 @@
 //! From a subscriber's notifications to markers' hits, for the wrapper and the layer alike.
 
-use tracing_core::Event;
 use tracing_core::span::{Attributes, Id, Record};
+use tracing_core::{Event, Level};
 use tracing_subscriber::field::RecordFields;
-use ust::__private;
+use ust::__private::{self, Link};
 
 use crate::callsite::{Callsite, Callsites, Form};
 use crate::entered;
@@ -29,9 +29,34 @@ impl Recorder {
 
     #[inline]
     pub fn event(&self, callsite: &Callsite, event: &Event<'_>, ancestry: &impl Ancestry) {
-        if is_wanted(callsite, Form::Instant, event) {
-            emit(callsite, event, self.parent(event.is_contextual(), event.parent(), ancestry));
+        if !is_wanted(callsite, Form::Instant, event) {
+            return;
         }
+        let parent = self.parent(event.is_contextual(), event.parent(), ancestry);
+        Values::with(event, Detail::Whole, |values| {
+            if let Some(marker) = callsite.marker(Form::Instant, values.columns()) {
+                entered::under(parent, || values.lend(|values| marker.emit(values)));
+            }
+            if *event.metadata().level() == Level::ERROR {
+                self.fail_span(callsite, event, values);
+            }
+        });
+    }
+
+    /// An error event with a field `error` gives that field to its span too. It is what
+    /// `#[tracing::instrument(err)]` emits.
+    #[cold]
+    fn fail_span(&self, callsite: &Callsite, event: &Event<'_>, values: &Values) -> Option<()> {
+        let field = event.metadata().fields().field("error")?.index();
+        let at = values.columns().iter().position(|column| column.field == field)?;
+        let span = match entered::innermost().filter(|_| event.is_contextual()) {
+            Some(key) => Some(Id::from_u64(key.1)).filter(|span| self.key(span) == key)?,
+            None => event.parent()?.clone(),
+        };
+        let (_, handle) = self.spans.find(&span)?.recorded()?;
+        let marker = callsite.marker(Form::Late, &values.columns()[at..=at])?;
+        values.lend(|values| marker.record(handle, &values[at..=at]));
+        Some(())
     }
 
     /// `slot` is asked for only if the span is recorded.
@@ -52,30 +77,32 @@ impl Recorder {
             entered::under(parent, || {
                 let mut span = values.lend(|values| marker.begin(values));
                 // It encloses nothing until it is entered.
-                let token = span.detach();
-                if token != 0 {
-                    __private::left(__private::span_of(token));
-                    slot().open(callsite.metadata(), span, token);
+                if let Some(link) = span.detach() {
+                    __private::left(link.span());
+                    slot().open(callsite.metadata(), span, link);
                 }
             });
         });
     }
 
-    /// A span's beginning is already written, so values that come later are an instant within it.
     pub fn record(&self, span: &Id, values: &Record<'_>) {
-        let Some(slot) = self.spans.find(span) else { return };
-        if let (Some(token), Some(metadata)) = (slot.token(), slot.metadata()) {
-            let callsite = self.callsites.of(metadata);
-            if callsite.is_on() {
-                emit(callsite, values, Some(token));
+        let Some((metadata, handle)) = self.spans.find(span).and_then(Slot::recorded) else {
+            return;
+        };
+        Values::with(values, Detail::Whole, |values| {
+            let columns = Some(values.columns()).filter(|columns| !columns.is_empty());
+            if let Some(marker) =
+                columns.and_then(|it| self.callsites.of(metadata).marker(Form::Late, it))
+            {
+                values.lend(|values| marker.record(handle, values));
             }
-        }
+        });
     }
 
     #[inline]
     pub fn enter(&self, span: &Id, slot: Option<&Slot>) {
-        if let Some(token) = slot.and_then(Slot::token) {
-            entered::enter(self.key(span), token);
+        if let Some(link) = slot.and_then(Slot::link) {
+            entered::enter(self.key(span), link);
         }
     }
 
@@ -100,10 +127,10 @@ impl Recorder {
         is_contextual: bool,
         given: Option<&Id>,
         ancestry: &impl Ancestry,
-    ) -> Option<u64> {
+    ) -> Option<Link> {
         (!is_contextual).then(|| {
             let mut ancestors = std::iter::successors(given.cloned(), |id| ancestry.parent_of(id));
-            ancestors.find_map(|id| self.spans.find(&id)?.token()).unwrap_or(0)
+            ancestors.find_map(|id| self.spans.find(&id)?.link()).unwrap_or(Link::NONE)
         })
     }
 }
@@ -115,12 +142,4 @@ fn is_wanted(callsite: &Callsite, form: Form, fields: &impl RecordFields) -> boo
         Values::with(fields, Detail::Types, |values| _ = callsite.marker(form, values.columns()));
     }
     callsite.is_on()
-}
-
-fn emit(callsite: &Callsite, fields: &impl RecordFields, parent: Option<u64>) {
-    Values::with(fields, Detail::Whole, |values| {
-        if let Some(marker) = callsite.marker(Form::Instant, values.columns()) {
-            entered::under(parent, || values.lend(|values| marker.emit(values)));
-        }
-    });
 }

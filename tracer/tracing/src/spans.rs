@@ -10,6 +10,8 @@ use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use tracing_core::Metadata;
 use tracing_core::span::Id;
+use ust::__private::Link;
+use ust::SpanHandle;
 
 use crate::chain::Buckets;
 
@@ -29,15 +31,16 @@ pub struct Slot {
     is_taken: AtomicBool,
     /// How many `tracing::Span`s name it.
     handles: AtomicUsize,
-    /// What [`ust::__private::enter`] takes, or 0 if the span is not recorded.
-    token: AtomicU64,
+    /// The two parts of its [`Link`]. The first is 0 if the span is not recorded.
+    marked_span: AtomicU64,
+    request: AtomicU64,
     /// Locked only for a move or a copy, and only by threads that hold the span.
     recording: Mutex<Option<Recording>>,
 }
 
 struct Recording {
     metadata: &'static Metadata<'static>,
-    _ends_when_dropped: ust::Span,
+    span: ust::Span,
 }
 
 impl Spans {
@@ -91,17 +94,21 @@ impl Slot {
     }
 
     #[inline]
-    pub fn token(&self) -> Option<u64> {
-        Some(self.token.load(Relaxed)).filter(|&token| token != 0)
+    pub fn link(&self) -> Option<Link> {
+        let marked_span = Some(self.marked_span.load(Relaxed)).filter(|&span| span != 0)?;
+        Some(Link { marked_span, request: self.request.load(Relaxed) })
     }
 
-    pub fn metadata(&self) -> Option<&'static Metadata<'static>> {
-        self.recording().as_ref().map(|recording| recording.metadata)
+    /// `None` if the span is not recorded.
+    pub fn recorded(&self) -> Option<(&'static Metadata<'static>, SpanHandle)> {
+        self.link()?;
+        self.recording().as_ref().map(|recording| (recording.metadata, recording.span.handle()))
     }
 
-    pub fn open(&self, metadata: &'static Metadata<'static>, span: ust::Span, token: u64) {
-        *self.recording() = Some(Recording { metadata, _ends_when_dropped: span });
-        self.token.store(token, Relaxed);
+    pub fn open(&self, metadata: &'static Metadata<'static>, span: ust::Span, link: Link) {
+        *self.recording() = Some(Recording { metadata, span });
+        self.request.store(link.request, Relaxed);
+        self.marked_span.store(link.marked_span, Relaxed);
     }
 
     /// Does nothing for an id that was kept after its span had closed.
@@ -125,7 +132,7 @@ impl Slot {
     /// Records the span's end, and frees the slot.
     pub fn close(&self) {
         let recording = self.recording().take();
-        self.token.store(0, Relaxed);
+        self.marked_span.store(0, Relaxed);
         if self.is_own() {
             // Pairs with the acquire in `try_take`.
             self.is_taken.store(false, Release);

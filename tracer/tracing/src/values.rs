@@ -22,6 +22,8 @@ pub enum Kind {
     Bool,
     Text,
     Bytes,
+    U128,
+    I128,
 }
 
 impl Kind {
@@ -33,6 +35,8 @@ impl Kind {
             Self::Bool => bool::TYPE,
             Self::Text => str::TYPE,
             Self::Bytes => <[u8]>::TYPE,
+            Self::U128 => u128::TYPE,
+            Self::I128 => i128::TYPE,
         }
     }
 }
@@ -126,6 +130,12 @@ impl Values {
                 Kind::Bool => Value::Bool(word != 0),
                 Kind::Text => Value::RawStr(part()),
                 Kind::Bytes => Value::Bytes(part()),
+                Kind::U128 => {
+                    Value::U128(u128::from_le_bytes(part().try_into().unwrap_or_default()))
+                }
+                Kind::I128 => {
+                    Value::I128(i128::from_le_bytes(part().try_into().unwrap_or_default()))
+                }
             };
         }
         room
@@ -155,6 +165,14 @@ impl Visit for Values {
 
     fn record_i64(&mut self, field: &Field, value: i64) {
         self.push(field, Kind::Signed, value as u64);
+    }
+
+    fn record_u128(&mut self, field: &Field, value: u128) {
+        self.push_bytes(field, Kind::U128, |out| out.add(&value.to_le_bytes()));
+    }
+
+    fn record_i128(&mut self, field: &Field, value: i128) {
+        self.push_bytes(field, Kind::I128, |out| out.add(&value.to_le_bytes()));
     }
 
     fn record_f64(&mut self, field: &Field, value: f64) {

@@ -77,7 +77,7 @@ pub struct Drain {
     /// Set once the trace has stopped or its process has ended: when to stop waiting for writers.
     ends_at: Option<Instant>,
     has_reported_damage: bool,
-    /// Every event before this time has been offered to the sink.
+    /// Every event before this time has been offered to the sink. It is 0 until the first poll.
     pub watermark: u64,
     /// The process has ended, and the sink refuses its last events.
     pub is_held_by_sink: bool,
@@ -117,7 +117,7 @@ impl Drain {
             sum_of_heads: 0,
             ends_at: None,
             has_reported_damage: false,
-            watermark: clock::now(),
+            watermark: 0,
             is_held_by_sink: false,
             rings,
         }
@@ -140,7 +140,7 @@ impl Drain {
             return self.end(step, orders);
         }
         self.pages.allocate_ahead(&self.rings, now);
-        let left = if self.flushes.take(now) || orders.flush {
+        let left = if self.flushes.take(now) || orders.flush || self.watermark == 0 {
             let sum_of_heads = self.rings.sum_of_heads();
             if std::mem::replace(&mut self.sum_of_heads, sum_of_heads) == sum_of_heads {
                 self.flushes.rest(now);
@@ -322,7 +322,8 @@ fn count_lost(sink: &dyn Sink, marker: &str, events: u64, ts: u64) {
     sink.account(Update::Lost { marker: marker.to_owned(), events, ts });
 }
 
-fn count_refused(sink: &dyn Sink, packet: &Packet) {
+/// Counts the events of a packet that the sink could not take as dropped.
+pub fn count_refused(sink: &dyn Sink, packet: &Packet) {
     let (mut decoder, mut by_marker) = (Decoder::default(), BTreeMap::<_, u64>::new());
     for event in decoder.events(sink.classes(), packet) {
         *by_marker.entry(event.class.name.as_str()).or_default() += 1;

@@ -6,6 +6,7 @@
 mod contents;
 mod gap;
 mod periods;
+mod requests;
 
 use std::collections::BTreeMap;
 use std::io::{ErrorKind, Read};
@@ -19,6 +20,7 @@ pub(crate) use self::contents::Contents;
 use self::gap::Gaps;
 pub use self::gap::{Gap, GapKind};
 pub(crate) use self::periods::Periods;
+pub use self::requests::Requests;
 use crate::error::{Doing, Error};
 use crate::file::open_regular;
 use crate::layout::ACCOUNT;
@@ -80,6 +82,12 @@ pub enum Update {
         marker: String,
         events: u64,
         ts: u64,
+    },
+    /// What `--where` has done since the last such update. The events that it has left out count
+    /// as filtered, and are given by marker.
+    Judged {
+        requests: Requests,
+        left_out: Vec<(String, u64)>,
     },
     /// Events that the source overwrote before the first one in this snapshot.
     Overwritten {
@@ -162,6 +170,9 @@ pub struct Account {
     /// In a closing snapshot: it has a process that has ended, which no later one will mention.
     #[serde(skip_serializing_if = "is_default")]
     pub has_ended_process: bool,
+    /// Only in a trace that was recorded with `--where`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub requests: Option<Requests>,
     processes: Processes,
     pub(crate) drop_periods: Periods,
     gaps: Gaps,
@@ -214,6 +225,12 @@ impl Account {
             Update::Lost { marker, events, ts } => {
                 *self.tallies.entry(marker).or_default() += Tally::of_dropped(events);
                 self.drop_periods.add(ts..ts, events);
+            }
+            Update::Judged { requests, left_out } => {
+                self.requests.get_or_insert_default().add(&requests);
+                for (marker, events) in left_out {
+                    add_to(&mut self.tallies.entry(marker).or_default().filtered, events);
+                }
             }
             Update::Overwritten { source, events } => {
                 let own = self.producers.entry(source.producer()).or_default();
@@ -348,6 +365,7 @@ impl Account {
             let marker = if rank < kept { marker } else { UNKNOWN_MARKER.to_owned() };
             *short.tallies.entry(marker).or_default() += tally;
         }
+        short.requests.iter_mut().for_each(|requests| requests.durations.clear());
         short.gaps.keep_first(kept);
         short.warnings.truncate(kept);
         short

@@ -6,7 +6,7 @@ use std::path::Path;
 use uuid::Uuid;
 
 use super::trace::Trace;
-use crate::account::{Gap, GapKind, ProducerState, Tallies, Tally};
+use crate::account::{Gap, GapKind, ProducerState, Requests, Tallies, Tally};
 use crate::layout::RESTARTED;
 use crate::packet::Producer;
 
@@ -16,6 +16,8 @@ pub struct Totals {
     pub by_marker: Tallies,
     pub all: Tally,
     pub overwritten: u64,
+    /// Of the traces that were recorded with `--where`. Its period is on the wall clock.
+    pub requests: Option<Requests>,
     /// Empty if every hit is in the traces, or counted here.
     pub gaps: Vec<Gap>,
     pub warnings: Vec<String>,
@@ -50,6 +52,14 @@ impl Totals {
                 if let Some(state) = own.state.filter(|_| account.closed.is_some()) {
                     latest.unfinished = (state == ProducerState::Running).then_some(own.pid);
                 }
+            }
+            if let Some(requests) = &account.requests {
+                let wall_ns = |ts| trace.journal.header.wall_ns(ts).max(0) as u64;
+                let period = requests.period.as_ref().map(|it| wall_ns(it.start)..wall_ns(it.end));
+                totals
+                    .requests
+                    .get_or_insert_default()
+                    .add(&Requests { period, ..requests.clone() });
             }
             totals.gaps.extend(trace.gaps());
             totals.warnings.extend_from_slice(account.warnings());

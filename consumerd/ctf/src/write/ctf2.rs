@@ -100,17 +100,23 @@ fn event(id: usize, class: &Class) -> Value {
     let mut members = Vec::new();
     // CTF 2 would take any name. The 1.8 spelling gives scripts one name for both versions.
     for (field, name) in class.fields.iter().zip(names::fields(class)) {
+        if field.optional {
+            members.push((names::presence(&name), scalar(Scalar::U8)));
+        }
+        let text = json!({"type": "null-terminated-string"});
+        let mut list = |element: Value| {
+            members.push((names::length(&name), scalar(Scalar::U32)));
+            json!({
+                "type": "dynamic-length-array",
+                "length-field-location": {"origin": "event-record-payload", "path": [names::length(&name)]},
+                "element-field-class": element,
+            })
+        };
         let layout = match &field.ty {
             Type::Scalar(ty) => scalar(*ty),
-            Type::Text => json!({"type": "null-terminated-string"}),
-            Type::List(element) => {
-                members.push((names::length(&name), scalar(Scalar::U32)));
-                json!({
-                    "type": "dynamic-length-array",
-                    "length-field-location": {"origin": "event-record-payload", "path": [names::length(&name)]},
-                    "element-field-class": scalar(*element),
-                })
-            }
+            Type::Text | Type::U128 | Type::I128 => text,
+            Type::List(element) => list(scalar(*element)),
+            Type::Texts => list(text),
             Type::Enum(labels) => {
                 let mut layout = scalar(Scalar::I64);
                 for (label, value) in labels {
@@ -152,7 +158,9 @@ fn structure<N: AsRef<str>>(members: impl IntoIterator<Item = (N, Value)>) -> Va
 
 fn scalar(scalar: Scalar) -> Value {
     let ty = match scalar {
-        Scalar::I8 | Scalar::I16 | Scalar::I32 | Scalar::I64 => "fixed-length-signed-integer",
+        Scalar::I8 | Scalar::I16 | Scalar::I32 | Scalar::I64 | Scalar::Time => {
+            "fixed-length-signed-integer"
+        }
         Scalar::F32 | Scalar::F64 => "fixed-length-floating-point-number",
         Scalar::Bool => "fixed-length-boolean",
         _ => "fixed-length-unsigned-integer",

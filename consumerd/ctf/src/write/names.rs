@@ -31,6 +31,7 @@ pub fn extra_words(class: &Class) -> impl Iterator<Item = (&str, Scalar)> {
         Role::Instant => None,
         Role::Begin => Some("span_begin"),
         Role::End => Some("span_end"),
+        Role::Late => Some("span_record"),
     };
     let optional =
         [span, class.has_parent.then_some("parent_id"), class.truncated.then_some("truncated")];
@@ -57,6 +58,11 @@ pub fn fields(class: &Class) -> Vec<String> {
 /// The name of the field that counts a list's elements.
 pub fn length(list: &str) -> String {
     format!("{list}__length")
+}
+
+/// The name of the field that says whether an optional one has a value.
+pub fn presence(optional: &str) -> String {
+    format!("{optional}__present")
 }
 
 /// A field's name in ASCII letters, digits and underscores.

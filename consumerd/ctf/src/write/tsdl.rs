@@ -107,14 +107,18 @@ fn event(out: &mut dyn Write, id: usize, class: &Class) -> io::Result<()> {
     }
     out.write_all(b"\tfields := struct {\n")?;
     for (field, name) in class.fields.iter().zip(names::fields(class)) {
+        if field.optional {
+            writeln!(out, "\t\tuint8_t _{};", names::presence(&name))?;
+        }
+        let mut list = |element| {
+            let length = names::length(&name);
+            writeln!(out, "\t\tuint32_t _{length};\n\t\t{element} _{name}[_{length}];")
+        };
         match &field.ty {
             Type::Scalar(scalar) => writeln!(out, "\t\t{} _{name};", alias(*scalar))?,
-            Type::Text => writeln!(out, "\t\tstring _{name};")?,
-            Type::List(element) => {
-                let length = names::length(&name);
-                writeln!(out, "\t\tuint32_t _{length};")?;
-                writeln!(out, "\t\t{} _{name}[_{length}];", alias(*element))?;
-            }
+            Type::Text | Type::U128 | Type::I128 => writeln!(out, "\t\tstring _{name};")?,
+            Type::List(element) => list(alias(*element))?,
+            Type::Texts => list("string")?,
             Type::Enum(labels) if labels.is_empty() => writeln!(out, "\t\tint64_t _{name};")?,
             Type::Enum(labels) => {
                 out.write_all(b"\t\tenum : int64_t {")?;
@@ -138,7 +142,7 @@ fn alias(scalar: Scalar) -> &'static str {
         Scalar::I8 => "int8_t",
         Scalar::I16 => "int16_t",
         Scalar::I32 => "int32_t",
-        Scalar::I64 => "int64_t",
+        Scalar::I64 | Scalar::Time => "int64_t",
         Scalar::F32 => "float32_t",
         Scalar::F64 => "float64_t",
         Scalar::Pointer => "pointer_t",

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use ust_requests::Thread;
+
 use super::stretch::{Doing, Stretch, is_futex, stretches_of_thread, stretches_of_work};
 use super::{Cause, CauseKind, Ledger, Missing, Primitive, stretches_of_span};
-use crate::catalog::Thread;
 use crate::history::{History, Span, SpanId, State, TimeRange, Wait, between};
 use crate::stack::{Owner, Stack};
 
@@ -237,7 +238,7 @@ fn cpu_taker(history: &History, ready: &[Stretch]) -> Option<Vec<Stretch>> {
 }
 
 /// Calls that began apart and end together were queued in one place, such as a shared connection.
-fn together(history: &History, id: SpanId, wait: TimeRange) -> Vec<crate::owned_event::OwnedEvent> {
+fn together(history: &History, id: SpanId, wait: TimeRange) -> Vec<ust_ctf::OwnedEvent> {
     let Some(own) = history.spans.get(&id).filter(|_| wait.ns() > 2 * TOGETHER_NS) else {
         return Vec::new();
     };

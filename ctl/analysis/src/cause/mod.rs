@@ -14,11 +14,12 @@ mod task;
 
 use std::rc::Rc;
 
+use ust_ctf::OwnedEvent;
+use ust_requests::Thread;
+
 pub(crate) use self::ledger::Ledger;
 pub(crate) use self::span::{held_open_by, stretches_of_span};
-use crate::catalog::Thread;
 pub use crate::history::TimeRange;
-use crate::owned_event::OwnedEvent;
 use crate::stack::Stack;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -31,6 +32,7 @@ pub enum CauseKind {
     Preempted,
     WorkerBusy,
     Await,
+    Remote,
     Unknown,
 }
 
@@ -45,6 +47,7 @@ impl CauseKind {
             Self::Preempted => "preempted",
             Self::WorkerBusy => "worker_busy",
             Self::Await => "await",
+            Self::Remote => "remote",
             Self::Unknown => "unknown",
         }
     }

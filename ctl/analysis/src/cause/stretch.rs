@@ -1,7 +1,8 @@
 //! A stretch of time in which one thing went on.
 
+use ust_requests::Thread;
+
 use super::{CauseKind, Missing};
-use crate::catalog::Thread;
 use crate::history::{History, SpanId, State, TimeRange, Wait, WaitId, Wake};
 use crate::stack::Owner;
 

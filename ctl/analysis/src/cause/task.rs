@@ -5,11 +5,12 @@
 //! thread of the runtime neither parked nor turned to another task, that ends just before the task
 //! is resumed.
 
+use ust_requests::Thread;
+
 use super::Missing;
 use super::stretch::{
     Doing, SHORT_WAIT_NS, Stretch, is_driver, is_futex, stretches_of_thread, stretches_of_work,
 };
-use crate::catalog::Thread;
 use crate::history::{History, SpanId, State, ThreadHistory, TimeRange, Wake, between};
 
 /// The least length of a hog. A shorter suspension is not looked into.

@@ -4,12 +4,11 @@
 //! still open within it leave with it, and come back with it.
 
 use foldhash::{HashMap, HashSet};
-use ust_ctf::Event;
+use ust_ctf::{Event, OwnedEvent};
+use ust_requests::{Open, ProcessKey, SpanKey, Spans, Thread};
 
 use super::{Poll, Span, SpanId, TimeRange, Wake};
-use crate::catalog::{MarkerId, ProcessKey, Thread};
-use crate::owned_event::OwnedEvent;
-use crate::spans::{Open, SpanKey, Spans};
+use crate::catalog::MarkerId;
 
 /// A span that is entered sooner than this after it was left has not been suspended. `tracing`
 /// enters a future's span once more to drop it.
@@ -51,6 +50,7 @@ pub struct Activity {
     spans: Spans<Tracked>,
     threads: HashMap<Thread, AtWork>,
     begun: u64,
+    late_fields: ust_ctf::LateFields,
     /// The processes that have been seen to record when spans are left.
     with_exits: HashSet<ProcessKey>,
 }
@@ -85,6 +85,12 @@ impl Activity {
     pub fn parent(&mut self, thread: Thread, begin: &Event) -> Option<SpanId> {
         let key = self.spans.enclosing(thread, begin)?;
         Some(self.spans.get(key)?.data.id)
+    }
+
+    pub fn late(&mut self, thread: Thread, event: &Event) {
+        if let Some(open) = self.spans.late(thread, event) {
+            self.late_fields.add(&mut open.data.span.begin, event);
+        }
     }
 
     pub fn begin(&mut self, thread: Thread, marker: MarkerId, event: &Event) -> Completed {

@@ -4,14 +4,13 @@ use std::rc::Rc;
 
 use foldhash::{HashMap, HashSet};
 use ust_ctf::{Event, Value};
+use ust_requests::{Kind, ProcessKey, SpanKey, Thread};
 
 use super::activity::{Activity, Completed};
 use super::states::{LastSwitch, Resumptions, SwitchCoverage};
 use super::{History, Release, Sample, State, ThreadHistory, TimeRange, Track, Wait, WaitId};
-use crate::catalog::{Kind, ProcessKey, Thread};
 use crate::limits::HISTORY_RECORDS;
 use crate::scan::Scan;
-use crate::spans::SpanKey;
 
 /// What ends a wait may be stamped a little outside of it.
 const MARGIN_NS: u64 = 5_000_000;
@@ -105,6 +104,7 @@ impl Gatherer {
                 let (address, len) = (number(event, "address"), number(event, "len"));
                 return self.add_release(ts, Release { thread, address, len });
             }
+            Kind::Late => return self.activity.late(thread, event),
             Kind::Instant => return,
         };
         self.add_completed(thread, completed);

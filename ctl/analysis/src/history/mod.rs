@@ -11,13 +11,13 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use foldhash::HashMap;
+use ust_ctf::OwnedEvent;
+use ust_requests::{ProcessKey, SpanKey, Thread};
 
 pub use self::gather::Gatherer;
 pub use self::time_range::{TimeRange, Track, between};
-use crate::catalog::{Catalog, MarkerId, ProcessKey, Thread};
+use crate::catalog::{Catalog, MarkerId};
 use crate::distribution::Distribution;
-use crate::owned_event::OwnedEvent;
-use crate::spans::SpanKey;
 use crate::stack::{Stack, StackId, Stacks};
 
 /// Counts the spans of a pass as they begin. Unlike a key, it never repeats.

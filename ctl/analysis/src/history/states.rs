@@ -5,9 +5,10 @@
 
 use foldhash::HashMap;
 use ust_ctf::{Event, Reader};
+use ust_requests::Kind;
 
 use super::{State, TimeRange, Track};
-use crate::catalog::{Catalog, Kind};
+use crate::catalog::Catalog;
 use crate::sched;
 
 /// For each recording, the times in which it has every switch.
@@ -34,7 +35,7 @@ impl SwitchCoverage {
             *has_lost_its_start |= trace.has_lost_its_start();
             for (&since, coverage) in stated.iter().filter(|it| it.1.switches) {
                 // A sampler that was killed has no end. It was gone before the next one came.
-                let next = stated.keys().find(|&&other| other > since);
+                let next = stated.range(since..).nth(1).map(|it| it.0);
                 times.push(
                     (since..coverage.until.or(next.map(|it| it - 1)).unwrap_or(u64::MAX)).into(),
                 );

@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 
 use foldhash::HashMap;
 use ust_ctf::{Event, Value};
+use ust_requests::Thread;
 
 use super::functions::FunctionId;
-use crate::catalog::Thread;
 
 pub const FUNCTION_ENTRY: &str = "ust/func_entry";
 pub const FUNCTION_EXIT: &str = "ust/func_exit";

@@ -7,11 +7,11 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use ust_ctf::journal::{Journal, Sampling};
+use ust_requests::Kind;
 
 use self::calls::CallStacks;
 pub use self::calls::{Calls, FUNCTION_ENTRY, FUNCTION_EXIT};
 pub use self::functions::{Charge, Function, FunctionId, Functions, Weights};
-use crate::catalog::Kind;
 use crate::scan::Scan;
 use crate::stack::stack_of;
 use crate::weighing::{Basis, Scale};

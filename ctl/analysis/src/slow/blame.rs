@@ -38,6 +38,7 @@ pub fn is_blamed(
         _ if members[0].held_open.is_some() => true,
         CauseKind::Unknown => false,
         _ if delay_ns > TIME_SLICES_NS => true,
+        CauseKind::Remote => stands_out(),
         // Polling places the ends of a wait only to within a few milliseconds.
         _ if history.catalog.has_proc_polling() => false,
         _ if members[0].cause.chain().any(|link| link.kind == CauseKind::Unknown) => false,

@@ -72,16 +72,22 @@ impl Baseline {
         }
     }
 
-    /// What sets one of the added breakdowns apart from the others.
-    pub fn clues(&self, breakdown: &Breakdown) -> Vec<Clue> {
+    /// What sets one of the added breakdowns apart from the others. `is_partial` says whether options
+    /// have kept some hits of a marker out of the trace.
+    pub fn clues(&self, breakdown: &Breakdown, is_partial: impl Fn(MarkerId) -> bool) -> Vec<Clue> {
+        let is_telling = !self
+            .steps
+            .keys()
+            .any(|step| is_partial(step.span) || step.after.is_some_and(&is_partial));
         let steps = breakdown.steps.iter().map(|(&step, &ns)| {
-            let typical_ns = self.steps.get(&step).map_or(0, |times| self.typical(times));
-            (ns.saturating_sub(typical_ns), ns, step, typical_ns)
+            let typical_ns =
+                is_telling.then(|| self.steps.get(&step).map_or(0, |it| self.typical(it)));
+            (ns.saturating_sub(typical_ns.unwrap_or(0)), ns, step, typical_ns)
         });
         let worst_step =
             steps.max().map(|(_, ns, step, typical_ns)| Clue::Step { step, ns, typical_ns });
 
-        let mut markers: Vec<_> = self.hits.iter().collect();
+        let mut markers: Vec<_> = self.hits.iter().filter(|it| !is_partial(*it.0)).collect();
         markers.sort_unstable_by_key(|&(marker, counts)| (counts.count(), marker));
         let unusual = markers.into_iter().filter_map(|(&marker, counts)| {
             let (spans, typical) = (counts.count(), self.typical(counts));

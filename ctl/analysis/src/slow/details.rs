@@ -1,16 +1,15 @@
 //! The second pass: follows the slowest spans, and their peers.
 
 use foldhash::{HashMap, HashSet};
-use ust_ctf::Event;
+use ust_ctf::{Event, OwnedEvent};
+use ust_requests::{Kind, SpanKey, Spans, Thread};
 
 use super::breakdown::{Baseline, Breakdown};
 use super::ranking::{Ranked, Ranking};
 use super::report::{Clue, SlowSpan, Step, TimelineEntry, Usage};
-use crate::catalog::{Catalog, Kind, MarkerId, Thread};
+use crate::catalog::{Catalog, MarkerId};
 use crate::limits::{RANKED_DEPTH, TooDeep};
-use crate::owned_event::OwnedEvent;
 use crate::samples::Leaves;
-use crate::spans::{SpanKey, Spans};
 
 /// The timelines share room for this many events.
 const TIMELINE_EVENTS: usize = 100_000;
@@ -109,7 +108,7 @@ impl<'a> Details<'a> {
         let ((marker, kind), thread) = (self.catalog.meaning(event), self.catalog.thread(event));
         let owner = match kind {
             Kind::Instant | Kind::Begin => self.spans.enclosing(thread, event),
-            Kind::End => Some(SpanKey::of(thread, event)),
+            Kind::End | Kind::Late => Some(SpanKey::of(thread, event)),
             Kind::Sample => None,
             _ => return,
         };
@@ -121,7 +120,9 @@ impl<'a> Details<'a> {
         if kind == Kind::End {
             return self.end(thread, event);
         }
-        if let Some(node) = owner.and_then(|key| self.spans.data_mut(key)) {
+        if let Some(node) =
+            owner.filter(|_| kind != Kind::Late).and_then(|key| self.spans.data_mut(key))
+        {
             node.charge_until(event.ts);
             node.breakdown.add_hit(marker);
             match kind {
@@ -170,12 +171,14 @@ impl<'a> Details<'a> {
     }
 
     fn begin_following(&mut self, rank: usize, thread: Thread, begin: &Event) -> usize {
-        let Ranked { duration_ns, marker, .. } = self.ranking.slowest[rank];
+        let Ranked { duration_ns, marker, outcome, trace_id, .. } = self.ranking.slowest[rank];
         let durations = &self.ranking.names[marker.index()].durations;
         let span = SlowSpan {
             begin: OwnedEvent::new(begin),
             duration_ns,
-            typical_ns: durations.quantile(0.5),
+            outcome,
+            trace_id,
+            typical_ns: self.ranking.names[marker.index()].typical_ns,
             peers: durations.count(),
             timeline: Vec::new(),
             omitted: 0,
@@ -219,6 +222,9 @@ impl<'a> Details<'a> {
 
     /// Notes the first outlying value of each field. Returns whether the event has any.
     fn note_outliers(&mut self, followed: usize, event: &Event) -> bool {
+        if self.ranking.names[self.catalog.meaning(event).0.index()].is_partial {
+            return false;
+        }
         let (Followed { span, outlying, .. }, mut stands_out) =
             (&mut self.followed[followed], false);
         for (field, outlier) in self.ranking.norms.outliers(event) {
@@ -280,7 +286,8 @@ impl<'a> Details<'a> {
     pub fn finish(mut self) -> Vec<SlowSpan> {
         self.followed.sort_by_key(|followed| followed.span.rank);
         let with_clues = |Followed { mut span, breakdown, .. }| {
-            let clues = self.baselines[&self.ranking.slowest[span.rank].marker].clues(&breakdown?);
+            let clues = self.baselines[&self.ranking.slowest[span.rank].marker]
+                .clues(&breakdown?, |it| self.ranking.names[it.index()].is_partial);
             let rare_marker = |clue: &Clue| match *clue {
                 Clue::RareEvent { marker, .. } => Some(marker),
                 _ => None,

@@ -3,48 +3,110 @@
 use std::rc::Rc;
 
 use foldhash::HashMap;
+use ust_ctf::OwnedEvent;
+use ust_requests::{SpanKey, Thread};
 
 use super::ranking::{Ranked, Ranking};
+use super::remote::{Hop, Parts};
 use super::report::{Explanation, HeldOpen};
-use crate::catalog::Thread;
+use crate::catalog::MarkerId;
 use crate::cause::{
     Cause, CauseKind, Detail, Ledger, Missing, TimeRange, held_open_by, stretches_of_span,
 };
 use crate::history::{History, State};
-use crate::owned_event::OwnedEvent;
 use crate::sched::{self, Split};
-use crate::spans::SpanKey;
 
-/// The times that the history must have: those of the slowest spans, and of usual ones like them.
-pub fn windows(ranking: &Ranking) -> impl Iterator<Item = (SpanKey, TimeRange)> {
-    let spans = ranking
-        .slowest
-        .iter()
-        .flat_map(|slow| ranking.names[slow.marker.index()].examples().chain([slow]));
-    spans.map(|span| (span.key, span.time()))
+/// The times that the history must have: those of the slowest spans and of the calls that delayed them,
+/// and of usual ones like them.
+pub fn windows(ranking: &Ranking, parts: &Parts) -> Vec<(SpanKey, TimeRange)> {
+    let mut windows = Vec::new();
+    for &slow in &ranking.slowest {
+        for span in parts.hops(ranking, &slow).map(|hop| hop.callee.span).chain([slow]) {
+            let alike = ranking.names[span.marker.index()].examples().chain([&span]);
+            windows.extend(alike.map(|span| (span.key, span.time())));
+        }
+    }
+    windows
 }
 
 /// `begins` are those of the slowest spans.
-pub fn explain(history: &History, ranking: &Ranking, begins: Vec<OwnedEvent>) -> Vec<Explanation> {
-    let id = |span: &Ranked| history.ids.get(&(span.key, span.ts)).copied();
-    let is_kept = |span: &Ranked| history.overflowed_at.is_none_or(|ts| span.time().end < ts);
-    let ledger = |span: &Ranked| {
-        let id = id(span).filter(|_| is_kept(span))?;
-        Some(Ledger::new(history, stretches_of_span(history, id, span.time())))
-    };
-    let mut usual_by_name = HashMap::default();
+pub fn explain(
+    history: &History,
+    ranking: &Ranking,
+    parts: &Parts,
+    begins: Vec<OwnedEvent>,
+) -> Vec<Explanation> {
+    let mut explainer = Explainer { history, ranking, parts, usual_by_name: HashMap::default() };
     let explain = |(span, begin): (&Ranked, OwnedEvent)| {
-        let name = &ranking.names[span.marker.index()];
-        let typical_ns = name.durations.quantile(0.5);
-        let excess_ns = span.duration_ns.saturating_sub(typical_ns);
-        let usual: &Vec<_> = usual_by_name.entry(span.marker).or_insert_with(|| {
-            let is_usual =
-                |it: &&Ranked| it.duration_ns <= typical_ns.saturating_add(typical_ns / 2);
+        let cause = explainer.cause(span, &begin, &Vec::from_iter(parts.hops(ranking, span)));
+        let held = history.ids.get(&(span.key, span.ts)).and_then(|&id| held_open_by(history, id));
+        let held_open = held.map(|(child, done_at)| HeldOpen {
+            child: child.begin.clone(),
+            done_after_ns: done_at.saturating_sub(span.ts),
+        });
+        let excess_ns = ranking.excess_ns(span);
+        Explanation { begin, time: span.time(), excess_ns, cause, held_open, group: None }
+    };
+    ranking.slowest.iter().zip(begins).map(explain).collect()
+}
+
+struct Explainer<'a> {
+    history: &'a History,
+    ranking: &'a Ranking,
+    parts: &'a Parts,
+    usual_by_name: HashMap<MarkerId, Vec<Ledger<'a>>>,
+}
+
+impl Explainer<'_> {
+    /// `hops` lead from the span to the other processes that may have delayed it.
+    fn cause(&mut self, span: &Ranked, begin: &OwnedEvent, hops: &[Hop<'_>]) -> Cause {
+        let local = self.local_cause(span, begin);
+        let Some((Hop { caller, callee, ns }, further)) = hops.split_first() else { return local };
+        let is_waiting = match local.kind {
+            CauseKind::Await | CauseKind::Io | CauseKind::Lock => true,
+            // It gave up waiting.
+            CauseKind::Sleep => local.detail.primitive.is_some(),
+            _ => false,
+        };
+        let is_during_call = local.time.within(caller.span.time()).ns() > 0;
+        if local.kind != CauseKind::Unknown && !(is_waiting && is_during_call) {
+            return local;
+        }
+        let mut culprit = self.cause(&callee.span, &callee.begin, further);
+        if culprit.kind == CauseKind::Unknown {
+            let innermost = self.parts.innermost(self.ranking, callee);
+            (culprit.span, culprit.time) = (Some(innermost.begin.clone()), innermost.span.time());
+            culprit.thread = self.history.catalog.thread(&innermost.begin.event());
+            culprit.ns = innermost.span.duration_ns;
+        }
+        Cause {
+            kind: CauseKind::Remote,
+            ns: *ns,
+            time: caller.span.time(),
+            thread: self.history.catalog.thread(&caller.begin.event()),
+            span: Some(caller.begin.clone()),
+            stack: if is_waiting { local.stack } else { Rc::default() },
+            detail: Detail::default(),
+            culprit: Some(Box::new(culprit)),
+        }
+    }
+
+    /// By what its own process did.
+    fn local_cause(&mut self, span: &Ranked, begin: &OwnedEvent) -> Cause {
+        let (history, name) = (self.history, &self.ranking.names[span.marker.index()]);
+        let is_kept = |span: &Ranked| history.overflowed_at.is_none_or(|ts| span.time().end < ts);
+        let ledger = |span: &Ranked| {
+            let id = history.ids.get(&(span.key, span.ts)).filter(|_| is_kept(span))?;
+            Some(Ledger::new(history, stretches_of_span(history, *id, span.time())))
+        };
+        let usual = self.usual_by_name.entry(span.marker).or_insert_with(|| {
+            let is_usual = |it: &&Ranked| {
+                it.duration_ns <= name.typical_ns.saturating_add(name.typical_ns / 2)
+            };
             name.examples().filter(is_usual).filter_map(ledger).collect()
         });
-        // A span that is hardly slower than the rest has all its time explained.
-        let usual = if excess_ns > span.duration_ns / 5 { &usual[..] } else { &[] };
-        let cause = ledger(span).and_then(|ledger| ledger.cause(usual, 0)).unwrap_or_else(|| {
+        let usual = if self.ranking.is_outlier(span) { &usual[..] } else { &[] };
+        ledger(span).and_then(|ledger| ledger.cause(usual, 0)).unwrap_or_else(|| {
             let missing = if is_kept(span) { Missing::ThreadState } else { Missing::Memory };
             Cause {
                 kind: CauseKind::Unknown,
@@ -56,15 +118,8 @@ pub fn explain(history: &History, ranking: &Ranking, begins: Vec<OwnedEvent>) ->
                 detail: Detail { missing: Some(missing), ..Detail::default() },
                 culprit: None,
             }
-        });
-        let held_open =
-            id(span).and_then(|id| held_open_by(history, id)).map(|(child, done_at)| HeldOpen {
-                child: child.begin.clone(),
-                done_after_ns: done_at.saturating_sub(span.ts),
-            });
-        Explanation { begin, time: span.time(), excess_ns, cause, held_open, group: None }
-    };
-    ranking.slowest.iter().zip(begins).map(explain).collect()
+        })
+    }
 }
 
 /// `None` unless the thread's state is known for all of the time.

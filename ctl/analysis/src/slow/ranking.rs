@@ -6,14 +6,16 @@ use std::hash::BuildHasher;
 
 use foldhash::HashMap;
 use foldhash::fast::FixedState;
-use ust_ctf::Event;
+use ust_abi::traceparent::TraceId;
+use ust_ctf::{Event, Outcome, Totals};
+use ust_requests::{Kind, SpanKey, Spans};
+use ust_requests::{Tracked, caller_of};
 
 use super::norms::{Norms, NormsBuilder};
-use crate::catalog::{Catalog, Kind, MarkerId};
+use crate::catalog::{Catalog, MarkerId};
 use crate::distribution::Distribution;
 use crate::history::TimeRange;
-use crate::limits::Passed;
-use crate::spans::{SpanKey, Spans};
+use crate::scan::Scan;
 
 /// The only span of its name, with this many directly within it, is a wrapper such as `main`.
 const WRAPPED: u64 = 50;
@@ -28,6 +30,10 @@ pub struct Ranked {
     pub ts: u64,
     pub key: SpanKey,
     pub marker: MarkerId,
+    pub outcome: Outcome,
+    pub trace_id: Option<TraceId>,
+    /// The id of the span in another process whose request it continues.
+    pub caller: Option<u64>,
 }
 
 impl Ranked {
@@ -47,10 +53,27 @@ pub struct Ranking {
     pub unfinished: u64,
 }
 
+impl Ranking {
+    /// Beyond the median of its name.
+    pub fn excess_ns(&self, span: &Ranked) -> u64 {
+        span.duration_ns.saturating_sub(self.names[span.marker.index()].typical_ns)
+    }
+
+    /// A span that is hardly slower than the rest has all its time explained, and not its excess.
+    pub fn is_outlier(&self, span: &Ranked) -> bool {
+        self.excess_ns(span) > span.duration_ns / 5
+    }
+}
+
 /// All the spans of one name.
 #[derive(Clone, Debug, Default)]
 pub struct Name {
+    /// With those of the spans that `record --where` left out.
     pub durations: Distribution,
+    /// Their median, once all have been seen.
+    pub typical_ns: u64,
+    /// A filter, `--where`, `--every` or `--rate` has kept some of its hits out of the trace.
+    pub is_partial: bool,
     /// Those whose times have the least hashes.
     examples: BinaryHeap<(u64, Ranked)>,
     begun: u64,
@@ -76,13 +99,32 @@ impl Name {
     }
 }
 
-/// A span's name, and its parent's.
-type Place = (MarkerId, Option<MarkerId>);
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Parent {
+    None,
+    /// The span names one whose begin is not in the trace.
+    Missing,
+    Named(MarkerId),
+}
+
+/// Where in its request a span stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct Place {
+    marker: MarkerId,
+    parent: Parent,
+}
+
+struct Begun {
+    place: Place,
+    caller: Option<u64>,
+    is_selected: bool,
+}
 
 pub struct Ranker<'a> {
     catalog: &'a Catalog,
     limit: usize,
-    spans: Spans<Place>,
+    has_calls: bool,
+    spans: Spans<Begun>,
     names: Vec<Name>,
     /// The slowest spans of each place. Only at the end is it known which places are outermost.
     by_place: HashMap<Place, BinaryHeap<Reverse<Ranked>>>,
@@ -90,36 +132,65 @@ pub struct Ranker<'a> {
 }
 
 impl<'a> Ranker<'a> {
-    pub fn new(catalog: &'a Catalog, limit: usize) -> Self {
-        let names = vec![Name::default(); catalog.markers().len()];
+    pub fn new(catalog: &'a Catalog, totals: &Totals, limit: usize) -> Self {
+        let name = |(_, text): (_, &str)| {
+            let mut name = Name::default();
+            name.is_partial =
+                totals.by_marker.get(text).is_some_and(|it| it.filtered > 0 || it.thinned > 0);
+            name.durations.record_counts(
+                totals.requests.iter().flat_map(|it| it.durations.get(text)).flatten(),
+            );
+            Name { begun: name.durations.count(), ..name }
+        };
+        let (names, has_calls) = (catalog.markers().map(name).collect(), catalog.has_traceparent());
         let (spans, by_place, norms) = Default::default();
-        Self { catalog, limit, spans, names, by_place, norms }
+        Self { catalog, limit, has_calls, spans, names, by_place, norms }
     }
 
-    pub fn add(&mut self, event: &Event) {
+    /// All spans show what is usual, and only those whose begins are selected are ranked.
+    pub fn add(&mut self, event: &Event, tracked: &Tracked, is_selected: bool) {
         let ((marker, kind), thread) = (self.catalog.meaning(event), self.catalog.thread(event));
         match kind {
-            Kind::Instant => self.norms.add(marker, event),
+            Kind::Instant | Kind::Late => self.norms.add(marker, event),
             Kind::Begin => {
                 self.norms.add(marker, event);
-                let parent = self.spans.enclosing(thread, event);
-                let parent = parent.and_then(|key| self.spans.get(key)).map(|span| span.data.0);
-                if let Some(parent) = parent {
+                let parent =
+                    match self.spans.enclosing(thread, event).and_then(|it| self.spans.get(it)) {
+                        Some(parent) => Parent::Named(parent.data.place.marker),
+                        None => event.parent_id().map_or(Parent::None, |_| Parent::Missing),
+                    };
+                if let Parent::Named(parent) = parent {
                     self.names[parent.index()].children += 1;
                 }
                 self.names[marker.index()].begun += 1;
-                self.spans.begin(thread, event, (marker, parent));
+                let caller =
+                    self.has_calls.then(|| caller_of(event)).flatten().map(|it| it.caller.get());
+                self.spans.begin(
+                    thread,
+                    event,
+                    Begun { place: Place { marker, parent }, caller, is_selected },
+                );
             }
             Kind::End => {
                 let Some(span) = self.spans.end(thread, event) else { return };
-                let (duration_ns, marker) = (span.duration_until(event.ts), span.data.0);
-                self.names[marker.index()].durations.record(duration_ns);
-                let slowest = self.by_place.entry(span.data).or_default();
-                let ranked = Ranked { duration_ns, ts: span.ts, key: span.key, marker };
-                self.names[marker.index()].offer_example(ranked);
-                if slowest.len() < self.limit {
+                let Begun { place, caller, is_selected } = span.data;
+                let ranked = Ranked {
+                    duration_ns: span.duration_until(event.ts),
+                    ts: span.ts,
+                    key: span.key,
+                    marker: place.marker,
+                    outcome: tracked.ended.map_or(span.outcome, |it| it.outcome),
+                    trace_id: tracked.trace_id,
+                    caller,
+                };
+                self.names[place.marker.index()].durations.record(ranked.duration_ns);
+                self.names[place.marker.index()].offer_example(ranked);
+                let slowest = self.by_place.entry(place).or_default();
+                if is_selected && slowest.len() < self.limit {
                     slowest.push(Reverse(ranked));
-                } else if let Some(mut least) = slowest.peek_mut().filter(|it| it.0 < ranked) {
+                } else if let Some(mut least) =
+                    slowest.peek_mut().filter(|it| is_selected && it.0 < ranked)
+                {
                     least.0 = ranked;
                 }
             }
@@ -127,24 +198,43 @@ impl<'a> Ranker<'a> {
         }
     }
 
-    pub fn limit_passed(&self) -> Option<Passed> {
-        self.spans.limit_passed()
-    }
-
-    pub fn finish(self, wanted: Option<&dyn Fn(&str) -> bool>) -> Ranking {
-        let Self { catalog, names, .. } = self;
+    /// Up to `limit` of the spans that have a caller are ranked beside as many others, since they may
+    /// yet turn out to be parts of those.
+    pub fn finish(self, scan: &mut Scan, wanted: Option<&dyn Fn(&str) -> bool>) -> Ranking {
+        scan.note_open_spans(&self.spans);
+        let Self { catalog, mut names, .. } = self;
+        names.iter_mut().for_each(|name| name.typical_ns = name.durations.quantile(0.5));
         let is_passed_over = |marker: MarkerId| {
             let name = &names[marker.index()];
             name.is_wrapper() || name.durations.count() == 0
         };
-        let is_ranked = |&(marker, parent): &Place| match wanted {
-            Some(wanted) => wanted(catalog.name(marker)),
-            None => !is_passed_over(marker) && parent.is_none_or(is_passed_over),
+        // For each name that is found within a ranked span, whether options have left some of those out.
+        let mut inner = HashMap::<MarkerId, bool>::default();
+        for place in self.by_place.keys() {
+            if let Parent::Named(parent) = place.parent
+                && parent != place.marker
+                && !is_passed_over(parent)
+            {
+                *inner.entry(place.marker).or_default() |= names[parent.index()].is_partial;
+            }
+        }
+        let is_ranked = |&Place { marker, parent }: &Place| match (wanted, parent) {
+            (Some(wanted), _) => wanted(catalog.name(marker)),
+            _ if is_passed_over(marker) => false,
+            (None, Parent::Named(parent)) => is_passed_over(parent),
+            // A span that has lost its parent is no request.
+            (None, Parent::Missing) => !inner.contains_key(&marker),
+            (None, Parent::None) => inner.get(&marker) != Some(&true),
         };
         let places = self.by_place.into_iter().filter(|(place, _)| is_ranked(place));
         let mut slowest: Vec<_> = places.flat_map(|(_, spans)| spans).map(|it| it.0).collect();
         slowest.sort_unstable_by_key(|&ranked| Reverse(ranked));
-        slowest.truncate(self.limit);
+        let mut counts = [0; 2];
+        slowest.retain(|span| {
+            let count = &mut counts[usize::from(span.caller.is_some())];
+            *count += 1;
+            *count <= self.limit
+        });
 
         let markers = || catalog.markers().zip(&names);
         let wrappers = markers().filter(|(_, name)| wanted.is_none() && name.is_wrapper());

@@ -1,8 +1,9 @@
 //! What `slow` finds.
 
+use ust_ctf::OwnedEvent;
+
 use crate::catalog::MarkerId;
 use crate::cause::{Cause, TimeRange};
-use crate::owned_event::OwnedEvent;
 use crate::sched::Split;
 
 #[derive(Debug)]
@@ -80,8 +81,11 @@ pub struct Common {
 pub struct SlowSpan {
     /// The index of its explanation.
     pub rank: usize,
+    /// With its late fields.
     pub begin: OwnedEvent,
     pub duration_ns: u64,
+    pub outcome: ust_ctf::Outcome,
+    pub trace_id: Option<ust_abi::traceparent::TraceId>,
     /// The median among the spans of its name, and how many those are.
     pub typical_ns: u64,
     pub peers: u64,
@@ -129,8 +133,9 @@ pub struct Step {
 
 #[derive(Debug)]
 pub enum Clue {
-    /// The step that exceeds its usual time by the most.
-    Step { step: Step, ns: u64, typical_ns: u64 },
+    /// The step that exceeds its usual time by the most. Where the trace has only some of the events
+    /// that would tell what is usual, it is the longest step.
+    Step { step: Step, ns: u64, typical_ns: Option<u64> },
     /// A marker that only `spans` of the peers have.
     RareEvent { marker: MarkerId, spans: u64 },
     /// A marker that this span lacks, and `spans` of the peers have.

@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
-use ust_ctf::Event;
+use ust_ctf::{Event, OwnedEvent};
+use ust_requests::Kind;
 
 use super::norms::fingerprint;
 use super::report::{Common, Explanation, Group};
 use super::verdict::stalls;
-use crate::catalog::{Catalog, Kind, MarkerId};
+use crate::catalog::{Catalog, MarkerId};
 use crate::cause::{Cause, CauseKind, Detail};
-use crate::owned_event::OwnedEvent;
 use crate::scan::Scan;
 
 /// A value is reported only if chance would give it this seldom.
@@ -31,9 +31,12 @@ struct Candidate {
 
 /// It takes a pass, unless no group has anything in common.
 pub fn find(scan: &mut Scan, explanations: &mut [Explanation], groups: &mut [Group]) {
-    let catalog = scan.catalog();
-    let candidates =
+    let (catalog, tallies) = (scan.catalog(), scan.reader().totals().by_marker);
+    let mut candidates =
         Vec::from_iter(groups.iter().map(|group| candidates(&catalog, explanations, group)));
+    // What a filter has let through says nothing of how common a value is.
+    let is_filtered = |marker| tallies.get(catalog.name(marker)).is_some_and(|it| it.filtered > 0);
+    candidates.iter_mut().for_each(|found| found.retain(|key, _| !is_filtered(key.0)));
     let shares = shares(scan, candidates.iter().flat_map(BTreeMap::keys));
     for (group, candidates) in groups.iter_mut().zip(candidates) {
         let mut found = Vec::new();
@@ -125,10 +128,12 @@ fn shares<'a>(scan: &mut Scan, wanted: impl Iterator<Item = &'a Trait>) -> BTree
         counts.entry(*marker).or_default().1.insert((field, *value), 0);
     }
     if !counts.is_empty() {
-        scan.pass(|event| {
-            let (marker, Kind::Begin) = catalog.meaning(event) else { return };
+        scan.pass_all(|event| {
+            let (marker, kind @ (Kind::Begin | Kind::Late)) = catalog.meaning(event) else {
+                return;
+            };
             let Some((spans, by_value)) = counts.get_mut(&marker) else { return };
-            *spans += 1;
+            *spans += u64::from(kind == Kind::Begin);
             for (&(field, value), count) in by_value {
                 *count += u64::from(event.value(field).and_then(fingerprint) == Some(value));
             }
@@ -136,7 +141,7 @@ fn shares<'a>(scan: &mut Scan, wanted: impl Iterator<Item = &'a Trait>) -> BTree
     }
     let of_name = |(marker, (spans, by_value)): (MarkerId, (u64, ValueCounts<'a>))| {
         by_value.into_iter().map(move |((field, value), count)| {
-            ((marker, field.to_owned(), value), count as f64 / spans as f64)
+            ((marker, field.to_owned(), value), count.min(spans) as f64 / spans as f64)
         })
     };
     counts.into_iter().flat_map(of_name).collect()

@@ -45,6 +45,10 @@ impl Explanation {
                 return Root::Cause(CauseKind::Cpu, names);
             }
             CauseKind::Preempted => names.clear(),
+            CauseKind::Remote => {
+                let callee = cause.culprit.as_ref().and_then(|culprit| culprit.span.as_ref());
+                names = Vec::from_iter(callee.map(|span| span.event().class.name.clone()));
+            }
             _ => {}
         }
         if names.is_empty() && !matches!(cause.kind, CauseKind::Preempted | CauseKind::Unknown) {

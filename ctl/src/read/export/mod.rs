@@ -2,10 +2,11 @@
 
 mod file;
 mod flame;
+mod otlp;
 mod parquet;
 pub mod perfetto;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
 use ust_analysis::Scan;
@@ -27,6 +28,8 @@ enum Format {
     Folded,
     /// Those stacks as an SVG
     Flamegraph,
+    /// Spans for an OpenTelemetry backend, as OTLP protobuf
+    Otlp,
 }
 
 #[derive(Debug, clap::Args)]
@@ -38,9 +41,12 @@ pub struct Export {
     /// The format to write
     #[arg(long)]
     format: Format,
-    /// The file to write, or - for standard output; for parquet, the dataset's folder
+    /// The file to write, or - for standard output; for parquet, a folder; for otlp, a URL too [default for otlp: from the OTEL_* variables]
     #[arg(short, long, value_name = "PATH")]
-    output: PathBuf,
+    #[arg(required_if_eq_any = ["perfetto", "parquet", "folded", "flamegraph"].map(|it| ("format", it)))]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    choice: super::choice::Choice,
     #[command(flatten)]
     weighing: Weighing,
 }
@@ -54,20 +60,26 @@ impl Export {
                 "--off-cpu weighs stacks, so it goes with --format folded or flamegraph".to_owned()
             ));
         }
-        let mut input = Input::open(&self.dirs)?;
+        let client = (self.format == Format::Otlp).then(|| otlp::client(self.output.as_deref()));
+        let client = client.transpose()?.flatten();
+        let mut input = Input::open(&self.dirs, &self.choice)?;
         self.weighing.check(&input.scan.catalog())?;
-        self.check_output(&input.scan)?;
-        input.with_progress(|scan| self.write(scan))?;
-        if !is_stdout(&self.output) {
-            input::note(format_args!("wrote {}", self.output.display()));
+        let mut delivered = Ok(());
+        if let Some(client) = client {
+            delivered = otlp::send(&mut input, client);
+        } else if let Some(output) = &self.output {
+            self.check_output(output, &input.scan)?;
+            input.with_progress(|scan| self.write(output, scan))?.into_iter().for_each(input::note);
+            if !is_stdout(output) {
+                input::note(format_args!("wrote {}", output.display()));
+            }
         }
         input.note_losses();
         input.note_uneven_sampling();
-        input.close()
+        input.close().and(delivered)
     }
 
-    fn check_output(&self, scan: &Scan) -> anyhow::Result<()> {
-        let output = &self.output;
+    fn check_output(&self, output: &Path, scan: &Scan) -> anyhow::Result<()> {
         if self.format == Format::Parquet {
             if is_stdout(output) || output.is_file() {
                 bail!("{output:?} is not a folder, and a parquet dataset needs one");
@@ -83,9 +95,14 @@ impl Export {
         Ok(())
     }
 
-    fn write(&self, scan: &mut Scan) -> anyhow::Result<()> {
-        let output = &self.output;
+    /// Returns what to say of the events that the format has no place for.
+    fn write(&self, output: &Path, scan: &mut Scan) -> anyhow::Result<Vec<String>> {
+        let mut omissions = Vec::new();
         let written = match self.format {
+            Format::Otlp => {
+                let resource = crate::otlp::Resource::from_environment()?;
+                write_file(output, |out| otlp::write(scan, resource, out).map(|it| omissions = it))
+            }
             Format::Parquet => parquet::write(scan, output),
             Format::Perfetto => write_file(output, |out| perfetto::write(scan, out)),
             Format::Folded | Format::Flamegraph => {
@@ -103,6 +120,6 @@ impl Export {
                 write_file(output, |out| write(&folded, out))
             }
         };
-        written.with_context(|| format!("cannot write {output:?}"))
+        written.map(|()| omissions).with_context(|| format!("cannot write {output:?}"))
     }
 }

@@ -48,6 +48,7 @@ impl<'a> Wording<'a> {
             CauseKind::Preempted => format!("waited {time} for a CPU{place}"),
             CauseKind::WorkerBusy => format!("waited {time} for a worker of its runtime"),
             CauseKind::Await => format!("awaited {time}{place}, while its runtime was free"),
+            CauseKind::Remote => format!("waited {time} for another process{place}"),
             CauseKind::Unknown => format!("unknown, for {time}{place}"),
         };
         what + &self.culprit_clause(cause)
@@ -68,6 +69,7 @@ impl<'a> Wording<'a> {
             CauseKind::Preempted => format!("waiting for a CPU{place}"),
             CauseKind::WorkerBusy => "waiting for a worker".to_owned(),
             CauseKind::Await => format!("awaiting{place}"),
+            CauseKind::Remote => format!("waiting for another process{place}"),
             CauseKind::Unknown => format!("doing something unknown{place}"),
         };
         what + &self.culprit_clause(cause)
@@ -103,6 +105,18 @@ impl<'a> Wording<'a> {
                     culprit.span.as_ref().map(|it| self.span(it)).unwrap_or(who)
                 )
             }
+            (CauseKind::Remote, _) => {
+                let process = culprit.thread.process;
+                let name = self.catalog.process_name(process).map(|name| format!("`{name}`"));
+                let who = name.unwrap_or_else(|| format!("process {}", process.pid));
+                let span = culprit.span.as_ref().map(|it| self.span(it)).unwrap_or_default();
+                match (culprit.kind, culprit.detail.missing) {
+                    (CauseKind::Unknown, Some(missing)) => {
+                        format!("; {who} was in {span} ({})", self.advice(missing))
+                    }
+                    _ => format!("; {who} was in {span}, {doing}"),
+                }
+            }
             (CauseKind::WorkerBusy, _) => format!("; {who} was {doing}"),
             (CauseKind::Preempted, _) => format!("; {who} had it, {doing}"),
             (_, Some(Primitive::Mutex)) => format!("; {who} held it{inferred}, {doing}"),
@@ -122,8 +136,8 @@ impl<'a> Wording<'a> {
 
     pub fn span(&self, begin: &OwnedEvent) -> String {
         let event = begin.event();
-        let fields =
-            event.values().map(|(field, it)| format!(" {}={}", field.name, value::text(it)));
+        let telling = event.values().filter(|(field, _)| field.name != ust_abi::traceparent::FIELD);
+        let fields = telling.map(|(field, it)| format!(" {}={}", field.name, value::text(it)));
         format!("`{}{}`", event.class.name, fields.collect::<String>())
     }
 

@@ -17,20 +17,21 @@ use ust_analysis::slow::{self, Clue, Outlier, Report, SlowSpan};
 
 use self::cause::Wording;
 use self::text::SlowText;
+use super::choice::Choice;
 use super::input::{self, Input};
 use crate::render::style::Palette;
 use crate::render::units::Count;
 use crate::render::{Records, TraceContext, json};
-use crate::words;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  ustctl slow my-trace -e http/request -n 3")]
+#[command(mut_arg("markers", |it| it.help("Rank the spans of these names [default: the outermost spans]")))]
 pub struct Slow {
-    /// A trace, or a folder of traces [default: the latest trace]
-    dir: Option<PathBuf>,
-    /// Rank the spans of these names [default: the outermost spans]
-    #[arg(short = 'e', long = "event", value_name = "MARKER", value_parser = words::marker)]
-    markers: Vec<String>,
+    /// Traces, or folders of traces, to merge [default: the latest trace]
+    #[arg(value_name = "DIR")]
+    dirs: Vec<PathBuf>,
+    #[command(flatten)]
+    choice: Choice,
     /// How many spans to show
     #[arg(short = 'n', value_name = "N", default_value_t = 10)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..))]
@@ -42,13 +43,11 @@ pub struct Slow {
 
 impl Slow {
     pub fn run(self) -> anyhow::Result<()> {
-        let mut input = Input::open(self.dir.as_slice())?;
-        let catalog = input.scan.catalog();
-        if let Some(mistake) = self.markers.iter().find_map(|it| input::misspelling(&catalog, it)) {
-            bail!(mistake);
-        }
-        let named = |name: &str| input::selects(&self.markers, name);
-        let wanted = (!self.markers.is_empty()).then_some(&named as &dyn Fn(&str) -> bool);
+        let mut input = Input::open(&self.dirs, &self.choice)?;
+        let (catalog, Choice { markers, requests, .. }) = (input.scan.catalog(), &self.choice);
+        let markers = if markers.is_empty() { &requests.roots } else { markers };
+        let named = |name: &str| input::selects(markers, name);
+        let wanted = (!markers.is_empty()).then_some(&named as &dyn Fn(&str) -> bool);
         let report = input.with_progress(|scan| slow::report(scan, wanted, self.limit as usize));
         let report = match report {
             Ok(report) => report,
@@ -86,7 +85,9 @@ impl Slow {
                 Count(report.unfinished).of("unfinished span")
             ));
         }
-        if report.spans.is_empty() {
+        if report.spans.is_empty() && input.scan.selects_part() {
+            input::note("no whole span to rank among those that were chosen");
+        } else if report.spans.is_empty() {
             input::note("no span to rank; spans come from trace_span! and #[ust::instrument]");
         }
         input.note_losses();
@@ -111,11 +112,16 @@ struct ClueEntry {
     value: Option<Box<RawValue>>,
 }
 
-/// An event's fields, as an object.
+/// An event's fields, as an object. A number above 64 bits is text here, where it would lose digits.
 fn fields(event: &ust_ctf::Event) -> Value {
-    let mut text = Vec::new();
-    Records::default().push_fields(event, &mut text);
-    serde_json::from_slice(&text).unwrap_or_default()
+    let value = |value| match value {
+        ust_ctf::Value::U128(n) if n > u64::MAX.into() => n.to_string().into(),
+        ust_ctf::Value::I128(n) if i64::try_from(n).is_err() => n.to_string().into(),
+        _ => json::raw(|out| json::push_value(out, value))
+            .and_then(|it| it.get().parse())
+            .unwrap_or_default(),
+    };
+    Value::Object(event.values().map(|(field, it)| (field.name.clone(), value(it))).collect())
 }
 
 fn entry(
@@ -140,6 +146,12 @@ fn entry(
         "incomplete": is_incomplete,
         "events_omitted": span.omitted,
     });
+    if let Some(trace_id) = span.trace_id {
+        figures["trace_id"] = trace_id.to_string().into();
+    }
+    if span.outcome != ust_ctf::Outcome::Ok {
+        figures["outcome"] = span.outcome.name().into();
+    }
     let (explanation, wording) = (&report.explanations[span.rank], Wording::new(catalog));
     figures["cause"] = wording.json(&explanation.cause);
     figures["cause_text"] = wording.explanation(explanation).into();
@@ -164,7 +176,9 @@ fn entry(
     let mut records = Records::default();
     let events = span.timeline.iter().map(|entry| {
         let event = entry.event.event();
-        json::raw(|out| records.push(&event, &trace_contexts[event.trace], out))
+        json::raw(|out| {
+            records.push(&event, &Default::default(), &trace_contexts[event.trace], out)
+        })
     });
     let events = events.collect::<Result<_, _>>()?;
     let clues =

@@ -43,7 +43,11 @@ impl<'a> SlowText<'a> {
 
     fn heading(&mut self, rank: usize, span: &SlowSpan) -> String {
         let duration = self.palette.paint(Ink::Alert, Nanos(span.duration_ns));
-        let heading = format!("{rank}. {duration}  {}", self.lines.message(&span.begin.event()));
+        let mut heading =
+            format!("{rank}. {duration}  {}", self.lines.message(&span.begin.event()));
+        if span.outcome != ust_ctf::Outcome::Ok {
+            heading += &format!("  [{}]", self.palette.paint(Ink::Alert, span.outcome.name()));
+        }
         if span.peers < 2 {
             return heading;
         }
@@ -63,6 +67,7 @@ impl<'a> SlowText<'a> {
         if catalog.has_many_hosts() {
             place += &format!(" on {}", catalog.header(thread.process).host);
         }
+        place.extend(span.trace_id.map(|id| format!(", trace_id {id}")));
         self.palette.paint(Ink::Faint, Plain(&place))
     }
 
@@ -76,8 +81,9 @@ impl<'a> SlowText<'a> {
                 let after = step.after.map(|marker| format!(", after {}", name(marker)));
                 let usual = match typical_ns {
                     _ if span.peers < 2 => String::new(),
-                    0 => " (most spans skip this)".to_owned(),
-                    _ => format!(" (typically {})", Nanos(typical_ns)),
+                    None => String::new(),
+                    Some(0) => " (most spans skip this)".to_owned(),
+                    Some(ns) => format!(" (typically {})", Nanos(ns)),
                 };
                 let (span, after) = (name(step.span), after.unwrap_or_default());
                 ("step", format!("{} in {span}{after}{usual}", Nanos(ns)))
@@ -128,6 +134,7 @@ impl<'a> SlowText<'a> {
             let took = match (duration_ns, event.class.role) {
                 (Some(ns), _) => format!("  [{}]", Nanos(*ns)),
                 (None, Role::Begin) => "  [unfinished]".to_owned(),
+                (None, Role::Late) => "  [record]".to_owned(),
                 (None, _) => String::new(),
             };
             let flag = if *stands_out { palette.paint(Ink::Alert, "  <--") } else { String::new() };

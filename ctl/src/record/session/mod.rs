@@ -17,12 +17,11 @@ use ust_abi::spec::{Shape, Spec, State};
 use ust_abi::{area, limits, pattern};
 use ust_consumerd::inbox::Inbox;
 use ust_consumerd::output::{Item, Output};
-use ust_consumerd::recording::{Join, Recording};
+use ust_consumerd::recording::{Join, Listener, Recording};
 use ust_consumerd::vouch;
 use ust_control::procfs::{self, ProcessId};
 use ust_control::{Segment, segments_of};
 use ust_ctf::account::GapKind;
-use ust_filter::Trigger;
 use uuid::Uuid;
 
 use super::family::Family;
@@ -30,12 +29,13 @@ use super::launch::Launcher;
 use super::options::{advance, new_spec};
 use super::rescue::{Rescuer, attach};
 use super::socket_file::SocketFile;
-use crate::selection::Selection;
+use crate::plain::note;
+use crate::selection::{Mentions, Selection};
 
 /// How long a command's last moments are recorded after Ctrl-C.
 const FAREWELL: Duration = Duration::from_secs(2);
 /// When a live reader is slow these fill up, then the rings do, and the program counts drops.
-pub const PACKETS_IN_FLIGHT: usize = 16;
+const PACKETS_IN_FLIGHT: usize = 16;
 /// By then a command has usually loaded its markers.
 const SETTLING: Duration = Duration::from_secs(1);
 
@@ -64,9 +64,25 @@ impl Target {
 pub struct RecordingRequest {
     pub spec: Spec,
     pub selection: Selection,
-    pub triggers: Vec<Trigger>,
+    pub mentions: Mentions,
+    pub listener: Option<Box<dyn Listener>>,
     /// A process without the tracer is of interest too, as it is to a sampler.
     pub tracer_is_optional: bool,
+}
+
+impl RecordingRequest {
+    /// For a recording that is not stored. `verb` names the trace.
+    pub fn live(verb: &str, ring_bytes: u64, selection: Selection) -> Self {
+        let mut spec = new_spec(&format!("{verb}-{}", std::process::id()));
+        spec.settings.lanes[0] = Shape::of_ring(ring_bytes);
+        Self {
+            spec,
+            selection,
+            mentions: Mentions::default(),
+            listener: None,
+            tracer_is_optional: false,
+        }
+    }
 }
 
 pub struct Session {
@@ -109,7 +125,8 @@ impl Session {
         area::Layout::new(&spec.settings, 64).map_err(|refusal| anyhow::anyhow!("{refusal}"))?;
         let (roots, segments) = inspect(&request, pids)?;
 
-        let recording = Recording::new(&request.spec, open(&request.spec)?)?;
+        let recording =
+            Recording::with_listener(&request.spec, open(&request.spec)?, request.listener.take())?;
         vouch::vouch(recording.uuid, &recording.config);
         let family = Arc::new(Family::new(roots));
         let receive = {
@@ -142,7 +159,7 @@ impl Session {
         Ok(session)
     }
 
-    /// As [`Session::start`], for a reader in this process. `verb` names the trace.
+    /// As [`Session::start`], for a reader in this process that takes packets as they come.
     pub fn live(
         verb: &str,
         ring_bytes: u64,
@@ -150,12 +167,12 @@ impl Session {
         pids: &[u32],
         tracer_is_optional: bool,
     ) -> Result<(Self, Receiver<Item>)> {
-        let mut spec = new_spec(&format!("{verb}-{}", std::process::id()));
-        spec.settings.lanes[0] = Shape::of_ring(ring_bytes);
         let (sender, items) = mpsc::sync_channel(PACKETS_IN_FLIGHT);
-        let request =
-            RecordingRequest { spec, selection, triggers: Vec::new(), tracer_is_optional };
-        let open = |spec: &Spec| Ok(Output::to_reader(spec, sender));
+        let request = RecordingRequest {
+            tracer_is_optional,
+            ..RecordingRequest::live(verb, ring_bytes, selection)
+        };
+        let open = |spec: &Spec| Ok(Output::to_reader(spec, Some(sender)));
         Ok((Self::start(request, pids, open, |_| Ok(()))?, items))
     }
 
@@ -246,24 +263,28 @@ impl Session {
     }
 
     /// What is amiss with the request, now that a command's markers are known.
-    pub fn warning(&self) -> Option<String> {
-        if !self.was_launched {
-            return None;
+    pub fn warnings(&self) -> Vec<String> {
+        let RecordingRequest { selection, mentions, tracer_is_optional, .. } = &self.request;
+        if self.was_launched && self.recording.segments_ever() == 0 {
+            let is_amiss = !tracer_is_optional && !self.has_missed_all();
+            return Vec::from_iter(
+                is_amiss.then(|| "no process of the command has the ust tracer".to_owned()),
+            );
         }
-        if self.recording.segments_ever() == 0 {
-            return (!self.request.tracer_is_optional && !self.has_missed_all())
-                .then(|| "no process of the command has the ust tracer".to_owned());
-        }
-        let RecordingRequest { selection, triggers, .. } = &self.request;
-        if !selection.needs_checking(triggers) {
-            return None;
+        if !self.was_launched || !selection.needs_checking(mentions) {
+            return Vec::new();
         }
         let catalogs = self.recording.tables.catalogs.all();
         let sites = catalogs.iter().flat_map(|it| it.sites()).map(|(_, site)| site);
         let sites: Vec<_> =
             sites.filter(|site| !pattern::is_internal(site.name.as_bytes())).collect();
         let selection = Selection { pending: false, ..selection.clone() };
-        selection.check(triggers, &sites, "the command").err().map(|error| format!("{error:#}"))
+        let mistake = selection.check(mentions, &sites, "the command").err();
+        mistake
+            .map(|error| format!("{error:#}"))
+            .into_iter()
+            .chain(mentions.warnings(&sites, "the command"))
+            .collect()
     }
 
     /// Whether there were processes to record, and none of them was.
@@ -283,9 +304,10 @@ impl Session {
         let segments: Vec<_> = all.filter(is_new_kind).collect();
         if !segments.is_empty() {
             self.next_check = None;
-            let RecordingRequest { selection, triggers, .. } = &self.request;
-            if let Err(error) = selection.check_segments(triggers, segments.iter(), "the command") {
-                self.recording.report.say(format!("warning, so far: {error:#}"));
+            let RecordingRequest { selection, mentions, .. } = &self.request;
+            let checked = selection.check_segments(mentions, segments.iter(), "the command");
+            for warning in checked.unwrap_or_else(|error| vec![format!("{error:#}")]) {
+                self.recording.report.say(format!("warning, so far: {warning}"));
             }
         }
     }
@@ -342,11 +364,10 @@ fn inspect(request: &RecordingRequest, pids: &[u32]) -> Result<(Vec<ProcessId>, 
         } else {
             "this group of processes".to_owned()
         };
-        request.selection.check_segments(
-            &request.triggers,
-            segments.iter().chain(&below),
-            &owner,
-        )?;
+        let all = segments.iter().chain(&below);
+        for warning in request.selection.check_segments(&request.mentions, all, &owner)? {
+            note(format!("warning: {warning}"));
+        }
     }
     Ok((roots, segments))
 }

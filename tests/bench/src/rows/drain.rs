@@ -104,6 +104,31 @@ pub fn steady(bench: &Bench) -> Result<Vec<Line>> {
     ])
 }
 
+/// `ustctl record --where`, with default rings. Every event must be counted, and each request that
+/// failed must be kept whole. The CPU time is the program's and the recorder's, against those of a
+/// recording that keeps everything.
+pub fn keeping(bench: &Bench) -> Result<Vec<Line>> {
+    const RATE: u64 = 200_000;
+    let job = Job { rate: RATE, ..Job::new(Payload::Request, bench.scaled(10 * RATE)) };
+    let record = |options: &[&str]| {
+        let trace = Trace::new(bench, &bench.disk)?;
+        let outcome = trace.record(trace.recorder(options, "emit-ust"), job)?;
+        let (fates, _) = trace.expect(job, |it| it.recorded + it.filtered + it.dropped)?;
+        let failed = job.turns.div_ceil(workload::FAILING_EVERY);
+        anyhow::ensure!(fates.dropped > 0 || fates.recorded >= 10 * failed, "it kept too little: {fates:?}");
+        Ok([fates.dropped as f64, 1e6 / outcome.report.wall_ns, outcome.usage.cpu_seconds])
+    };
+    let keeping = || record(&["--where", "duration > 20ms || status >= 500"]);
+    let [kept, all] = bench.interleave(3, [&keeping, &|| record(&[])])?;
+    let [drops, rate, cpu] = [0, 1, 2].map(|at| Sample::of(&kept, |run| run[at]));
+    let what = "`record --where`, 200,000 requests/s of 10 events";
+    Ok(vec![
+        Line::new(what, "drops", drops).target(Target::Never),
+        Line::new(format!("{what}, the rate kept"), "thousand/s", rate).target(Target::AtLeast(198.0)),
+        Line::new(format!("{what}, CPU time"), "s", cpu).times("keeping all", Sample::of(&all, |run| run[2])),
+    ])
+}
+
 /// All the files of a trace, metadata included, over its events. `babeltrace2` counts LTTng's.
 pub fn bytes(bench: &Bench) -> Result<Vec<Line>> {
     let (job, lttng) = (Job::new(Payload::Pair, bench.scaled(2_000_000)), Lttng::start(bench)?);

@@ -32,6 +32,7 @@ pub const ROWS: &[Row] = &[
     ("tmpfs", drain::tmpfs),
     ("disk", drain::disk),
     ("steady", drain::steady),
+    ("where", drain::keeping),
     ("bytes", drain::bytes),
     ("idle-program", footprint::idle_program),
     ("site", footprint::site),

@@ -17,11 +17,16 @@ pub enum Payload {
     Loop,
     /// The same, and a marker.
     MarkedLoop,
+    /// A request of 10 events: three spans, three instants and a late `status`. One in
+    /// [`FAILING_EVERY`] has the status 500.
+    Request,
 }
 
+pub const FAILING_EVERY: u64 = 1000;
+
 impl Payload {
-    const ALL: [Self; 6] =
-        [Self::Pair, Self::Text, Self::Span, Self::Clock, Self::Loop, Self::MarkedLoop];
+    const ALL: [Self; 7] =
+        [Self::Pair, Self::Text, Self::Span, Self::Clock, Self::Loop, Self::MarkedLoop, Self::Request];
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -59,7 +64,11 @@ impl Job {
 
     /// All that it emits, warm-up included.
     pub fn events(&self) -> u64 {
-        let each_turn = if self.payload == Payload::Span { 2 } else { 1 };
+        let each_turn = match self.payload {
+            Payload::Span => 2,
+            Payload::Request => 10,
+            _ => 1,
+        };
         self.processes * self.threads * (self.warm_up + self.turns) * self.markers * each_turn
     }
 

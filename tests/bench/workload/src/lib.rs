@@ -9,7 +9,7 @@ mod pace;
 
 use std::ops::Range;
 
-pub use crate::job::{Job, Payload, Report};
+pub use crate::job::{FAILING_EVERY, Job, Payload, Report};
 pub use crate::pace::{cpus, perform};
 
 /// Emits an event for each number. The loop is the emitter's, so the marker is inlined in it.

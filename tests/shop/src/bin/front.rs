@@ -65,6 +65,7 @@ async fn fetch_price(app: &App, id: u32, request_id: Uuid) -> Result<u32, Status
     let request =
         axum::http::Request::get(format!("http://127.0.0.1:{}/price/{id}", shop::port() + 1))
             .header("x-request-id", request_id.to_string())
+            .header("traceparent", ust::traceparent().map(|it| it.to_string()).unwrap_or_default())
             .body(Empty::new())
             .unwrap();
     let response = app.http.request(request).await.map_err(|_| StatusCode::BAD_GATEWAY)?;

@@ -1,7 +1,7 @@
 //! Checks a filter against a site's fields, and compiles it.
 
 use super::expr::{Binary, Expr, Term, Unary, WILDCARD};
-use super::run::{Op, instruction};
+use super::run::{Op, WIDE_CAPPED, WIDE_FLIPPED, instruction};
 use crate::catalog::{Kind, Scalar, Site};
 
 /// What a filter can do with a field.
@@ -15,11 +15,25 @@ pub enum Shape<'a> {
     Enum(&'a [(String, i64)]),
     Text,
     List,
+    U128,
+    I128,
+    /// It has no value, so any comparison with it is false.
+    Absent,
 }
 
 /// Names and shapes. A field's place here is its index for [`super::Inputs`].
 #[derive(Clone, Debug, Default)]
-pub struct Schema<'a>(pub Vec<(&'a str, Shape<'a>)>);
+pub struct Schema<'a> {
+    pub fields: Vec<(&'a str, Shape<'a>)>,
+    /// A bit for each field that may have no value. The input after the last field says which have none.
+    pub optional: u64,
+}
+
+impl<'a> FromIterator<(&'a str, Shape<'a>)> for Schema<'a> {
+    fn from_iter<I: IntoIterator<Item = (&'a str, Shape<'a>)>>(fields: I) -> Self {
+        Self { fields: fields.into_iter().collect(), optional: 0 }
+    }
+}
 
 impl<'a> Schema<'a> {
     pub fn of_site(site: &'a Site) -> Self {
@@ -32,11 +46,14 @@ impl<'a> Schema<'a> {
                 Kind::Char => Shape::Char,
                 Kind::Enum => Shape::Enum(&field.labels),
                 Kind::Text => Shape::Text,
-                Kind::List(_) => Shape::List,
+                Kind::List(_) | Kind::Texts | Kind::Struct => Shape::List,
+                Kind::U128 => Shape::U128,
+                Kind::I128 => Shape::I128,
             };
             (field.name.as_str(), shape)
         });
-        Self(fields.collect())
+        let optional = site.fields.iter().zip(0..u64::BITS).filter(|it| it.0.is_optional);
+        Self { fields: fields.collect(), optional: optional.map(|it| 1 << it.1).sum() }
     }
 }
 
@@ -63,37 +80,74 @@ enum Operand<'a> {
     Float(Vec<u64>),
     // These have no code until it is known how they are used.
     Constant(i128),
+    /// A constant above the greatest `i128`.
+    Huge(u128),
     Literal(&'a [u8]),
     Field(usize, Shape<'a>),
+    /// What comes of a field that has no value. As a condition, it is false.
+    Absent,
 }
 
-use Operand::{Constant, Field, Float, Integer, Literal};
+use Operand::{Absent, Constant, Field, Float, Huge, Integer, Literal};
+
+/// An operand, and a bit for each optional field without which it has no value.
+type Stacked<'a> = (Operand<'a>, u64);
 
 impl Program {
     pub fn bind(expr: &Expr, schema: &Schema<'_>) -> Result<Self, BindError> {
-        let place = |name: &str| schema.0.iter().position(|field| field.0 == name);
+        Self::compile(expr, schema, Err)
+    }
+
+    /// As [`Program::bind`], but a comparison of the wrong types is false, and no error.
+    pub fn bind_leniently(expr: &Expr, schema: &Schema<'_>) -> Result<Self, BindError> {
+        Self::compile(expr, schema, |_| Ok(()))
+    }
+
+    /// It passes every event.
+    pub fn always() -> Self {
+        Self(then(constant(1), Op::Return, 0))
+    }
+
+    fn compile(
+        expr: &Expr,
+        schema: &Schema<'_>,
+        on_mismatch: fn(Problem) -> Result<(), Problem>,
+    ) -> Result<Self, BindError> {
+        let place = |name: &str| schema.fields.iter().position(|field| field.0 == name);
         // A missing field outranks a mismatch: the filter was not meant for this site.
-        for (term, offset) in &expr.terms {
-            if let Term::Field(name) = term
-                && place(name).is_none()
-            {
-                return Err(BindError {
-                    problem: Problem::NoSuchField(name.clone()),
-                    offset: *offset,
-                });
-            }
+        if let Some((name, offset)) = expr.fields().find(|field| place(field.0).is_none()) {
+            return Err(BindError { problem: Problem::NoSuchField(name.to_owned()), offset });
         }
         const MALFORMED: Problem = Problem::Mismatch("the expression is too deep");
-        let mut stack = Vec::new();
+        let condition = |(operand, needed): Stacked<'_>| {
+            let code =
+                operand.truth().or_else(|problem| on_mismatch(problem).map(|()| constant(0)))?;
+            let guard = [instruction(Op::UnlessAbsent, schema.fields.len(), 0), needed];
+            Ok(if needed == 0 { code } else { [&code[..], &guard].concat() })
+        };
+        let mut stack = Vec::<Stacked<'_>>::new();
         for (term, offset) in &expr.terms {
-            let mut pop = || stack.pop().ok_or(MALFORMED);
+            let is_logic =
+                matches!(term, Term::Unary(Unary::Not) | Term::Binary(Binary::And | Binary::Or));
+            let mut needed = 0;
+            let mut pop = || match stack.pop().ok_or(MALFORMED)? {
+                stacked if is_logic => condition(stacked).map(Integer),
+                (operand, its_own) => {
+                    needed |= its_own;
+                    Ok(operand)
+                }
+            };
             let operand = match term {
-                Term::Integer(value) => Ok(Constant((*value).into())),
+                Term::Integer(value) => Ok(i128::try_from(*value).map_or(Huge(*value), Constant)),
                 Term::Float(value) => Ok(Float(constant(value.to_bits().into()))),
                 Term::Text(bytes) => Ok(Literal(bytes)),
-                Term::Field(name) => {
-                    place(name).map(|at| Field(at, schema.0[at].1)).ok_or(MALFORMED)
-                }
+                Term::Field(name) => place(name).ok_or(MALFORMED).map(|at| {
+                    needed = schema.optional & 1_u64.unbounded_shl(at as u32);
+                    match schema.fields[at].1 {
+                        Shape::Absent => Absent,
+                        shape => Field(at, shape),
+                    }
+                }),
                 Term::Variable(variable) => {
                     Ok(Integer(vec![instruction(Op::Variable, *variable as usize, 0)]))
                 }
@@ -101,13 +155,14 @@ impl Program {
                 Term::Binary(operator) => pop().and_then(|right| binary(*operator, pop()?, right)),
             };
             let operand = operand
+                .or_else(|problem| on_mismatch(problem).map(|()| Absent))
                 .and_then(|o| if stack.len() < super::DEPTH { Ok(o) } else { Err(MALFORMED) });
-            stack.push(operand.map_err(|problem| BindError { problem, offset: *offset })?);
+            stack
+                .push((operand.map_err(|problem| BindError { problem, offset: *offset })?, needed));
         }
-        let code = stack.pop().ok_or(MALFORMED).and_then(Operand::truth);
-        let mut code = code.map_err(|problem| BindError { problem, offset: 0 })?;
-        code.push(instruction(Op::Return, 0, 0));
-        Ok(Self(code))
+        let code = stack.pop().ok_or(MALFORMED).and_then(condition);
+        let code = code.map_err(|problem| BindError { problem, offset: 0 })?;
+        Ok(Self(then(code, Op::Return, 0)))
     }
 
     pub fn words(&self) -> &[u64] {
@@ -137,6 +192,10 @@ impl Operand<'_> {
         match self {
             Integer(code) => Ok(code),
             Constant(value) => Ok(constant(value)),
+            Huge(_) => Ok(constant(i128::MAX)),
+            Absent | Field(_, Shape::Absent) => Ok(constant(0)),
+            Field(at, Shape::U128) => Ok(vec![instruction(Op::Wide, at, WIDE_CAPPED)]),
+            Field(at, Shape::I128) => Ok(then(vec![], Op::Wide, at)),
             Field(at, Shape::Unsigned | Shape::Char) => Ok(then(vec![], Op::Unsigned, at)),
             Field(at, Shape::Signed | Shape::Enum(_)) => Ok(then(vec![], Op::Signed, at)),
             Float(_) | Field(_, Shape::F32 | Shape::F64) => {
@@ -158,6 +217,16 @@ impl Operand<'_> {
         }
     }
 
+    /// Code for comparing unsigned numbers of 128 bits exactly, if it is one.
+    fn flipped(&self) -> Option<Vec<u64>> {
+        match *self {
+            Field(at, Shape::U128) => Some(vec![instruction(Op::Wide, at, WIDE_FLIPPED)]),
+            Constant(value @ 0..) => Some(constant(value ^ i128::MIN)),
+            Huge(value) => Some(constant(value as i128 ^ i128::MIN)),
+            _ => None,
+        }
+    }
+
     /// Code that leaves zero for false.
     fn truth(self) -> Result<Vec<u64>, Problem> {
         if self.is_float() {
@@ -170,7 +239,9 @@ impl Operand<'_> {
 
 fn unary(operator: Unary, operand: Operand<'_>) -> Result<Operand<'_>, Problem> {
     Ok(match (operator, operand) {
-        (Unary::Negate, Constant(value)) => Constant(-value),
+        (_, Absent) => Absent,
+        (Unary::Negate, Constant(value)) => Constant(value.saturating_neg()),
+        (Unary::Negate, Huge(_)) => Constant(i128::MIN),
         (Unary::Negate, operand) if operand.is_float() => {
             Float(then(operand.float()?, Op::NegateFloat, 0))
         }
@@ -189,7 +260,12 @@ fn binary<'a>(
     let equality = |code| {
         Integer(if operator == Ne { then(code, Op::Unary, Unary::Not as usize) } else { code })
     };
+    if let (true, Some(left), Some(right)) = (operator.compares(), left.flipped(), right.flipped())
+    {
+        return Ok(Integer(join(left, right, Op::Integer)));
+    }
     Ok(match (operator, left, right) {
+        (_, Absent, _) | (_, _, Absent) => Absent,
         (Eq | Ne, Field(at, shape), Literal(text)) | (Eq | Ne, Literal(text), Field(at, shape)) => {
             equality(matches_text(at, shape, text)?)
         }
@@ -219,6 +295,8 @@ fn compare_with_constant(operator: Binary, at: usize, shape: Shape<'_>, value: i
     } else {
         (0, u64::MAX.into())
     };
+    // Any value beyond the field's range compares as the nearest one does.
+    let value = value.clamp(min - 1, max + 1);
     let (low, high) = match operator {
         Binary::Lt => (min, max.min(value - 1)),
         Binary::Le => (min, max.min(value)),

@@ -63,7 +63,7 @@ impl Binary {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Term {
-    Integer(u64),
+    Integer(u128),
     Float(f64),
     Text(Vec<u8>),
     Field(String),
@@ -81,12 +81,22 @@ pub struct Expr {
 }
 
 impl Expr {
+    /// The fields that it names, each with its offset in the text. A name may come several times.
+    pub fn fields(&self) -> impl Iterator<Item = (&str, u32)> + Clone {
+        self.terms.iter().filter_map(|(term, offset)| match term {
+            Term::Field(name) => Some((name.as_str(), *offset)),
+            _ => None,
+        })
+    }
+
     pub(crate) fn encode(&self, out: &mut Vec<u8>) {
         wire::put_counted(out, self.text.as_bytes());
         wire::put_count(out, self.terms.len());
         for (term, offset) in &self.terms {
             let (tag, bytes) = match term {
-                Term::Integer(value) => (0, &value.to_le_bytes()[..]),
+                // Version 1 reads only 8 bytes.
+                Term::Integer(value) if value >> 64 == 0 => (0, &value.to_le_bytes()[..8]),
+                Term::Integer(value) => (7, &value.to_le_bytes()[..]),
                 Term::Float(value) => (1, &value.to_le_bytes()[..]),
                 Term::Text(bytes) => (2, &bytes[..]),
                 Term::Field(name) => (3, name.as_bytes()),
@@ -104,7 +114,8 @@ impl Expr {
         let text = input.counted_text()?;
         let terms = input.list(|input| {
             let term = match (input.u8()?, input.counted()?) {
-                (0, bytes) => Term::Integer(u64::from_le_bytes(bytes.try_into().ok()?)),
+                (0, bytes) => Term::Integer(u64::from_le_bytes(bytes.try_into().ok()?).into()),
+                (7, bytes) => Term::Integer(u128::from_le_bytes(bytes.try_into().ok()?)),
                 (1, bytes) => Term::Float(f64::from_le_bytes(bytes.try_into().ok()?)),
                 (2, bytes) if bytes.len() <= super::TEXT_BYTES => Term::Text(bytes.to_vec()),
                 (3, bytes) => Term::Field(String::from_utf8(bytes.to_vec()).ok()?),

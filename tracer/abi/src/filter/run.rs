@@ -34,13 +34,22 @@ pub(super) enum Op {
     SameText,
     /// Followed by the pattern.
     Glob,
+    /// A field of 128 bits. For an unsigned one, the second argument says how it is made to fit.
+    Wide,
+    /// Followed by a mask. Makes the value on the stack false if the field has any of its bits.
+    UnlessAbsent,
 }
+
+/// The top bit is flipped, so that unsigned values compare as signed ones do.
+pub(super) const WIDE_FLIPPED: usize = 1;
+/// Values above the greatest signed one become that.
+pub(super) const WIDE_CAPPED: usize = 2;
 
 impl Op {
     #[inline]
     fn of(instruction: u64) -> Option<Self> {
         use Op::*;
-        const ALL: [Op; 14] = [
+        const ALL: [Op; 16] = [
             Return,
             Within,
             Constant,
@@ -55,6 +64,8 @@ impl Op {
             Float,
             SameText,
             Glob,
+            Wide,
+            UnlessAbsent,
         ];
         ALL.get(usize::from(instruction as u8).wrapping_sub(1)).copied()
     }
@@ -124,6 +135,14 @@ fn interpret(code: impl Fn(usize) -> Option<u64>, inputs: &impl Inputs) -> Optio
                     operator => compare(operator, left, right).into(),
                 }
             }
+            Op::Wide => {
+                match i128::from_le_bytes(*inputs.text(first).first_chunk().unwrap_or(&[0; 16])) {
+                    bits if second == WIDE_FLIPPED => bits ^ i128::MIN,
+                    ..0 if second == WIDE_CAPPED => i128::MAX,
+                    bits => bits,
+                }
+            }
+            Op::UnlessAbsent => ((inputs.word(first) & next()? == 0) & (pop()? != 0)).into(),
             Op::SameText => (inputs.text(first) == inputs.text(second)).into(),
             Op::Glob => {
                 let (start, len) = (at, second.min(TEXT_BYTES));

@@ -178,7 +178,7 @@ impl OwnSegment {
         // After `fork` the only thread's id is the pid. After a raw `clone` libc does not know that.
         identity.stale_tid = if believed == identity.pid { 0 } else { believed };
         child.publish_catalog(self.catalog.bytes());
-        child.initialize(&identity);
+        super::initialize(child, &identity);
         Some(was_running)
     }
 

@@ -16,7 +16,7 @@ mod time_namespace;
 use std::cell::UnsafeCell;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use ust_abi::area::Area;
@@ -73,6 +73,7 @@ static SEGMENT: Guarded = Guarded(UnsafeCell::new(None));
 static CHANGING: AtomicBool = AtomicBool::new(false);
 static BASE: AtomicPtr<Base> = AtomicPtr::new(ptr::null_mut());
 static PID: AtomicU32 = AtomicU32::new(0);
+static KEY: AtomicU64 = AtomicU64::new(0);
 
 /// The lock on the [`OwnSegment`]. It is held only briefly, for a few system calls.
 struct Exclusive {
@@ -142,6 +143,16 @@ pub fn base_for_writing() -> Option<&'static Base> {
     unsafe { BASE.load(Acquire).as_ref() }
 }
 
+/// The [key](ust_abi::segment::Identity::key) of the segment.
+pub fn key() -> u64 {
+    KEY.load(Relaxed)
+}
+
+fn initialize(base: &Base, identity: &ust_abi::segment::Identity) {
+    KEY.store(identity.key(), Relaxed);
+    base.initialize(identity);
+}
+
 pub fn pid() -> u32 {
     PID.load(Relaxed)
 }
@@ -176,7 +187,7 @@ pub fn open(traces: Vec<Spec>) -> Option<()> {
     }
     exclusively(|segment| {
         segment.time_namespace = TimeNamespace::current(None);
-        base.initialize(&file::identity(segment));
+        initialize(base, &file::identity(segment));
         for &slot in &running {
             segment.offer(base, slot, Arrival::Started);
         }

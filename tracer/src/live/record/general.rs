@@ -8,7 +8,7 @@ use ust_abi::record::{HEAD_WORDS, Header, Role};
 use ust_abi::ring::{OPENING_WORDS, Protocol, Refused, Ring, WhenFull};
 use ust_abi::segment::{Base, Slot};
 use ust_abi::spec::Mode;
-use ust_abi::{limits, test_point};
+use ust_abi::{limits, pattern, test_point};
 
 use super::blocking::{Next, Patience};
 use super::hit::{Audience, Hit};
@@ -16,7 +16,7 @@ use super::lanes::{self, Lookup};
 use super::layout::{self, Record};
 use super::writer::Writer;
 use super::{context, pages, rseq, select};
-use crate::argument::Argument;
+use crate::argument::{Argument, MOST_ARGUMENTS};
 use crate::live::{process, table};
 
 /// A debugger's single steps abort every sequence. After this many, the shared ring takes the hit.
@@ -36,6 +36,22 @@ pub fn begin(
         Audience::everyone(gate),
         Hit { role: Role::Begin, span, parent, ..Hit::instant(site, ip, arguments) },
     )
+}
+
+/// Gives more fields to those who took a span's beginning. `site` is the span's.
+#[inline(always)]
+pub fn late(
+    audience: Audience,
+    site: Header,
+    ip: usize,
+    span: u64,
+    fields_site: usize,
+    arguments: &[Argument<'_>],
+) {
+    deliver(
+        audience,
+        Hit { role: Role::Late, span, fields_site, ..Hit::instant(site, ip, arguments) },
+    );
 }
 
 /// Gives a hit to all who want it, and says who took it.
@@ -63,7 +79,12 @@ fn deliver_to_each(base: &'static Base, audience: Audience, hit: Hit<'_>) -> Aud
     }
     if audience.gate.has_probe() {
         let hit = hit.with_parent(true);
-        table::call_probes(hit.record().header, [hit.span, hit.parent], hit.arguments);
+        table::call_probes(
+            hit.record().header,
+            [hit.span, hit.parent],
+            hit.fields_site,
+            hit.arguments,
+        );
     }
     took
 }
@@ -75,8 +96,12 @@ fn offer(slot: &'static Slot, route: Route, audience: Audience, hit: &Hit<'_>) -
     match lanes::lookup(slot, first_lane) {
         Lookup::Mapped(view) => {
             let lane = select::lane(&view.area, route, hit)? as u32;
-            // A copy, so that the caller's can stay in registers.
-            Writer { view, first_lane, lane }.write(&{ *hit });
+            let writer = Writer { view, first_lane, lane };
+            // Copies, so that the caller's hit can stay in registers.
+            match select::redacted_fields(&view.area, route, hit) {
+                0 => writer.write(&{ *hit }),
+                fields => writer.write_redacted(&{ *hit }, fields),
+            }
         }
         Lookup::Unreachable => _ = slot.unreached.fetch_add(1, Relaxed),
         Lookup::Gone => return None,
@@ -104,6 +129,26 @@ impl Writer {
         }
     }
 
+    /// `fields` has a bit for each field whose value must not reach the ring.
+    #[inline(never)]
+    fn write_redacted(self, hit: &Hit<'_>, fields: u64) {
+        let mut kept = [Argument::scalar(0); MOST_ARGUMENTS];
+        let is_redacted = |at: u32| fields.unbounded_shr(at) & 1 == 1;
+        let secrets = hit.arguments.iter().zip(0..).filter(|it| is_redacted(it.1));
+        let secrets = secrets.filter_map(|(argument, _)| argument.as_text());
+        for ((kept, &whole), at) in kept.iter_mut().zip(hit.arguments).zip(0..) {
+            *kept = match whole.as_text() {
+                _ if is_redacted(at) => whole.blank(),
+                Some(text) if secrets.clone().any(|secret| pattern::repeats(secret, text)) => {
+                    Argument::text(pattern::REDACTED.as_bytes())
+                }
+                _ => whole,
+            };
+        }
+        let arguments = &kept[..hit.arguments.len().min(MOST_ARGUMENTS)];
+        self.write(&Hit { arguments, field_words: layout::field_words(arguments), ..*hit });
+    }
+
     #[inline(never)]
     fn write_with_context(self, hit: &Hit<'_>, mut record: Record<'_>) {
         let (mut context, mut count) = ([0; limits::CONTEXT], 0);
@@ -126,11 +171,11 @@ impl Writer {
     fn write_cut(self, record: Record<'_>, context: &[u64], most_words: usize) {
         let prefix_words = HEAD_WORDS + record.id_count + context.len();
         let limit = layout::tail_limit(record.arguments, most_words - prefix_words);
-        let mut cut = [Argument::scalar(0); limits::FIELDS];
+        let mut cut = [Argument::scalar(0); MOST_ARGUMENTS];
         for (cut, whole) in cut.iter_mut().zip(record.arguments) {
             *cut = whole.cut(limit);
         }
-        let arguments = &cut[..record.arguments.len().min(limits::FIELDS)];
+        let arguments = &cut[..record.arguments.len().min(MOST_ARGUMENTS)];
         let words = prefix_words + layout::field_words(arguments);
         self.retry_write(&Record { arguments, words, ..record }, context);
     }

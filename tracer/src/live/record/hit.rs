@@ -16,6 +16,8 @@ pub struct Hit<'a> {
     pub role: Role,
     pub span: u64,
     pub parent: u64,
+    /// The site that describes its arguments. Only late fields have another than `site`.
+    pub fields_site: usize,
     /// The marker's address, or 0 if it has none.
     pub ip: usize,
     pub arguments: &'a [Argument<'a>],
@@ -26,7 +28,16 @@ impl<'a> Hit<'a> {
     #[inline(always)]
     pub fn instant(site: Header, ip: usize, arguments: &'a [Argument<'a>]) -> Self {
         let field_words = layout::field_words(arguments);
-        Self { site, role: Role::Instant, span: 0, parent: 0, ip, arguments, field_words }
+        Self {
+            site,
+            role: Role::Instant,
+            span: 0,
+            parent: 0,
+            fields_site: site.site(),
+            ip,
+            arguments,
+            field_words,
+        }
     }
 
     /// Gives an instant the span around it, if that is wanted.
@@ -42,11 +53,13 @@ impl<'a> Hit<'a> {
     #[inline(always)]
     pub fn record(&self) -> Record<'a> {
         let (has_span, has_parent) = (self.role != Role::Instant, self.parent != 0);
-        let id_count = usize::from(has_span) + usize::from(has_parent);
+        let is_late = self.role == Role::Late;
+        let id_count = usize::from(has_span) + usize::from(has_parent || is_late);
+        let second_id = if is_late { self.fields_site as u64 } else { self.parent };
         let parent_flag = if has_parent { Header::PARENT } else { Header(0) };
         Record {
             header: self.site | Header::of_role(self.role) | parent_flag,
-            ids: [if has_span { self.span } else { self.parent }, self.parent],
+            ids: [if has_span { self.span } else { self.parent }, second_id],
             id_count,
             arguments: self.arguments,
             words: HEAD_WORDS + id_count + self.field_words,

@@ -22,7 +22,7 @@ mod writer;
 
 pub use self::context::release as release_counters;
 pub use self::direct::{begin_directly, direct_tid, end, instant, mark};
-pub use self::general::begin;
+pub use self::general::{begin, late};
 pub use self::hit::Audience;
 pub use self::lanes::{forget_lanes, name_parents, prepare};
 pub use self::layout::field_words;

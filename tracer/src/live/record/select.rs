@@ -1,4 +1,4 @@
-//! Whether a trace keeps a hit: its filter, then `--every`, then `--rate`.
+//! Whether a trace keeps a hit: its filter, then `--every`, then `--rate`. And which of its values.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -20,7 +20,7 @@ pub fn lane(area: &Area<'_>, route: Route, hit: &Hit<'_>) -> Option<usize> {
     }
     let (site, plan) = (hit.site.site(), area.plan(hit.site.site()));
     let code = area.program(plan.program);
-    let miss = if hit.role == Role::End {
+    let miss = if matches!(hit.role, Role::End | Role::Late) {
         return Some(plan.lane);
     } else if plan.program != 0
         && !filter::run(move |at| Some(code.get(at)?.load(Relaxed)), &Fields(hit.arguments))
@@ -33,6 +33,15 @@ pub fn lane(area: &Area<'_>, route: Route, hit: &Hit<'_>) -> Option<usize> {
     };
     area.count(rseq::cpu() as usize, site, miss);
     None
+}
+
+/// A bit for each field that `--redact` names.
+#[inline(always)]
+pub fn redacted_fields(area: &Area<'_>, route: Route, hit: &Hit<'_>) -> u64 {
+    let plan =
+        (route == Route::Planned).then(|| area.plan(hit.fields_site)).filter(|it| it.redacts);
+    let mask = plan.and_then(|plan| area.program(plan.program.wrapping_sub(1)).first());
+    mask.map_or(0, |mask| mask.load(Relaxed))
 }
 
 #[inline(never)]

@@ -9,7 +9,7 @@ mod writing;
 
 use std::num::NonZeroU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicPtr, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
 
 use crossbeam_utils::CachePadded;
 
@@ -35,8 +35,11 @@ pub struct Thread {
     owner: AtomicU64,
     /// The entry's index, a set bit, and above that a count of the spans that its threads have begun.
     last_span: AtomicU64,
-    /// These three are `nesting`'s. The first is a `Link`, and only this thread changes it.
+    /// These five are `nesting`'s. The first two are a `Link`, and only this thread changes them.
     pub innermost: AtomicU64,
+    pub request: AtomicU64,
+    /// The thread is dropping a future that has not finished.
+    pub is_cancelling: AtomicBool,
     /// The highest id of a span that began here and ended early.
     pub newest_ended_early: AtomicU64,
     /// The same, of those for which there was no room to note it.
@@ -101,6 +104,7 @@ impl Thread {
         match self.owner.compare_exchange(old_owner, owner(tid), Relaxed, Relaxed) {
             Ok(_) => {
                 self.innermost.store(0, Relaxed);
+                self.is_cancelling.store(false, Relaxed);
                 self.writing.clear();
                 Some(self)
             }

@@ -15,17 +15,22 @@ pub enum Shape {
     Scalar(Scalar),
     Text,
     List(Scalar),
+    Texts,
     /// Microseconds from the epoch. Spark cannot read a finer time.
     Time,
 }
 
 impl Shape {
+    fn is_list(self) -> bool {
+        matches!(self, Self::List(_) | Self::Texts)
+    }
+
     /// A word for the type, to tell apart two fields of one name.
     pub fn word(self) -> String {
         match self {
             Self::Scalar(scalar) => format!("{scalar:?}").to_lowercase(),
             Self::List(scalar) => format!("{scalar:?}_list").to_lowercase(),
-            Self::Text | Self::Time => format!("{self:?}").to_lowercase(),
+            Self::Text | Self::Texts | Self::Time => format!("{self:?}").to_lowercase(),
         }
     }
 
@@ -33,7 +38,7 @@ impl Shape {
         let integer = |physical, bits, signed| (physical, Some(LogicalType::integer(bits, signed)));
         let scalar = match self {
             Self::Scalar(scalar) | Self::List(scalar) => scalar,
-            Self::Text => return (Physical::BYTE_ARRAY, Some(LogicalType::String)),
+            Self::Text | Self::Texts => return (Physical::BYTE_ARRAY, Some(LogicalType::String)),
             Self::Time => {
                 return (Physical::INT64, Some(LogicalType::timestamp(true, TimeUnit::MICROS)));
             }
@@ -45,7 +50,7 @@ impl Shape {
             Scalar::U64 | Scalar::Pointer | Scalar::Duration => {
                 integer(Physical::INT64, bits, false)
             }
-            Scalar::I64 => integer(Physical::INT64, bits, true),
+            Scalar::I64 | Scalar::Time => integer(Physical::INT64, bits, true),
             Scalar::F32 => (Physical::FLOAT, None),
             Scalar::F64 => (Physical::DOUBLE, None),
             Scalar::Bool => (Physical::BOOLEAN, None),
@@ -86,7 +91,7 @@ impl Column {
             let leaf = Schema::primitive_type_builder(name, physical).with_repetition(repetition);
             leaf.with_logical_type(logical).build().map(Arc::new)
         };
-        if !matches!(self.shape, Shape::List(_)) {
+        if !self.shape.is_list() {
             return leaf(&self.name, Repetition::OPTIONAL);
         }
         let group = |name, repetition, member| {
@@ -111,7 +116,7 @@ impl Column {
     pub fn push_word(&mut self, word: Option<u64>) {
         self.words.extend(word);
         self.definitions.push(word.is_some().into());
-        if matches!(self.shape, Shape::List(_)) {
+        if self.shape.is_list() {
             self.repetitions.push(0);
         }
     }
@@ -122,25 +127,40 @@ impl Column {
             Value::Text(text) => self.push_text(Some(&text.lossy())),
             Value::Enum { label: Some(label), .. } => self.push_text(Some(label)),
             Value::Enum { label: None, value } => self.push_text(Some(&value.to_string())),
-            Value::List(list) if list.iter().len() == 0 => {
-                self.definitions.push(1);
-                self.repetitions.push(0);
-            }
-            Value::List(list) => {
-                for (index, element) in list.iter().enumerate() {
-                    self.words.push(bits(element));
-                    self.definitions.push(2);
-                    self.repetitions.push((index > 0).into());
-                }
-            }
+            Value::U128(number) => self.push_text(Some(&number.to_string())),
+            Value::I128(number) => self.push_text(Some(&number.to_string())),
+            Value::Time(ns) => self.push_word(Some(ns.div_euclid(1000) as u64)),
+            Value::Null => self.push_word(None),
+            Value::List(list) => self.push_list(list.iter()),
+            Value::Texts(texts) => self.push_list(texts.iter().map(Value::Text)),
             number => self.push_word(Some(bits(number))),
+        }
+    }
+
+    fn push_list<'a>(&mut self, elements: impl Iterator<Item = Value<'a>>) {
+        let before = self.definitions.len();
+        for (index, element) in elements.enumerate() {
+            if let Value::Text(text) = element {
+                self.text.extend_from_slice(text.lossy().as_bytes());
+            }
+            self.words.push(if self.shape == Shape::Texts {
+                self.text.len() as u64
+            } else {
+                bits(element)
+            });
+            self.definitions.push(2);
+            self.repetitions.push((index > 0).into());
+        }
+        if self.definitions.len() == before {
+            self.definitions.push(1);
+            self.repetitions.push(0);
         }
     }
 
     /// Writes the buffered values, and frees their memory.
     pub fn flush(&mut self, mut writer: SerializedColumnWriter) -> Result<()> {
         let full = std::mem::replace(self, Self::new(self.name.clone(), self.shape));
-        let repetitions = matches!(self.shape, Shape::List(_)).then_some(&*full.repetitions);
+        let repetitions = self.shape.is_list().then_some(&*full.repetitions);
         macro_rules! write_as {
             ($ty:ty, $convert:expr) => {{
                 let values: Vec<_> = full.words.iter().copied().map($convert).collect();
@@ -168,10 +188,10 @@ impl Column {
 fn bits(number: Value) -> u64 {
     match number {
         Value::Unsigned(n) | Value::Pointer(n) | Value::Duration(n) => n,
-        Value::Signed(n) | Value::Enum { value: n, .. } => n as u64,
+        Value::Signed(n) | Value::Time(n) | Value::Enum { value: n, .. } => n as u64,
         Value::F32(x) => x.to_bits().into(),
         Value::F64(x) => x.to_bits(),
         Value::Bool(truth) => truth.into(),
-        Value::Text(_) | Value::List(_) => 0,
+        _ => 0,
     }
 }

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use ust_abi::traceparent::TraceId;
 use ust_analysis::Thread;
-use ust_ctf::{Class, Event, Role, Scalar, Type};
+use ust_ctf::{Class, Event, Outcome, OwnedEvent, Role, Scalar, Type, Value};
 
 use super::column::{Column, Shape};
 
@@ -30,13 +31,16 @@ const EVENT: [(&str, Shape); 5] = [
     ("parent_id", U64),
     ("truncated", Shape::Scalar(Scalar::Bool)),
 ];
-const SPAN: [(&str, Shape); 6] = [
+const SPAN: [(&str, Shape); 9] = [
     ("name", Shape::Text),
     ("state", Shape::Text),
     ("duration_ns", I64),
     ("end_tid", I32),
     ("span_id", U64),
     ("parent_id", U64),
+    ("outcome", Shape::Text),
+    ("trace_id", Shape::Text),
+    ("caller_id", U64),
 ];
 /// Engines make columns of these from the names of the folders.
 const PARTITIONS: [&str; 2] = ["host", "date"];
@@ -77,6 +81,10 @@ pub struct SpanRow<'a> {
     pub end_tid: Option<u32>,
     pub id: u64,
     pub parent_id: Option<u64>,
+    pub outcome: Option<Outcome>,
+    pub trace_id: Option<TraceId>,
+    /// The span in another process whose request it continues.
+    pub caller_id: Option<u64>,
 }
 
 impl SpanRow<'_> {
@@ -85,13 +93,20 @@ impl SpanRow<'_> {
     }
 
     pub fn fill(&self, place: Place, columns: &mut [Column]) {
-        let [name, state, duration, end_tid, id, parent] = place.fill(columns) else { return };
+        let [name, state, duration, end_tid, id, parent, outcome, trace_id, caller] =
+            place.fill(columns)
+        else {
+            return;
+        };
         name.push_text(Some(self.name));
         state.push_text(Some(self.state));
         duration.push_word(self.duration_ns);
         end_tid.push_word(self.end_tid.map(u64::from));
         id.push_word(Some(self.id));
         parent.push_word(self.parent_id);
+        outcome.push_text(self.outcome.map(Outcome::name));
+        trace_id.push_text(self.trace_id.map(|id| id.to_string()).as_deref());
+        caller.push_word(self.caller_id);
     }
 }
 
@@ -149,42 +164,64 @@ impl MarkerLayout {
         columns
     }
 
+    pub fn has_late_fields(&self) -> bool {
+        self.classes.iter().any(|(class, ..)| class.role == Role::Late)
+    }
+
+    /// The columns of the event's fields, then of its context; and those that it leaves null.
+    fn places(&self, event: &Event) -> Option<(&[usize], &[usize])> {
+        let (_, used, unused) =
+            self.classes.iter().find(|(class, ..)| Arc::ptr_eq(class, event.class))?;
+        Some((used, unused))
+    }
+
+    /// A begin's row has its span's `late` fields too.
     pub fn fill(
         &self,
         event: &Event,
+        late: &[OwnedEvent],
         parent_id: Option<u64>,
         place: Place,
         columns: &mut [Column],
     ) {
-        let own = self.classes.iter().find(|(class, ..)| Arc::ptr_eq(class, event.class));
-        let Some((_, used, unused)) = own else { return };
+        let Some((used, unused)) = self.places(event) else { return };
         let [cpu, span, id, parent, truncated, fields @ ..] = place.fill(columns) else { return };
         cpu.push_word(event.cpu.map(u64::from));
-        span.push_text(match event.class.role {
-            Role::Instant => None,
-            Role::Begin => Some("begin"),
-            Role::End => Some("end"),
-        });
+        span.push_text(event.class.role.word());
         id.push_word(event.span_id());
         parent.push_word(parent_id);
         truncated.push_word(Some(event.truncated().next().is_some().into()));
-        let (of_fields, of_context) = used.split_at(event.class.fields.len());
+        // By column, the latest last.
+        let mut replaced = Vec::new();
+        for late in late.iter().map(OwnedEvent::event) {
+            let places = self.places(&late).map_or(&[][..], |it| it.0);
+            replaced.extend(places.iter().zip(late.values()).map(|(&at, (_, value))| (at, value)));
+        }
+        let latest = |at, own| replaced.iter().rfind(|it| it.0 == at).map_or(own, |it| it.1);
+        let (of_fields, of_context) = used.split_at(stored_fields(event.class).len());
         for (&at, (_, value)) in of_fields.iter().zip(event.values()) {
-            fields[at].push(value);
+            fields[at].push(latest(at, value));
         }
         for (&at, (_, word)) in of_context.iter().zip(event.available_context()) {
             fields[at].push_word(word);
         }
-        unused.iter().for_each(|&at| fields[at].push_word(None));
+        unused.iter().for_each(|&at| fields[at].push(latest(at, Value::Null)));
     }
+}
+
+/// An end's only field is its outcome, which the table of spans has.
+fn stored_fields(class: &Class) -> &[ust_ctf::Field] {
+    if class.role == Role::End { &[] } else { &class.fields }
 }
 
 /// The names and shapes of a class's fields, then of its context.
 fn values_of(class: &Class) -> impl Iterator<Item = (String, Shape)> {
-    let fields = class.fields.iter().map(|field| {
+    let fields = stored_fields(class).iter().map(|field| {
         let shape = match field.ty {
+            Type::Scalar(Scalar::Time) => Shape::Time,
+            Type::Texts => Shape::Texts,
             Type::Scalar(scalar) => Shape::Scalar(scalar),
-            Type::Text | Type::Enum(_) => Shape::Text,
+            Type::Text | Type::Enum(_) | Type::U128 | Type::I128 => Shape::Text,
             Type::List(scalar) => Shape::List(scalar),
         };
         (field.name.clone(), shape)

@@ -9,8 +9,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
 use foldhash::{HashMap, HashSet};
+use ust_abi::traceparent::TraceId;
 use ust_analysis::{Catalog, Kind, MarkerId, Open, Scan, SpanKey, Spans, Thread};
-use ust_ctf::Event;
+use ust_ctf::{Event, Outcome, OwnedEvent};
+use ust_requests::{Tracked, caller_of};
 
 use self::layout::{MarkerLayout, Place, SpanRow};
 use self::part::{DAY_NS, Part};
@@ -53,16 +55,28 @@ pub fn write(scan: &mut Scan, root: &Path) -> anyhow::Result<()> {
             buffered: 0,
         };
         let mut spans = Spans::default();
-        scan.try_pass(|event| dataset.add(event, &mut spans))?;
-        scan.note_limit(spans.limit_passed());
+        scan.track(
+            |event, tracked, is_selected| {
+                if is_selected { dataset.add(event, tracked, &mut spans) } else { Ok(()) }
+            },
+        )?;
+        scan.note_open_spans(&spans);
         spans.unfinished().try_for_each(|span| dataset.add_span(span, None))?;
         dataset.parts.into_values().try_for_each(Part::finish)?;
     }
     Ok(())
 }
 
-/// A span's name, and the trace that holds its begin.
-type Origin = (MarkerId, usize);
+/// A span that is open.
+struct Begun {
+    marker: MarkerId,
+    /// The one that holds its begin.
+    trace: usize,
+    trace_id: Option<TraceId>,
+    caller_id: Option<u64>,
+    /// If its marker has late fields, the begin waits here for them. The latest of each class follow it.
+    events: Vec<OwnedEvent>,
+}
 
 /// The tables that one pass writes.
 struct Dataset<'a> {
@@ -80,16 +94,41 @@ struct Dataset<'a> {
 }
 
 impl<'a> Dataset<'a> {
-    fn add(&mut self, event: &Event, spans: &mut Spans<Origin>) -> anyhow::Result<()> {
+    fn add(
+        &mut self,
+        event: &Event,
+        tracked: &Tracked,
+        spans: &mut Spans<Begun>,
+    ) -> anyhow::Result<()> {
         let ((marker, kind), thread) = (self.catalog.meaning(event), self.catalog.thread(event));
         self.days.insert(self.catalog.wall_ns(event).div_euclid(DAY_NS));
         ensure!(self.days.len() <= MAX_DAYS, "the events fall on more than {MAX_DAYS} days");
         let is_inside = matches!(kind, Kind::Instant | Kind::Begin);
         let parent = is_inside.then(|| spans.enclosing(thread, event)).flatten();
-        self.add_event(marker, thread, event, parent)?;
+        let waits = kind == Kind::Begin
+            && self.layouts.get(&marker).is_some_and(MarkerLayout::has_late_fields);
+        if !waits {
+            self.add_event(marker, thread, event, &[], parent)?;
+        }
         match kind {
+            Kind::Late => {
+                if let Some(Open { data: Begun { events, .. }, .. }) =
+                    spans.late(thread, event).filter(|it| !it.data.events.is_empty())
+                {
+                    events.retain(|earlier| earlier.event().class_index != event.class_index);
+                    events.push(OwnedEvent::new(event));
+                }
+                Ok(())
+            }
             Kind::Begin => {
-                let given_up = spans.begin(thread, event, (marker, event.trace));
+                let begun = Begun {
+                    marker,
+                    trace: event.trace,
+                    trace_id: tracked.trace_id,
+                    caller_id: caller_of(event).map(|it| it.caller.get()),
+                    events: Vec::from_iter(waits.then(|| OwnedEvent::new(event))),
+                };
+                let given_up = spans.begin(thread, event, begun);
                 given_up.into_iter().try_for_each(|span| self.add_span(span, None))
             }
             Kind::End => match spans.end(thread, event) {
@@ -110,6 +149,7 @@ impl<'a> Dataset<'a> {
         marker: MarkerId,
         thread: Thread,
         event: &Event,
+        late: &[OwnedEvent],
         parent: Option<SpanKey>,
     ) -> anyhow::Result<()> {
         let Some(layout) = self.layouts.get(&marker) else { return Ok(()) };
@@ -123,21 +163,28 @@ impl<'a> Dataset<'a> {
             )
         });
         let before = part.buffered_bytes();
-        layout.fill(event, parent.map(|parent| parent.id), place, &mut part.columns);
+        layout.fill(event, late, parent.map(|parent| parent.id), place, &mut part.columns);
         self.buffered += part.buffered_bytes() - before;
         self.keep_to_budget()
     }
 
-    fn add_span(&mut self, span: Open<Origin>, end: Option<&Event>) -> anyhow::Result<()> {
+    fn add_span(&mut self, span: Open<Begun>, end: Option<&Event>) -> anyhow::Result<()> {
+        let Begun { marker, trace, trace_id, caller_id, ref events } = span.data;
+        if let [begin, late @ ..] = &events[..] {
+            self.add_event(marker, span.thread, &begin.event(), late, span.parent)?;
+        }
         let row = SpanRow {
-            name: self.catalog.name(span.data.0),
+            name: self.catalog.name(marker),
+            outcome: end.map(|_| span.outcome),
+            trace_id,
+            caller_id,
             state: if end.is_some() { "whole" } else { "unfinished" },
             duration_ns: end.map(|end| span.duration_until(end.ts)),
             end_tid: end.map(|end| end.tid),
             id: span.key.id,
             parent_id: span.parent.map(|parent| parent.id),
         };
-        self.add_span_row(row, span.data.1, self.place(span.data.1, span.thread, span.ts))
+        self.add_span_row(row, trace, self.place(trace, span.thread, span.ts))
     }
 
     /// With no begin to go by, the row has the time and thread of the end.
@@ -154,6 +201,9 @@ impl<'a> Dataset<'a> {
             end_tid: Some(end.tid),
             id: SpanKey::of(thread, end).id,
             parent_id: None,
+            outcome: Some(Outcome::Ok.after(end)).filter(|&outcome| outcome != Outcome::Ok),
+            trace_id: None,
+            caller_id: None,
         };
         self.add_span_row(row, end.trace, self.place(end.trace, thread, end.ts))
     }

@@ -20,6 +20,7 @@ fn describe(column: &Column) -> Value {
     let (logical, dtype) = match column.shape() {
         Shape::Scalar(scalar) => (logical_type(scalar), nullable_dtype(scalar)),
         Shape::List(scalar) => (format!("list[{}]", logical_type(scalar)), "object"),
+        Shape::Texts => ("list[unicode]".to_owned(), "object"),
         Shape::Text => ("unicode".to_owned(), "object"),
         Shape::Time => ("datetimetz".to_owned(), "datetime64[us]"),
     };
@@ -46,7 +47,7 @@ fn nullable_dtype(scalar: Scalar) -> &'static str {
         Scalar::I8 => "Int8",
         Scalar::I16 => "Int16",
         Scalar::I32 => "Int32",
-        Scalar::I64 => "Int64",
+        Scalar::I64 | Scalar::Time => "Int64",
         Scalar::F32 => "float32",
         Scalar::F64 => "float64",
         Scalar::Bool => "boolean",

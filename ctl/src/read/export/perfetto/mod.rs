@@ -13,7 +13,8 @@ use ust_analysis::nesting::Nesting;
 use ust_analysis::profile::{FUNCTION_ENTRY, FUNCTION_EXIT};
 use ust_analysis::sched::State;
 use ust_analysis::{Catalog, Kind, MarkerId, Scan, SpanKey, Thread, stack};
-use ust_ctf::{Event, Value};
+use ust_ctf::{Event, Outcome, Value};
+use ust_requests::{Tracked, caller_of};
 
 use self::arrows::{Arrows, Head, Tail};
 use self::placement::Placer;
@@ -38,7 +39,11 @@ pub fn write(scan: &mut Scan, out: &mut dyn Write) -> io::Result<()> {
         arrows: Arrows::of(scan),
     };
     timeline.tie_to_wall_clock()?;
-    scan.try_pass(|event| timeline.add(event))?;
+    scan.track(
+        |event, tracked, is_selected| {
+            if is_selected { timeline.add(event, tracked) } else { Ok(()) }
+        },
+    )?;
     timeline.finish()
 }
 
@@ -73,7 +78,7 @@ impl<'a> Timeline<'a> {
         self.now = ts.wrapping_add_signed(offset.wrapping_sub(self.zero_wall_ns));
     }
 
-    fn add(&mut self, event: &Event) -> io::Result<()> {
+    fn add(&mut self, event: &Event, tracked: &Tracked) -> io::Result<()> {
         let ((marker, kind), thread) = (self.catalog.meaning(event), self.catalog.thread(event));
         let (name, journal) = (&*event.class.name, &self.catalog.journals()[event.trace]);
         self.set_time(thread, event.ts);
@@ -97,14 +102,23 @@ impl<'a> Timeline<'a> {
                 self.push(Track::Polls(thread), name)
             }
             (Kind::Exit, ..) => self.pop(Track::Polls(thread)),
-            (Kind::Begin, ..) => {
-                let track = self.placer.begin(thread, marker, event);
-                let begin = (SpanKey::of(thread, event), event.ts);
-                self.arrows.tracks.entry(begin).and_modify(|drawn| *drawn = Some(track));
-                self.add_named(track, EventType::SliceBegin, name, Some(event))
-            }
+            (Kind::Begin, ..) => self.add_begin(thread, marker, event, tracked),
+            (Kind::Late, ..) if self.placer.late(thread, event) => Ok(()),
             (Kind::End, ..) => match self.placer.end(thread, event) {
-                Some(track) => self.send(track, EventType::SliceEnd, TrackEvent::default()),
+                // Perfetto adds the annotations of an end to those of its begin.
+                Some((track, outcome, late)) => {
+                    let mut debug_annotations =
+                        self.annotations(late.as_ref().map(|it| it.event()).as_ref());
+                    if outcome != Outcome::Ok {
+                        debug_annotations
+                            .push(self.text_annotation("outcome", outcome.name().to_owned()));
+                    }
+                    self.send(
+                        track,
+                        EventType::SliceEnd,
+                        TrackEvent { debug_annotations, ..Default::default() },
+                    )
+                }
                 None => {
                     let name = format!("{name} (end; begun before the trace)");
                     self.add_named(Track::Thread(thread), EventType::Instant, &name, None)
@@ -122,6 +136,32 @@ impl<'a> Timeline<'a> {
                 self.add_named(track, EventType::Instant, name, Some(event))
             }
         }
+    }
+
+    /// An arrow leads from a caller to each of its callees. Its id is the callee's.
+    fn add_begin(
+        &mut self,
+        thread: Thread,
+        marker: MarkerId,
+        event: &Event,
+        tracked: &Tracked,
+    ) -> io::Result<()> {
+        let (track, span) = (self.placer.begin(thread, marker, event), SpanKey::of(thread, event));
+        self.arrows.tracks.entry((span, event.ts)).and_modify(|drawn| *drawn = Some(track));
+        let mut debug_annotations = self.annotations(Some(event));
+        let is_outermost =
+            event.parent_id().is_none() || event.value(ust_abi::traceparent::FIELD).is_some();
+        if let Some(trace_id) = tracked.trace_id.filter(|_| is_outermost) {
+            debug_annotations.push(self.text_annotation("trace_id", trace_id.to_string()));
+        }
+        let begin = TrackEvent {
+            name_iid: Some(self.sequence.string(Strings::Events, &event.class.name)),
+            debug_annotations,
+            flow_ids: self.placer.nesting.callees(span.id).collect(),
+            terminating_flow_ids: Vec::from_iter(caller_of(event).map(|_| span.id)),
+            ..Default::default()
+        };
+        self.send(track, EventType::SliceBegin, begin)
     }
 
     fn add_counters(&mut self, marker: MarkerId, thread: Thread, event: &Event) -> io::Result<()> {
@@ -225,6 +265,16 @@ impl<'a> Timeline<'a> {
         fields_of: Option<&Event>,
     ) -> io::Result<()> {
         let name_iid = Some(self.sequence.string(Strings::Events, name));
+        let debug_annotations = self.annotations(fields_of);
+        self.send(track, ty, TrackEvent { name_iid, debug_annotations, ..Default::default() })
+    }
+
+    fn text_annotation(&mut self, name: &str, text: String) -> DebugAnnotation {
+        let name_iid = Some(self.sequence.string(Strings::Annotations, name));
+        DebugAnnotation { name_iid, string_value: Some(text), ..Default::default() }
+    }
+
+    fn annotations(&mut self, fields_of: Option<&Event>) -> Vec<DebugAnnotation> {
         let mut named = |name, value| DebugAnnotation {
             name_iid: Some(self.sequence.string(Strings::Annotations, name)),
             ..annotation(value)
@@ -236,7 +286,7 @@ impl<'a> Timeline<'a> {
             let fields = event.values().map(|(field, value)| (&*field.name, value));
             debug_annotations.extend(fields.chain(site).map(|(name, value)| named(name, value)));
         }
-        self.send(track, ty, TrackEvent { name_iid, debug_annotations, ..Default::default() })
+        debug_annotations
     }
 
     fn send(&mut self, track: Track<'a>, ty: EventType, mut event: TrackEvent) -> io::Result<()> {
@@ -263,16 +313,24 @@ fn annotation(value: Value) -> DebugAnnotation {
     let mut it = DebugAnnotation::default();
     match value {
         Value::Unsigned(n) | Value::Duration(n) => it.uint_value = Some(n),
-        Value::Signed(n) | Value::Enum { value: n, label: None } => it.int_value = Some(n),
+        Value::U128(_) | Value::I128(_) | Value::Null => it.string_value = Some(value::text(value)),
+        Value::Signed(n) | Value::Time(n) | Value::Enum { value: n, label: None } => {
+            it.int_value = Some(n)
+        }
         Value::F32(x) => it.double_value = Some(x.into()),
         Value::F64(x) => it.double_value = Some(x),
         Value::Bool(truth) => it.bool_value = Some(truth),
         Value::Pointer(address) => it.pointer_value = Some(address),
         Value::Text(text) => it.string_value = Some(text.lossy().into_owned()),
         Value::Enum { label: Some(label), .. } => it.string_value = Some(label.to_owned()),
-        // Perfetto drops an annotation that has no value.
-        Value::List(list) if list.iter().len() == 0 => it.string_value = Some("[]".to_owned()),
         Value::List(list) => it.array_values = list.iter().map(annotation).collect(),
+        Value::Texts(texts) => {
+            it.array_values = texts.iter().map(Value::Text).map(annotation).collect()
+        }
+    }
+    // Perfetto drops an annotation that has no value.
+    if matches!(value, Value::List(_) | Value::Texts(_)) && it.array_values.is_empty() {
+        it.string_value = Some("[]".to_owned());
     }
     it
 }

@@ -5,12 +5,14 @@ use std::collections::BTreeSet;
 use foldhash::HashMap;
 use ust_analysis::nesting::Nesting;
 use ust_analysis::{MarkerId, Open, ProcessKey, SpanKey, Spans, Thread};
-use ust_ctf::Event;
+use ust_ctf::{Event, LateFields, Outcome, OwnedEvent};
 
 use super::tracks::Track;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 struct Slice {
+    /// Its late fields, as one event.
+    late: Option<Box<OwnedEvent>>,
     marker: MarkerId,
     track: Track<'static>,
     placement: Placement,
@@ -35,14 +37,20 @@ struct Pool {
 }
 
 pub struct Placer {
-    nesting: Nesting,
+    pub nesting: Nesting,
+    late_fields: LateFields,
     spans: Spans<Slice>,
     pools: HashMap<(ProcessKey, MarkerId), Pool>,
 }
 
 impl Placer {
     pub fn new(nesting: Nesting) -> Self {
-        Self { nesting, spans: Spans::default(), pools: HashMap::default() }
+        Self {
+            nesting,
+            late_fields: LateFields::default(),
+            spans: Spans::default(),
+            pools: HashMap::default(),
+        }
     }
 
     /// The name of a span that is open.
@@ -84,13 +92,31 @@ impl Placer {
                 (Track::Row(thread.process, marker, row), Placement::TopOfRow)
             }
         };
-        self.spans.begin(thread, event, Slice { marker, track, placement, has_child: false });
+        self.spans.begin(
+            thread,
+            event,
+            Slice { late: None, marker, track, placement, has_child: false },
+        );
         track
     }
 
-    /// None if the span's begin is not in the trace.
-    pub fn end(&mut self, thread: Thread, event: &Event) -> Option<Track<'static>> {
-        let Open { data: slice, parent, .. } = self.spans.end(thread, event)?;
+    /// Keeps the fields for the span's end, and says whether that span is open.
+    pub fn late(&mut self, thread: Thread, event: &Event) -> bool {
+        let Some(span) = self.spans.late(thread, event) else { return false };
+        match &mut span.data.late {
+            Some(earlier) => self.late_fields.add(earlier, event),
+            none => *none = Some(Box::new(OwnedEvent::new(event))),
+        }
+        true
+    }
+
+    /// With the span's late fields. None if its begin is not in the trace.
+    pub fn end(
+        &mut self,
+        thread: Thread,
+        event: &Event,
+    ) -> Option<(Track<'static>, Outcome, Option<Box<OwnedEvent>>)> {
+        let Open { data: slice, parent, outcome, .. } = self.spans.end(thread, event)?;
         match (slice.placement, slice.track) {
             (Placement::TopOfRow, Track::Row(process, marker, row)) => {
                 self.pools.entry((process, marker)).or_default().free.insert(row);
@@ -102,6 +128,6 @@ impl Placer {
             }
             _ => {}
         }
-        Some(slice.track)
+        Some((slice.track, outcome, slice.late))
     }
 }

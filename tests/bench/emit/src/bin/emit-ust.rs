@@ -5,7 +5,7 @@ use std::hint::black_box;
 use std::ops::Range;
 
 use ust::{Field, Marker, MarkerError, trace_mark, trace_span};
-use workload::{Job, Payload, TEXT};
+use workload::{FAILING_EVERY, Job, Payload, TEXT};
 
 fn main() -> Result<(), MarkerError> {
     let job = Job::from_arguments();
@@ -21,6 +21,7 @@ fn main() -> Result<(), MarkerError> {
         Payload::Clock => clock_reads,
         Payload::Loop => bare_loop,
         Payload::MarkedLoop => marked_loop,
+        Payload::Request => requests,
     };
     workload::perform(job, emit);
     Ok(())
@@ -42,6 +43,22 @@ fn texts(numbers: Range<u64>) {
 fn spans(numbers: Range<u64>) {
     for seq in numbers {
         let _span = trace_span!(bench, span, seq);
+    }
+}
+
+fn requests(numbers: Range<u64>) {
+    for seq in numbers {
+        let request = trace_span!(bench, request, seq, route = "/item/{id}");
+        {
+            let _lookup = trace_span!(bench, lookup, seq);
+            trace_mark!(bench, miss, seq);
+        }
+        {
+            let _query = trace_span!(bench, query, seq);
+            trace_mark!(bench, rows, rows = seq % 50);
+        }
+        trace_mark!(bench, reply, bytes = 512);
+        ust::record!(request, status = if seq % FAILING_EVERY == 0 { 500_u16 } else { 200 });
     }
 }
 

@@ -1,10 +1,12 @@
 //! Pairs the begins and ends of spans, and says which span an event is in.
 
 use foldhash::{HashMap, HashSet};
-use ust_ctf::{Event, Role};
+use ust_ctf::{Event, Outcome, Role};
 
-use crate::catalog::{ProcessKey, Thread};
-use crate::limits::{OPEN_SPANS, Passed};
+use crate::thread::{ProcessKey, Thread};
+
+/// So many spans may be open at once. A trace that drops ends would fill memory with them.
+pub const OPEN_SPANS: usize = 1 << 17;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct SpanKey {
@@ -13,7 +15,7 @@ pub struct SpanKey {
 }
 
 impl SpanKey {
-    /// The span that an event begins or ends.
+    /// The span that an event begins, ends or adds to.
     pub fn of(thread: Thread, event: &Event) -> Self {
         Self { process: thread.process, id: event.span_id().unwrap_or_default() }
     }
@@ -27,6 +29,8 @@ pub struct Open<T> {
     pub thread: Thread,
     pub ts: u64,
     pub parent: Option<SpanKey>,
+    /// So far. It is final once the span has ended.
+    pub outcome: Outcome,
     pub data: T,
     /// How many spans began before it. Unlike a key, this never repeats.
     serial: u64,
@@ -54,7 +58,7 @@ pub struct Spans<T> {
     /// Processes that run spans in futures. There an instant is only in the span that it names.
     with_futures: HashSet<ProcessKey>,
     begun: u64,
-    limit_passed: Option<Passed>,
+    has_given_up: bool,
 }
 
 impl<T> Default for Spans<T> {
@@ -64,7 +68,7 @@ impl<T> Default for Spans<T> {
             stacks: HashMap::default(),
             with_futures: HashSet::default(),
             begun: 0,
-            limit_passed: None,
+            has_given_up: false,
         }
     }
 }
@@ -77,7 +81,7 @@ impl<T> Spans<T> {
         // A key can repeat, for example when a process keeps its pid through an exec.
         let mut given_up = Vec::from_iter(self.remove(key));
         if self.open.len() >= OPEN_SPANS {
-            self.limit_passed = Some(Passed::OpenSpans);
+            self.has_given_up = true;
             let older = self.oldest_first().into_iter().take(OPEN_SPANS / 2);
             given_up.extend(older.filter_map(|key| self.remove(key)));
         }
@@ -90,18 +94,30 @@ impl<T> Spans<T> {
         self.begun += 1;
         stack.ids.push((key.id, serial));
         stack.open += 1;
-        self.open.insert(key, Open { key, thread, ts: event.ts, parent, data, serial });
+        let (ts, outcome) = (event.ts, Outcome::Ok);
+        self.open.insert(key, Open { key, thread, ts, parent, outcome, data, serial });
         given_up
     }
 
     /// Closes the span that `event` ends, unless it began before the trace did.
     pub fn end(&mut self, thread: Thread, event: &Event) -> Option<Open<T>> {
-        self.remove(SpanKey::of(thread, event))
+        let span = self.remove(SpanKey::of(thread, event))?;
+        Some(Open { outcome: span.outcome.after(event), ..span })
+    }
+
+    /// Takes late fields, and gives their span if it is open.
+    pub fn late(&mut self, thread: Thread, event: &Event) -> Option<&mut Open<T>> {
+        let span = self.open.get_mut(&SpanKey::of(thread, event))?;
+        span.outcome = span.outcome.after(event);
+        Some(span)
     }
 
     /// The open span that an instant, or a begin, lies directly within.
     pub fn enclosing(&mut self, thread: Thread, event: &Event) -> Option<SpanKey> {
         let (process, is_instant) = (thread.process, event.class.role == Role::Instant);
+        if self.begun == 0 && !event.class.has_parent {
+            return None;
+        }
         match event.parent_id() {
             Some(id) => {
                 if is_instant {
@@ -127,9 +143,14 @@ impl<T> Spans<T> {
         self.open.get_mut(&key).map(|span| &mut span.data)
     }
 
-    /// For [`Scan::note_limit`](crate::Scan::note_limit).
-    pub fn limit_passed(&self) -> Option<Passed> {
-        self.limit_passed
+    /// In no order.
+    pub fn iter(&self) -> impl Iterator<Item = &Open<T>> {
+        self.open.values()
+    }
+
+    /// Whether it has passed [`OPEN_SPANS`].
+    pub fn has_given_up(&self) -> bool {
+        self.has_given_up
     }
 
     /// The spans that never ended, oldest first.

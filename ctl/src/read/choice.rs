@@ -1,0 +1,82 @@
+//! The options by which every reader chooses its events.
+
+use anyhow::{Result, anyhow, bail};
+use ust_analysis::limits::{SELECTED_REQUESTS, TooMany};
+use ust_ctf::Role;
+use ust_filter::{Marker, Reach};
+
+use super::input::{self, Input, note};
+use super::when::TimeRange;
+use crate::content::{Redaction, Requests};
+use crate::render::units::Count;
+use crate::words;
+
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct Choice {
+    /// Take only these markers; `*` stands for any text
+    #[arg(short = 'e', long = "event", value_name = "MARKER", value_parser = words::marker)]
+    pub markers: Vec<String>,
+    #[command(flatten)]
+    pub requests: Requests,
+    #[command(flatten)]
+    pub range: TimeRange,
+    #[command(flatten)]
+    pub redaction: Redaction,
+}
+
+impl Choice {
+    /// What to say of each `-e` that names none of the traces' markers.
+    pub fn misspellings(&self, input: &Input) -> Vec<String> {
+        self.markers.iter().filter_map(|it| input::misspelling(&input.scan.catalog(), it)).collect()
+    }
+
+    /// Has the scan show only what was chosen.
+    pub fn apply(&self, input: &mut Input) -> Result<()> {
+        let catalog = input.scan.catalog();
+        let spans = || catalog.classes().map(|it| it.1).filter(|class| class.role == Role::Begin);
+        for root in &self.requests.roots {
+            if !spans().any(|class| input::selects(std::slice::from_ref(root), &class.name)) {
+                let hint = ust_filter::nearest::hint(root, spans().map(|class| &*class.name));
+                bail!("the trace has no span {root:?}{hint}");
+            }
+        }
+        let fields =
+            Vec::from_iter(catalog.classes().flat_map(|it| &it.1.fields).map(|it| &*it.name));
+        for warning in self.redaction.warnings(fields.iter().copied(), "the trace") {
+            note(format_args!("warning: {warning}"));
+        }
+        if let Some(condition) = &self.requests.condition {
+            self.redaction.check(&self.requests)?;
+            let markers = catalog.classes().filter_map(|(_, class)| Marker::of_class(class));
+            ust_filter::check(condition, Reach::Requests, markers, false)?;
+            self.find_requests(input)?;
+        }
+        if !self.markers.is_empty() {
+            input.scan.select_markers(|name| input::selects(&self.markers, name));
+        }
+        if self.range.is_given() {
+            input.scan.select_times(self.range.windows(&catalog));
+        }
+        Ok(())
+    }
+
+    pub fn find_requests(&self, input: &mut Input) -> Result<()> {
+        let Requests { condition, roots } = &self.requests;
+        let found = input.with_progress(|scan| scan.select_requests(condition.as_ref(), roots));
+        let found = found.map_err(|TooMany| {
+            anyhow!(
+                "more than {} requests satisfy --where; make it narrower",
+                Count(SELECTED_REQUESTS as u64)
+            )
+        })?;
+        for name in found.wrappers {
+            note(format_args!(
+                "took each span within {name} for a request; --request {name} keeps it whole"
+            ));
+        }
+        if condition.is_some() && !found.has_match {
+            note("nothing satisfies --where");
+        }
+        Ok(())
+    }
+}
