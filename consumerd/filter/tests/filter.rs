@@ -156,7 +156,7 @@ fn tree() -> impl Strategy<Value = Tree> {
 }
 
 fn schema() -> Schema<'static> {
-    Schema(vec![
+    Schema::from_iter([
         ("u", Shape::Unsigned),
         ("s", Shape::Signed),
         ("f", Shape::F64),

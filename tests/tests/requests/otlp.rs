@@ -35,7 +35,8 @@ struct Backend {
 
 impl Backend {
     /// It gives these answers, each a status line with any headers and a body, and then accepts all.
-    fn start(answers: &'static [(&str, &[u8])]) -> Self {
+    fn start(answers: &[(&'static str, &'static [u8])]) -> Self {
+        let answers = answers.to_vec();
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let backend = Self {
             url: format!("http://{}", listener.local_addr().unwrap()),

@@ -72,7 +72,7 @@ impl Recorder {
             return;
         }
         let parent = self.parent(attributes.is_contextual(), attributes.parent(), ancestry);
-        Values::with(attributes, Detail::Whole, |values| {
+        Values::of_span(attributes, |values| {
             let Some(marker) = callsite.marker(Form::Span, values.columns()) else { return };
             entered::under(parent, || {
                 let mut span = values.lend(|values| marker.begin(values));

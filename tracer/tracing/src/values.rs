@@ -5,6 +5,7 @@ use std::error::Error;
 use std::fmt::{self, Write};
 
 use tracing_core::field::{Field, Visit};
+use tracing_core::span::Attributes;
 use tracing_subscriber::field::RecordFields;
 use ust::{Field as _, FieldType, Value};
 use ust_abi::limits;
@@ -93,13 +94,31 @@ impl Drop for Reading {
 impl Values {
     /// Allocates only while a thread's hits are larger than any that it has had.
     pub fn with<T>(fields: &impl RecordFields, detail: Detail, take: impl FnOnce(&Self) -> T) -> T {
+        Self::read(detail, |values| fields.record(values), take)
+    }
+
+    /// A span that declares `traceparent` begins a request even if that has no value, so it gets one.
+    pub fn of_span<T>(attributes: &Attributes<'_>, take: impl FnOnce(&Self) -> T) -> T {
+        let record = |values: &mut Self| {
+            attributes.record(values);
+            let declared = attributes.fields().field(ust_abi::traceparent::FIELD);
+            if let Some(field) =
+                declared.filter(|it| values.columns.iter().all(|column| column.field != it.index()))
+            {
+                values.record_str(&field, "");
+            }
+        };
+        Self::read(Detail::Whole, record, take)
+    }
+
+    fn read<T>(detail: Detail, record: impl FnOnce(&mut Self), take: impl FnOnce(&Self) -> T) -> T {
         let mut values = SPARE.try_with(Cell::take).ok().flatten().unwrap_or_default();
         values.detail = detail;
         values.columns.clear();
         values.words.clear();
         values.bytes.clear();
         let reading = Reading { was_reading: IS_READING.replace(true) };
-        fields.record(&mut *values);
+        record(&mut values);
         drop(reading);
         let result = take(&values);
         _ = SPARE.try_with(|spare| spare.set(Some(values)));
