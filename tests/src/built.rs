@@ -51,7 +51,7 @@ pub fn cargo() -> Command {
 
 fn without_cargo_variables(mut command: Command) -> Command {
     for (name, _) in std::env::vars_os() {
-        if ["CARGO_PKG_", "CARGO_MANIFEST_", "CARGO_BIN_", "CARGO_CRATE_"]
+        if ["CARGO_PKG_", "CARGO_MANIFEST_", "CARGO_BIN_", "CARGO_CRATE_", "OUT_DIR"]
             .iter()
             .any(|stem| name.to_string_lossy().starts_with(stem))
         {

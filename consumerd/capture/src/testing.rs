@@ -112,7 +112,7 @@ impl Program {
         nix::fcntl::fcntl(&owner, nix::fcntl::FcntlArg::F_OFD_SETLK(&lock)).unwrap();
 
         let segment = Segment::open(&path, None, |_| None).unwrap().unwrap();
-        let field = Field { name: "n".into(), kind: Kind::Scalar(Scalar::U64), labels: Vec::new() };
+        let field = Field::new("n".into(), Kind::Scalar(Scalar::U64));
         let site = Site { name: "test/number".into(), fields: vec![field], ..Site::default() };
         file.write_all_at(&site.encode(), CATALOG_START).unwrap();
         segment.base().publish_catalog(site.encode().len());

@@ -33,7 +33,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         Shape::Text,
         Shape::List,
     ];
-    let schema = Schema::from_iter(["u", "s", "f", "d", "c", "e", "t", "l"].into_iter().zip(shapes));
+    let schema =
+        Schema::from_iter(["u", "s", "f", "d", "c", "e", "t", "l"].into_iter().zip(shapes));
     match ust_filter::parse(&String::from_utf8_lossy(bytes)) {
         Ok(expr) => _ = Program::bind(&expr, &schema).map(|program| program.run(&Event)),
         Err(error) => _ = error.to_string(),

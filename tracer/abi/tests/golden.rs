@@ -21,7 +21,8 @@ fn assert_bytes(bytes: &[u8], expected: &str) {
 }
 
 fn site() -> Site {
-    let field = |name: &str, kind, labels| Field { name: name.into(), kind, labels };
+    let field =
+        |name: &str, kind, labels| Field { name: name.into(), kind, labels, is_optional: false };
     let fields = vec![
         field("n", Kind::Scalar(Scalar::U32), vec![]),
         field("e", Kind::Enum, vec![("A".into(), -1)]),

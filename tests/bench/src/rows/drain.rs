@@ -115,7 +115,10 @@ pub fn keeping(bench: &Bench) -> Result<Vec<Line>> {
         let outcome = trace.record(trace.recorder(options, "emit-ust"), job)?;
         let (fates, _) = trace.expect(job, |it| it.recorded + it.filtered + it.dropped)?;
         let failed = job.turns.div_ceil(workload::FAILING_EVERY);
-        anyhow::ensure!(fates.dropped > 0 || fates.recorded >= 10 * failed, "it kept too little: {fates:?}");
+        anyhow::ensure!(
+            fates.dropped > 0 || fates.recorded >= 10 * failed,
+            "it kept too little: {fates:?}"
+        );
         Ok([fates.dropped as f64, 1e6 / outcome.report.wall_ns, outcome.usage.cpu_seconds])
     };
     let keeping = || record(&["--where", "duration > 20ms || status >= 500"]);
@@ -124,8 +127,10 @@ pub fn keeping(bench: &Bench) -> Result<Vec<Line>> {
     let what = "`record --where`, 200,000 requests/s of 10 events";
     Ok(vec![
         Line::new(what, "drops", drops).target(Target::Never),
-        Line::new(format!("{what}, the rate kept"), "thousand/s", rate).target(Target::AtLeast(198.0)),
-        Line::new(format!("{what}, CPU time"), "s", cpu).times("keeping all", Sample::of(&all, |run| run[2])),
+        Line::new(format!("{what}, the rate kept"), "thousand/s", rate)
+            .target(Target::AtLeast(198.0)),
+        Line::new(format!("{what}, CPU time"), "s", cpu)
+            .times("keeping all", Sample::of(&all, |run| run[2])),
     ])
 }
 

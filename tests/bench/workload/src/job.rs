@@ -25,8 +25,15 @@ pub enum Payload {
 pub const FAILING_EVERY: u64 = 1000;
 
 impl Payload {
-    const ALL: [Self; 7] =
-        [Self::Pair, Self::Text, Self::Span, Self::Clock, Self::Loop, Self::MarkedLoop, Self::Request];
+    const ALL: [Self; 7] = [
+        Self::Pair,
+        Self::Text,
+        Self::Span,
+        Self::Clock,
+        Self::Loop,
+        Self::MarkedLoop,
+        Self::Request,
+    ];
 }
 
 #[derive(Clone, Copy, Debug)]
