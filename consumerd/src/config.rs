@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use ust_abi::catalog::LEVELS;
-use ust_abi::pattern::is_internal;
+use ust_abi::pattern::{REDACTED, is_internal, redacts};
 use ust_abi::spec::{Action, Mode, Rule, Spec};
 use ust_capture::Triggers;
 use ust_ctf::WriterOptions;
@@ -75,7 +75,10 @@ impl OutputConfig {
             if !is_default && !is_internal(pattern.as_bytes()) {
                 flags.push(format!("{flag} {pattern}"));
             }
-            flags.extend(filter.as_ref().map(|filter| format!("--filter '{}'", filter.text)));
+            flags.extend(filter.as_ref().map(|filter| {
+                let has_secret = filter.fields().any(|field| redacts(&spec.redacted, field.0));
+                format!("--filter '{}'", if has_secret { REDACTED } else { &filter.text })
+            }));
         }
         let level = spec.level.and_then(|level| LEVELS.get(usize::from(level).checked_sub(1)?));
         flags.extend(level.map(|level| format!("--level {level}")));

@@ -9,8 +9,11 @@ use ust_consumerd::config::OutputConfig;
 
 use crate::words::{self, Misuse};
 
+/// The field in which `--explain` names the file or peer of a wait.
+pub const WAIT_OBJECT: &str = "object";
+
 #[derive(Clone, Debug, Default, clap::Args)]
-pub struct Requests {
+pub struct RequestOptions {
     /// Keep only the whole requests in which some span or event satisfies EXPR, as in 'duration > 20ms || status >= 500'
     #[arg(long = "where", value_name = "EXPR", value_parser = ust_filter::parse, allow_hyphen_values = true)]
     pub condition: Option<Expr>,
@@ -45,7 +48,7 @@ impl Redaction {
         idle.map(warning).collect()
     }
 
-    pub fn check(&self, requests: &Requests) -> Result<()> {
+    pub fn check(&self, requests: &RequestOptions) -> Result<()> {
         let mut named = requests.condition.iter().flat_map(Expr::fields).map(|field| field.0);
         let is_fact = |name: &str| ["duration", "outcome", "trace_id", "marker"].contains(&name);
         match named.find(|name| !is_fact(name) && redacts(&self.fields, name)) {
@@ -57,11 +60,11 @@ impl Redaction {
     }
 }
 
-/// For a recording.
+/// What a recording is to hold: which requests, levels and values.
 #[derive(Clone, Debug, Default, clap::Args)]
-pub struct Content {
+pub struct ContentOptions {
     #[command(flatten)]
-    pub requests: Requests,
+    pub requests: RequestOptions,
     /// Leave out the markers that matter less: error, warn, info, debug or trace. Those with no level stay
     #[arg(long, value_parser = level)]
     level: Option<u8>,
@@ -77,10 +80,11 @@ fn level(text: &str) -> Result<u8, String> {
         .ok_or_else(|| format!("the levels are {}", LEVELS.join(", ")))
 }
 
-impl Content {
+impl ContentOptions {
     /// Puts the options that were given into a trace's spec, which has its other options already.
     pub fn apply(&self, spec: &mut Spec, config: &mut OutputConfig) -> Result<()> {
-        let (Requests { condition, roots }, redacted) = (&self.requests, &self.redaction.fields);
+        let (RequestOptions { condition, roots }, redacted) =
+            (&self.requests, &self.redaction.fields);
         let is_change = self.level.is_some_and(|level| spec.level != Some(level))
             || !(redacted.is_empty() || *redacted == spec.redacted);
         ensure!(
@@ -91,6 +95,7 @@ impl Content {
         if !redacted.is_empty() {
             spec.redacted.clone_from(redacted);
         }
+        config.sampler.redacts_objects = redacts(&spec.redacted, WAIT_OBJECT);
         Redaction { fields: spec.redacted.clone() }.check(&self.requests)?;
         config.condition = condition.as_ref().map(|it| it.text.clone()).or(config.condition.take());
         if !roots.is_empty() {

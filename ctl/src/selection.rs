@@ -8,7 +8,7 @@ use ust_abi::spec::{Action, Rule};
 use ust_filter::nearest;
 use ust_filter::{self as filter, Marker, Reach, Trigger};
 
-use crate::content::Content;
+use crate::content::{ContentOptions, WAIT_OBJECT};
 use crate::words;
 
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -31,19 +31,19 @@ pub struct Selection {
 #[derive(Default)]
 pub struct Mentions {
     pub triggers: Vec<Trigger>,
-    pub content: Content,
+    pub content: ContentOptions,
 }
 
 impl Mentions {
     pub fn is_empty(&self) -> bool {
-        let Content { requests, redaction, .. } = &self.content;
+        let ContentOptions { requests, redaction, .. } = &self.content;
         self.triggers.is_empty() && requests.condition.is_none() && redaction.fields.is_empty()
     }
 
     /// Of `--redact`. A field may come with a library that is loaded later, so these are no errors.
     pub fn warnings(&self, sites: &[&Site], owner: &str) -> Vec<String> {
         let fields = sites.iter().flat_map(|site| &site.fields).map(|field| field.name.as_str());
-        self.content.redaction.warnings(fields, owner)
+        self.content.redaction.warnings(fields.chain([WAIT_OBJECT]), owner)
     }
 }
 

@@ -13,7 +13,7 @@ use ust_consumerd::recording::{Listener, Recording};
 use ust_ctf::Event;
 use ust_requests::{Thread, Tracker};
 
-use crate::content::Content;
+use crate::content::ContentOptions;
 use crate::plain::note;
 use crate::record::session::{RecordingRequest, Session, Target};
 use crate::render::units::Count;
@@ -31,7 +31,7 @@ pub struct Tail {
     #[command(flatten)]
     selection: Selection,
     #[command(flatten)]
-    content: Content,
+    content: ContentOptions,
     /// Print a JSON object for each event; the command's own output goes to stderr
     #[arg(long)]
     json: bool,

@@ -56,7 +56,7 @@ impl Catalog {
     }
 
     /// The bytes of each entry.
-    pub fn entries(&self) -> impl Iterator<Item = (usize, &[u8])> {
+    pub fn entries(&self) -> impl Iterator<Item = (usize, &[u8])> + Clone {
         self.entries.iter().map(|(place, _)| &self.bytes[place.clone()]).enumerate()
     }
 

@@ -27,6 +27,11 @@ impl Outcome {
         }
     }
 
+    /// To be cancelled is often what the program meant.
+    pub fn is_failure(self) -> bool {
+        matches!(self, Self::Error | Self::Panicked)
+    }
+
     pub fn labels() -> Vec<(String, i64)> {
         Self::ALL.iter().map(|&it| (it.name().to_owned(), it as i64)).collect()
     }

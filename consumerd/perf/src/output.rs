@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use ust_abi::pattern::REDACTED;
 use ust_ctf::account::Update;
 use ust_ctf::{Class, ClassId, Field, Origin, Packet, Producer, Scalar, Sink, Type};
 
@@ -121,6 +122,7 @@ pub struct Output {
     next_source: u64,
     /// Since the last flush.
     lost: Counts,
+    redacts_objects: bool,
 }
 
 impl Output {
@@ -140,6 +142,7 @@ impl Output {
             streams,
             next_source,
             lost,
+            redacts_objects: plan.redacts_objects,
         }
     }
 
@@ -186,11 +189,14 @@ impl Output {
     }
 
     pub fn wait(&mut self, Wait { end, duration, ready, waker, timed_out, call, stack }: Wait<'_>) {
+        // A futex has no name: its object only says whether other processes can wake it.
+        let is_named = !call.object.is_empty() && call.name != "futex";
+        let is_redacted = self.redacts_objects && is_named;
         let Some(packet) = self.event(Kind::Wait, end, None) else { return };
         packet.word(duration);
         packet.word(ready);
         packet.text(call.name.as_bytes());
-        packet.text(&call.object);
+        packet.text(if is_redacted { REDACTED.as_bytes() } else { &call.object });
         packet.word(call.address);
         let (waker_pid, waker_tid) = waker.unwrap_or_default();
         for id in [call.holder.unwrap_or(0), waker_pid, waker_tid] {

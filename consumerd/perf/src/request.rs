@@ -22,6 +22,8 @@ pub struct Options {
     pub waits: bool,
     /// Record waits, and whatever else tells why a span was slow, as far as it is permitted.
     pub explain: bool,
+    /// Leave the files and peers of waits unnamed, for `--redact`.
+    pub redacts_objects: bool,
 }
 
 /// What a sampler records.
@@ -36,6 +38,7 @@ pub(crate) struct Plan {
     pub samples_whole_cpus: bool,
     pub switches: bool,
     pub waits: bool,
+    pub redacts_objects: bool,
     pub faults: bool,
     pub wakeups: Option<Wakeups>,
     /// What is not permitted, each with the way to get it.
@@ -69,11 +72,11 @@ impl Options {
 
     pub(crate) fn plan(&self) -> Result<Plan, Error> {
         self.check()?;
-        let Self { sampling, kernel, sched, explain, .. } = *self;
+        let Self { sampling, kernel, sched, explain, redacts_objects, .. } = *self;
         let waits = self.waits || explain;
         let switches = sched || waits;
-        let mut plan =
-            Plan { has_perf: true, sampling, kernel, switches, waits, ..Plan::default() };
+        let polled = Plan { waits, redacts_objects, ..Plan::default() };
+        let mut plan = Plan { has_perf: true, sampling, kernel, switches, ..polled.clone() };
         if waits
             && !sched
             && let Err(refusal) = Event::CPU_CLOCK.probe()
@@ -81,7 +84,7 @@ impl Options {
             let lack = format!(
                 "waits are found by polling, and running code has no stacks, because {refusal}"
             );
-            return Ok(Plan { waits, lacking: vec![lack], ..Plan::default() });
+            return Ok(Plan { lacking: vec![lack], ..polled });
         }
         if explain {
             let is_default = sampling.is_none();

@@ -11,7 +11,7 @@ use ust_abi::traceparent::TraceId;
 use ust_ctf::{Event, Role};
 
 use crate::event_log::{ClassTable, EventLog};
-use crate::tracker::{RequestKey, Tracked};
+use crate::tracker::{Ended, RequestKey, Tracked};
 
 pub const LINGER_NS: u64 = 1_000_000_000;
 /// For all the requests that are held.
@@ -46,8 +46,8 @@ pub struct Request<'a> {
 }
 
 impl<'a> Request<'a> {
-    /// In time order. The end of a span comes with its duration.
-    pub fn events(&self) -> impl Iterator<Item = (Event<'a>, Option<u64>)> + use<'a> {
+    /// In time order.
+    pub fn events(&self) -> impl Iterator<Item = (Event<'a>, Option<Ended>)> + use<'a> {
         self.log.events(self.classes)
     }
 }
@@ -109,7 +109,7 @@ impl Assembler {
         let is_given_up = held.fate == Fate::GivenUp;
         if !is_given_up {
             let before = held.log.bytes();
-            held.log.push(&mut self.classes, event, tracked.ended.map(|it| it.duration_ns));
+            held.log.push(&mut self.classes, event, tracked.ended);
             self.bytes += held.log.bytes() - before;
             if tracked.matches {
                 held.fate = Fate::Kept;

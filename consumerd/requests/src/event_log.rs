@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
-use ust_ctf::{Class, Event};
+use ust_ctf::{Class, Event, Outcome};
 use zerocopy::native_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-const NONE: u64 = u64::MAX;
+use crate::tracker::Ended;
+
+const NO_CPU: u32 = u32::MAX;
 
 /// The class and the trace of each class index that has been logged.
 #[derive(Debug, Default)]
@@ -33,24 +35,26 @@ struct Head {
     cpu: U32,
     class_index: U32,
     body_len: U32,
+    /// Beyond [`Outcome::ALL`] if the event ends no span.
+    outcome: u8,
 }
 
 #[derive(Debug, Default)]
 pub struct EventLog(Vec<u8>);
 
 impl EventLog {
-    /// `duration_ns` is that of the span which the event ends.
     #[inline]
-    pub fn push(&mut self, classes: &mut ClassTable, event: &Event, duration_ns: Option<u64>) {
+    pub fn push(&mut self, classes: &mut ClassTable, event: &Event, ended: Option<Ended>) {
         /// Enough for most requests.
         const FIRST_BYTES: usize = 512;
         classes.learn(event);
         let head = Head {
             ts: event.ts.into(),
-            duration_ns: duration_ns.unwrap_or(NONE).into(),
+            duration_ns: ended.map_or(0, |it| it.duration_ns).into(),
+            outcome: ended.map_or(u8::MAX, |it| it.outcome as u8),
             pid: event.pid.into(),
             tid: event.tid.into(),
-            cpu: event.cpu.unwrap_or(NONE as u32).into(),
+            cpu: event.cpu.unwrap_or(NO_CPU).into(),
             class_index: (event.class_index as u32).into(),
             body_len: (event.body.len() as u32).into(),
         };
@@ -71,11 +75,11 @@ impl EventLog {
         self.0.capacity()
     }
 
-    /// In the order in which they were pushed, each with its `duration_ns`.
+    /// In the order in which they were pushed.
     pub fn events<'a>(
         &'a self,
         classes: &'a ClassTable,
-    ) -> impl Iterator<Item = (Event<'a>, Option<u64>)> {
+    ) -> impl Iterator<Item = (Event<'a>, Option<Ended>)> {
         let mut bytes = &self.0[..];
         std::iter::from_fn(move || {
             let (head, rest) = Head::ref_from_prefix(bytes).ok()?;
@@ -87,14 +91,15 @@ impl EventLog {
                 ts: head.ts.get(),
                 pid: head.pid.get(),
                 tid: head.tid.get(),
-                cpu: Some(head.cpu.get()).filter(|&cpu| cpu != NONE as u32),
+                cpu: Some(head.cpu.get()).filter(|&cpu| cpu != NO_CPU),
                 trace: *trace,
                 class,
                 class_index,
                 size: body.len(),
                 body,
             };
-            Some((event, Some(head.duration_ns.get()).filter(|&ns| ns != NONE)))
+            let ended = |&outcome| Ended { duration_ns: head.duration_ns.get(), outcome };
+            Some((event, Outcome::ALL.get(usize::from(head.outcome)).map(ended)))
         })
     }
 }

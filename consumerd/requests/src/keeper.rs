@@ -12,7 +12,7 @@ use crate::assembler::{Assembler, Fate, MEMORY, Request};
 use crate::kind::Kind;
 use crate::surroundings::Surroundings;
 use crate::thread::Thread;
-use crate::tracker::{Grouping, Tracker};
+use crate::tracker::{Ended, Grouping, Tracker};
 
 /// How often the surroundings are gone through.
 const RELEASE_NS: u64 = 300_000_000;
@@ -26,6 +26,8 @@ pub struct Keeper {
     suggests_grouping: bool,
     coverage: Vec<Coverage>,
     next_release: u64,
+    /// The time of the program's latest event.
+    latest: u64,
 }
 
 /// Takes what the assembler gives out.
@@ -49,6 +51,7 @@ struct ClassCounts {
     left_out: u64,
     given_up: u64,
     durations: HashMap<u64, u64>,
+    failures: u64,
 }
 
 impl Keeper {
@@ -62,6 +65,7 @@ impl Keeper {
             is_from_program: Vec::new(),
             coverage: Vec::new(),
             next_release: 0,
+            latest: 0,
         }
     }
 
@@ -76,6 +80,7 @@ impl Keeper {
         if !*known.get_or_insert_with(|| Kind::of(event.class).is_from_program()) {
             return self.outlet.surroundings.add(event);
         }
+        self.latest = self.latest.max(event.ts);
         let period = self.outlet.counts.requests.period.get_or_insert(event.ts..event.ts);
         *period = period.start.min(event.ts)..period.end.max(event.ts);
 
@@ -87,7 +92,7 @@ impl Keeper {
             }
         }
         if let Some(fate) = self.assembler.add(event, &tracked, event.ts) {
-            self.outlet.counts.add(event, tracked.ended.map(|it| it.duration_ns), fate);
+            self.outlet.counts.add(event, tracked.ended, fate);
         }
         self.assembler.release(event.ts, |request| self.outlet.take(request, keep));
         if self.assembler.is_full() {
@@ -117,8 +122,10 @@ impl Keeper {
         }
     }
 
-    /// Settles every request, those that are unfinished by what they have come to at `now`.
+    /// Settles every request, those that are unfinished by what they have come to at `now`, or at the
+    /// latest event if that is later.
     pub fn finish(&mut self, now: u64, keep: &mut impl FnMut(&Event)) {
+        let now = now.max(self.latest);
         self.judge_open_spans(now);
         self.assembler.finish(now, |request| self.outlet.take(request, keep));
         let Outlet { surroundings, counts } = &mut self.outlet;
@@ -140,6 +147,9 @@ impl Keeper {
                 let durations: &mut BTreeMap<_, _> =
                     requests.durations.entry(marker()).or_default();
                 *durations.entry(ns).or_default() += count;
+            }
+            if counts.failures > 0 {
+                *requests.failures.entry(marker()).or_default() += counts.failures;
             }
             left_out.extend((counts.left_out > 0).then(|| (marker(), counts.left_out)));
             let events = counts.given_up;
@@ -184,7 +194,9 @@ impl Outlet {
             }
             request.events().for_each(|(event, _)| keep(&event));
         } else {
-            request.events().for_each(|(event, ns)| self.counts.add(&event, ns, request.fate));
+            request
+                .events()
+                .for_each(|(event, ended)| self.counts.add(&event, ended, request.fate));
         }
     }
 }
@@ -196,15 +208,16 @@ impl Counts {
 
     /// For an event that is not kept.
     #[inline]
-    fn add(&mut self, event: &Event, duration_ns: Option<u64>, fate: Fate) {
+    fn add(&mut self, event: &Event, ended: Option<Ended>, fate: Fate) {
         if self.classes.len() <= event.class_index {
             self.classes.resize_with(event.class_index + 1, || None);
         }
         let new = || ClassCounts { marker: event.class.name.clone(), ..ClassCounts::default() };
         let counts = self.classes[event.class_index].get_or_insert_with(new);
         *(if fate == Fate::GivenUp { &mut counts.given_up } else { &mut counts.left_out }) += 1;
-        if let Some(ns) = duration_ns {
-            *counts.durations.entry(Requests::rounded(ns)).or_default() += 1;
+        if let Some(Ended { duration_ns, outcome }) = ended {
+            *counts.durations.entry(Requests::rounded(duration_ns)).or_default() += 1;
+            counts.failures += u64::from(outcome.is_failure());
         }
     }
 }

@@ -19,6 +19,7 @@ use crate::thread::{ProcessKey, Thread};
 
 /// A process's only span of its name, with this many directly within it, is a wrapper such as `main`.
 const WRAPPED: u64 = 50;
+const REMEMBERED_CALLERS: usize = 100_000;
 
 /// Tells one request from another. It is the trace id, unless a [`Grouping`] divides that.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -100,6 +101,8 @@ pub struct Tracker {
     classes: Vec<Option<SpanClass>>,
     /// The open spans whose request a callee cannot tell from the trace id, by id.
     regrouped: HashMap<u64, RequestKey>,
+    /// The same for the latest that have ended, whose work may be in a queue. The newer half is first.
+    regrouped_lately: [HashMap<u64, RequestKey>; 2],
     /// See [`Tracker::take_abandoned`].
     abandoned: Vec<(RequestKey, bool)>,
 }
@@ -190,7 +193,8 @@ impl Tracker {
         let lineage = if has_traceparent {
             match (caller_of(event), event.value(traceparent::FIELD)) {
                 (Some(Traceparent { trace_id, caller, .. }), _) => {
-                    let request = self.regrouped.get(&caller.get()).copied();
+                    let mut known = [&self.regrouped].into_iter().chain(&self.regrouped_lately);
+                    let request = known.find_map(|callers| callers.get(&caller.get())).copied();
                     Lineage {
                         request: request.unwrap_or(RequestKey(trace_id)),
                         trace_id: Some(trace_id),
@@ -238,8 +242,14 @@ impl Tracker {
     }
 
     fn end(&mut self, span: &Open<Node>, event: &Event) -> Tracked {
-        if !self.regrouped.is_empty() {
-            self.regrouped.remove(&span.key.id);
+        if !self.regrouped.is_empty()
+            && let Some(request) = self.regrouped.remove(&span.key.id)
+        {
+            if self.regrouped_lately[0].len() == REMEMBERED_CALLERS {
+                self.regrouped_lately.swap(0, 1);
+                self.regrouped_lately[0].clear();
+            }
+            self.regrouped_lately[0].insert(span.key.id, request);
         }
         let ended = Ended { duration_ns: span.duration_until(event.ts), outcome: span.outcome };
         let matches =

@@ -101,6 +101,10 @@ impl Recording {
         self.members.all().iter().map(|member| member.rings.segment.pid).collect()
     }
 
+    fn has_members(&self) -> bool {
+        !self.members.all().is_empty()
+    }
+
     pub fn has_living_member(&self) -> bool {
         self.members.all().iter().any(|member| member.rings.segment.is_in_use())
     }
@@ -154,7 +158,8 @@ impl Recording {
         false
     }
 
-    /// Returns when readers can see every event up to now, or after `patience`.
+    /// Returns when readers can see every event up to now, or after `patience`. The requests that `--where`
+    /// is still holding come only with [`Recording::finish_output`].
     pub fn flush(&self, patience: Duration) -> bool {
         let (now, deadline) = (clock::now(), Instant::now() + patience);
         while self.watermark() < now && Instant::now() < deadline {

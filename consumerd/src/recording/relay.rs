@@ -66,7 +66,14 @@ impl Relay {
         let (sender, messages) = mpsc::sync_channel(PACKETS_IN_FLIGHT);
         let is_keeping = keeper.is_some();
         let kept = Kept { listener, is_stored: is_keeping, ..Kept::default() };
-        let worker = Worker { merger: Merger::default(), keeper, kept, stored_at: Instant::now() };
+        let worker = Worker {
+            merger: Merger::default(),
+            keeper,
+            kept,
+            stored_at: Instant::now(),
+            recorded_until: 0,
+            has_warned: false,
+        };
         let thread = std::thread::Builder::new().name("relay".to_owned());
         thread.spawn(move || worker.run(&recording, &messages)).context("cannot start a thread")?;
         Ok(Self { sender, is_keeping })
@@ -94,6 +101,9 @@ struct Worker {
     keeper: Option<Keeper>,
     kept: Kept,
     stored_at: Instant,
+    /// The trace was still running at this time, so a span with no end has lasted until then.
+    recorded_until: u64,
+    has_warned: bool,
 }
 
 /// Takes the events that come through.
@@ -124,6 +134,14 @@ impl Worker {
             let Some(recording) = recording.upgrade() else { continue };
             let lag_ns = if recording.output.is_live() { LIVE_LAG_NS } else { LAG_NS };
             let has_room = self.merger.bytes() < UNORDERED_BYTES;
+            if !has_room && !std::mem::replace(&mut self.has_warned, true) {
+                recording.warn(
+                    "the recorder fell too far behind some process to put all events in order, so requests may be split or misjudged".to_owned(),
+                );
+            }
+            if recording.has_members() {
+                self.recorded_until = self.recorded_until.max(watermark.saturating_sub(lag_ns));
+            }
             let due = if has_room { watermark } else { clock::now() }.saturating_sub(lag_ns);
             self.release(due, &recording);
             if let Some(keeper) = &mut self.keeper {
@@ -146,7 +164,8 @@ impl Worker {
             (Message::Finish(_done), _) => {
                 self.release(u64::MAX, recording);
                 if let Some(keeper) = &mut self.keeper {
-                    keeper.finish(clock::now(), &mut |event| self.kept.add(event, recording));
+                    keeper
+                        .finish(self.recorded_until, &mut |event| self.kept.add(event, recording));
                 }
                 self.store(recording);
                 if let Some(listener) = &mut self.kept.listener {

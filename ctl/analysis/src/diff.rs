@@ -6,7 +6,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
-use ust_ctf::Outcome;
 use ust_requests::{Kind, Thread};
 
 use crate::distribution::Distribution;
@@ -160,7 +159,9 @@ fn marker_changes(before: &Stats, after: &Stats, tolerance: Option<f64>) -> Vec<
         changes.extend(interval.flatten().or_else(|| rate_change(name, markers, [before, after])));
         let durations = markers.map(|it| it.all_durations.as_deref().unwrap_or(&it.durations));
         changes.extend(time_change(name, Measure::Latency, 1.3, tolerance, durations));
-        changes.extend(failure_change(name, markers));
+        let failures = markers.map(|it| it.failures() as f64);
+        let shares = shares_if_they_differ(failures, durations.map(|it| it.count() as f64));
+        changes.extend(shares.map(|shares| Change::of_ratio(Measure::Failures, name, shares, 1.0)));
     }
     changes
 }
@@ -220,18 +221,6 @@ fn time_change(
     };
     let changes = LEVELS.iter().filter_map(at_level);
     changes.max_by(|a, b| a.0.cmp(&b.0).then(a.1.effect.total_cmp(&b.1.effect))).map(|it| it.1)
-}
-
-/// Nothing says how the spans that `record --where` left out turned out.
-fn failure_change(name: &str, markers: [&Marker; 2]) -> Option<Change> {
-    let failed = |it: &Marker| {
-        it.outcomes[Outcome::Error as usize] + it.outcomes[Outcome::Panicked as usize]
-    };
-    let (counts, totals) =
-        (markers.map(|it| failed(it) as f64), markers.map(|it| it.durations.count() as f64));
-    let shares = shares_if_they_differ(counts, totals)?;
-    let are_whole = markers.iter().all(|it| it.all_durations.is_none());
-    are_whole.then(|| Change::of_ratio(Measure::Failures, name, shares, 1.0))
 }
 
 /// `None` if chance explains the difference.

@@ -26,6 +26,7 @@ pub mod weighing;
 
 pub use catalog::{Catalog, MarkerId};
 pub use distribution::Distribution;
+pub use redaction::can_redact;
 pub use scan::{Found, Scan};
 pub use ust_ctf::OwnedEvent;
 pub use ust_requests::{Kind, Open, ProcessKey, SpanKey, Spans, Thread};

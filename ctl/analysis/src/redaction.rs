@@ -6,6 +6,15 @@ use ust_abi::pattern::{self, REDACTED};
 use ust_ctf::{Class, Event, Field, Reader, Type, Value};
 use ust_requests::Kind;
 
+/// Of the fields that are not the program's, only the file or peer of a wait may be a secret.
+pub fn can_redact(class: &Class, field: &Field) -> bool {
+    match Kind::of(class) {
+        Kind::Instant | Kind::Begin | Kind::Late => true,
+        Kind::Wait => field.name == "object",
+        _ => false,
+    }
+}
+
 #[derive(Default)]
 pub struct Redactor {
     /// By class index: what takes the class's place, and a bit for each field that is redacted.
@@ -17,10 +26,11 @@ impl Redactor {
     pub fn new(reader: &Reader, patterns: &[String]) -> Self {
         let mut classes = Vec::new();
         for (index, class) in reader.classes().filter(|_| !patterns.is_empty()) {
-            let is_named = |field: &Field| pattern::redacts(patterns, &field.name);
+            let is_named =
+                |field: &Field| can_redact(class, field) && pattern::redacts(patterns, &field.name);
             let named = class.fields.iter().zip(0..u64::BITS).filter(|it| is_named(it.0));
             let mask: u64 = named.map(|it| 1 << it.1).sum();
-            if mask != 0 && matches!(Kind::of(class), Kind::Instant | Kind::Begin | Kind::Late) {
+            if mask != 0 {
                 let mut class = Class::clone(class);
                 class.redact(mask);
                 classes.resize(index, None);

@@ -34,6 +34,8 @@ pub struct Marker {
     pub durations: Distribution,
     /// The same, with the spans that `record --where` left out. `None` if it left none out.
     pub all_durations: Option<Box<Distribution>>,
+    /// How many of the spans that it left out ended in an error or a panic.
+    pub failures_left_out: u64,
     /// Of the spans in `durations`, how many had each of [`ust_ctf::Outcome::ALL`].
     pub outcomes: [u64; 4],
     /// Spans with a begin and no end.
@@ -48,6 +50,14 @@ impl Marker {
     pub fn is_span(&self) -> bool {
         self.durations.count() + self.unfinished + self.begun_before > 0
             || self.all_durations.is_some()
+    }
+
+    /// The spans that ended in an error or a panic, with those that were left out.
+    pub fn failures(&self) -> u64 {
+        let counts = ust_ctf::Outcome::ALL.into_iter().zip(self.outcomes);
+        counts
+            .filter(|it| it.0.is_failure())
+            .fold(self.failures_left_out, |sum, it| sum.saturating_add(it.1))
     }
 
     /// Whether or not they are in the trace.
@@ -221,6 +231,8 @@ impl<'a> Counter<'a> {
         for ((id, _), marker) in self.catalog.markers().zip(&mut markers) {
             if scan.is_selected(id) {
                 marker.tally = totals.by_marker.get(&marker.name).copied().unwrap_or_default();
+                let failures = left_out.and_then(|it| it.failures.get(&marker.name));
+                marker.failures_left_out = failures.copied().unwrap_or(0);
                 marker.all_durations =
                     left_out.and_then(|it| it.durations.get(&marker.name)).map(|counts| {
                         let mut all = marker.durations.clone();

@@ -143,12 +143,14 @@ fn judge(mut response: Response<Body>, spans: u64) -> Attempt {
     let asked =
         response.headers().get(header::RETRY_AFTER).and_then(|it| retry_after(it.to_str().ok()?));
     let is_page = response.body().mime_type() == Some("text/html");
-    let body = response
-        .body_mut()
-        .with_config()
-        .limit(MOST_RESPONSE_BYTES)
-        .read_to_vec()
-        .unwrap_or_default();
+    let body = match response.body_mut().with_config().limit(MOST_RESPONSE_BYTES).read_to_vec() {
+        Err(error) if status.is_success() => {
+            let remark =
+                Some(format!("its answer, which may reject them, could not be read: {error}"));
+            return Attempt::Settled(Answer { delivered: 0, remark, is_hopeless: false });
+        }
+        body => body.unwrap_or_default(),
+    };
     if status.is_success() && is_page && !body.is_empty() {
         let remark = Some("it answered with a web page, so it is no OTLP endpoint".to_owned());
         return Attempt::Settled(Answer { delivered: 0, remark, is_hopeless: true });

@@ -24,6 +24,8 @@ use crate::render::value;
 const BATCH_BYTES: usize = 1 << 20;
 /// For the events of all the spans that are open, as they will be encoded.
 const WAITING_BYTES: usize = 32 << 20;
+/// Each span may have so much beyond that, or long-lived spans would leave a short one nothing.
+const ASSURED_BYTES: usize = 4 << 10;
 
 /// What a trace says of its processes and threads.
 pub trait Names {
@@ -117,7 +119,8 @@ impl Converter {
         let span =
             tracked.span.and_then(|id| self.open.data_mut(SpanKey { process: thread.process, id }));
         let Some(draft) = span else { return self.events_outside += 1 };
-        if draft.event_bytes >= BATCH_BYTES || self.waiting_bytes >= WAITING_BYTES {
+        let limit = if self.waiting_bytes < WAITING_BYTES { BATCH_BYTES } else { ASSURED_BYTES };
+        if draft.event_bytes >= limit {
             draft.span.dropped_events_count = draft.span.dropped_events_count.saturating_add(1);
             return self.events_beyond_limit += 1;
         }

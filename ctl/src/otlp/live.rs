@@ -194,6 +194,8 @@ impl Listener for Sender {
     fn finish(&mut self, recording: &Recording) {
         self.converter.finish(&(&self.names, recording));
         self.enqueue();
-        self.shared.queue().omissions = self.converter.omissions();
+        let mut queue = self.shared.queue();
+        // The backend may have recovered since.
+        (queue.omissions, queue.is_failing) = (self.converter.omissions(), false);
     }
 }

@@ -7,7 +7,7 @@ use ust_filter::{Marker, Reach};
 
 use super::input::{self, Input, note};
 use super::when::TimeRange;
-use crate::content::{Redaction, Requests};
+use crate::content::{Redaction, RequestOptions};
 use crate::render::units::Count;
 use crate::words;
 
@@ -17,7 +17,7 @@ pub struct Choice {
     #[arg(short = 'e', long = "event", value_name = "MARKER", value_parser = words::marker)]
     pub markers: Vec<String>,
     #[command(flatten)]
-    pub requests: Requests,
+    pub requests: RequestOptions,
     #[command(flatten)]
     pub range: TimeRange,
     #[command(flatten)]
@@ -40,8 +40,10 @@ impl Choice {
                 bail!("the trace has no span {root:?}{hint}");
             }
         }
-        let fields =
-            Vec::from_iter(catalog.classes().flat_map(|it| &it.1.fields).map(|it| &*it.name));
+        let fields = catalog.classes().flat_map(|(_, class)| {
+            class.fields.iter().filter(|field| ust_analysis::can_redact(class, field))
+        });
+        let fields = Vec::from_iter(fields.map(|field| &*field.name));
         for warning in self.redaction.warnings(fields.iter().copied(), "the trace") {
             note(format_args!("warning: {warning}"));
         }
@@ -61,7 +63,7 @@ impl Choice {
     }
 
     pub fn find_requests(&self, input: &mut Input) -> Result<()> {
-        let Requests { condition, roots } = &self.requests;
+        let RequestOptions { condition, roots } = &self.requests;
         let found = input.with_progress(|scan| scan.select_requests(condition.as_ref(), roots));
         let found = found.map_err(|TooMany| {
             anyhow!(

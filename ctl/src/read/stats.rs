@@ -184,6 +184,7 @@ fn document<'a>(figures: &'a Figures, rows: &'a [Row<'a>]) -> impl serde::Serial
         }
         if let Some(all) = &marker.all_durations {
             entry["with_left_out"] = percentiles(all);
+            entry["with_left_out"]["failures"] = json!(marker.failures());
         }
         SpanEntry {
             figures: entry,

@@ -105,7 +105,8 @@ impl Printer<'_> {
     fn nodes(&mut self, request: &Request<'_>) -> (Vec<Node>, HashMap<u64, usize>) {
         let (mut nodes, mut places) = (Vec::<Node>::new(), HashMap::default());
         let mut spans = Spans::default();
-        for (event, duration_ns) in request.events() {
+        for (event, ended) in request.events() {
+            let duration_ns = ended.map(|it| it.duration_ns);
             let (thread, role) = (self.catalog.thread(&event), event.class.role);
             let above = match role {
                 Role::Instant => spans.enclosing(thread, &event).map(|span| span.id),

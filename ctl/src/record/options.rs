@@ -15,7 +15,7 @@ use ust_ctf::journal::CtfVersion;
 use ust_filter::Trigger;
 use uuid::Uuid;
 
-use crate::content::Content;
+use crate::content::ContentOptions;
 use crate::sampling::SamplerOptions;
 use crate::selection::Mentions;
 use crate::words::{self, Misuse};
@@ -102,7 +102,7 @@ pub struct TraceOptions {
     #[arg(long, value_name = "N", conflicts_with = "buffer_size")]
     pub subbuf_num: Option<u64>,
     #[command(flatten)]
-    content: Content,
+    content: ContentOptions,
     #[command(flatten)]
     pub sampler: SamplerOptions,
 }

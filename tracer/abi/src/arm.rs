@@ -10,7 +10,8 @@ use crate::gate::Route;
 use crate::segment::{Base, SITE_AUTOPROBED, Version};
 use crate::spec::{Spec, State};
 
-/// The trace's area had no room for another filter. The sites concerned record every hit.
+/// The trace's area had no room for another filter. The sites concerned record every hit, or
+/// none if they have a value to redact.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TooManyFilters;
 
@@ -20,12 +21,16 @@ pub fn set_gates<'a, 's>(
     slot: usize,
     spec: Option<&Spec>,
     mut area: impl FnMut() -> Option<Area<'a>>,
-    entries: impl Iterator<Item = (usize, &'s [u8])>,
+    entries: impl Iterator<Item = (usize, &'s [u8])> + Clone,
     pointer_bits: u8,
 ) -> Result<(), TooManyFilters> {
     let running = spec.filter(|spec| spec.settings.state() == State::Running);
     let mut outcome = Ok(());
-    for (id, entry) in entries {
+    // A span may be given late fields as soon as it is on, so their plans come first.
+    let redacts = running.is_some_and(|spec| !spec.redacted.is_empty());
+    let late =
+        entries.clone().take_while(|_| redacts).filter(|it| catalog::form(it.1) == Form::Late);
+    for (id, entry) in late.chain(entries) {
         let flags = base.site_flags.get(id).map_or(0, |flags| flags.load(Relaxed));
         let mut route_in = |spec: &Spec| {
             // Late fields go where their span went. They need only to know what is redacted.
@@ -77,7 +82,9 @@ fn route<'a>(
     } else {
         program.map_or(Some(0), |program| area.intern_program(program.words()))
     };
-    let redacts = redacts && start.is_some();
+    if redacts && start.is_none() {
+        return (Route::Off, Err(TooManyFilters));
+    }
     area.set_plan(id, Plan { lane, program: start.unwrap_or(0), redacts });
     (Route::Planned, start.map(drop).ok_or(TooManyFilters))
 }

@@ -33,6 +33,11 @@ const BEGAN_IN_PANIC: Header = Header::of_tid(1);
 /// It continues the request of another process.
 const CONTINUES: Header = Header::of_tid(2);
 
+#[inline(always)]
+fn has_flags(site: Header) -> bool {
+    site.tid() != 0
+}
+
 const DETACHED: u64 = u64::MAX;
 
 /// All that is needed to add late fields to a span.
@@ -152,7 +157,7 @@ impl OpenSpan {
             if parent.marked_span != DETACHED && nesting::unlink(id, parent, this_thread) {
                 site = site.with_ending(Ending::Cancelled);
             }
-            if site.tid() != 0 || panicking() {
+            if has_flags(site) || panicking() {
                 site = act_on_flags(id, site);
             }
             record::end(audience, site, id, ip);

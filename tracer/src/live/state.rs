@@ -54,7 +54,8 @@ impl State {
     #[inline(always)]
     pub(super) fn header_of_span(&self) -> (Header, Option<usize>) {
         let header = self.header();
-        (header.site_alone(), (header.tid() as usize).checked_sub(1))
+        let field_from_one = header.tid() as usize;
+        (header.site_alone(), field_from_one.checked_sub(1))
     }
 
     pub(super) fn id(&self) -> Option<usize> {

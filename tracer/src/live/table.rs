@@ -67,7 +67,7 @@ impl Table {
         self.chunks.get(id / CHUNK)?.get(id % CHUNK)
     }
 
-    fn entries(&self, ids: Range<usize>) -> impl Iterator<Item = (usize, &[u8])> {
+    fn entries(&self, ids: Range<usize>) -> impl Iterator<Item = (usize, &[u8])> + Clone {
         ids.filter_map(|id| Some((id, &*self.entry(id)?.bytes)))
     }
 

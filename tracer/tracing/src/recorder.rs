@@ -4,6 +4,8 @@ use tracing_core::span::{Attributes, Id, Record};
 use tracing_core::{Event, Level};
 use tracing_subscriber::field::RecordFields;
 use ust::__private::{self, Link};
+use ust::Value;
+use ust_abi::pattern::repeats;
 
 use crate::callsite::{Callsite, Callsites, Form};
 use crate::entered;
@@ -54,9 +56,17 @@ impl Recorder {
             None => event.parent()?.clone(),
         };
         let (_, handle) = self.spans.find(&span)?.recorded()?;
-        let marker = callsite.marker(Form::Late, &values.columns()[at..=at])?;
-        values.lend(|values| marker.record(handle, &values[at..=at]));
-        Some(())
+        values.lend(|all| {
+            // `--redact` can hide a secret that the error quotes only if it has the two together.
+            let is_quoted = |value| match (value, all[at]) {
+                (Value::RawStr(part), Value::RawStr(error)) => repeats(part, error),
+                _ => false,
+            };
+            let given = values.columns().iter().copied().zip(all.iter().copied());
+            let (columns, given): (Vec<_>, Vec<_>) =
+                given.filter(|(column, value)| column.field == field || is_quoted(*value)).unzip();
+            callsite.marker(Form::Late, &columns).map(|marker| marker.record(handle, &given))
+        })
     }
 
     /// `slot` is asked for only if the span is recorded.

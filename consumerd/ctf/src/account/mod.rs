@@ -365,7 +365,9 @@ impl Account {
             let marker = if rank < kept { marker } else { UNKNOWN_MARKER.to_owned() };
             *short.tallies.entry(marker).or_default() += tally;
         }
-        short.requests.iter_mut().for_each(|requests| requests.durations.clear());
+        if let Some(requests) = &mut short.requests {
+            (requests.durations, requests.failures) = Default::default();
+        }
         short.gaps.keep_first(kept);
         short.warnings.truncate(kept);
         short

@@ -19,6 +19,8 @@ pub struct Requests {
     /// How long the spans that are not in the trace took. By marker, then by [`Requests::rounded`]
     /// nanoseconds, it is how many took that long.
     pub durations: BTreeMap<String, BTreeMap<u64, u64>>,
+    /// By marker, how many of those ended in an error or a panic.
+    pub failures: BTreeMap<String, u64>,
 }
 
 impl Requests {
@@ -34,6 +36,9 @@ impl Requests {
         add_to(&mut self.given_up, other.given_up);
         let periods = self.period.take().into_iter().chain(other.period.clone());
         self.period = periods.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
+        for (marker, &count) in &other.failures {
+            add_to(self.failures.entry(marker.clone()).or_default(), count);
+        }
         for (marker, durations) in &other.durations {
             let own = self.durations.entry(marker.clone()).or_default();
             durations.iter().for_each(|(&ns, &count)| add_to(own.entry(ns).or_default(), count));
