@@ -14,6 +14,7 @@ for workspace in . tests/bench tests/fuzz tests/shop; do
     cargo fmt --check --all --manifest-path "$workspace/Cargo.toml"
 done
 cargo clippy --locked --workspace --all-targets -- -D warnings
+cargo clippy --locked -p ust-tracer --features bytes,uuid --test features -- -D warnings
 cargo clippy --locked -p ust-subject --features off -- -D warnings
 RUSTFLAGS='--cfg loom --cfg ust_test_points' \
     cargo clippy --locked -p ust-abi --test loom --target-dir target/variants/loom -- -D warnings

@@ -25,6 +25,17 @@ fn a_marker_that_never_ran_is_listed() {
 }
 
 #[test]
+fn a_probe_of_one_thread_does_not_hear_the_others() {
+    let (sender, seen) = mpsc::channel();
+    let _probe = ust::connect_this_thread("threads/*", move |event| {
+        sender.send(event.name().to_owned()).unwrap();
+    });
+    std::thread::spawn(|| trace_mark!(threads, other)).join().unwrap();
+    trace_mark!(threads, own);
+    assert_eq!(Vec::from_iter(seen.try_iter()), ["threads/own"]);
+}
+
+#[test]
 fn arguments_are_evaluated_once_and_only_while_the_marker_is_on() {
     let mut calls = 0;
     let mut hit = || {

@@ -37,18 +37,20 @@ def label(track):
 def add_event(ts, event):
     track, stack = tracks[event.track_uuid], stacks[event.track_uuid]
     entry = {"track": label(track), "ts": ts}
+    names = interned["debug_annotation_names"]
+    arguments = {names[it.name_iid].name: value(it) for it in event.debug_annotations}
     if event.type == TrackEvent.TYPE_SLICE_END:
         begun = stack.pop()
+        begun["args"].update(arguments)
         begun["dur"] = ts - begun["ts"]
     elif event.type == TrackEvent.TYPE_COUNTER:
         assert track.HasField("counter")
         entry["value"] = getattr(event, event.WhichOneof("counter_value_field"))
         found["counters"].append(entry)
     else:
-        names = interned["debug_annotation_names"]
         entry["name"] = interned["event_names"][event.name_iid].name
         entry["under"] = stack[-1]["name"] if stack else None
-        entry["args"] = {names[it.name_iid].name: value(it) for it in event.debug_annotations}
+        entry["args"] = arguments
         entry["flows_out"] = list(event.flow_ids)
         entry["flows_in"] = list(event.terminating_flow_ids)
         if event.type == TrackEvent.TYPE_SLICE_BEGIN:

@@ -157,6 +157,17 @@ fn a_span_ends_however_its_scope_is_left() {
 }
 
 #[test]
+fn a_span_continues_a_request_and_hands_it_on() {
+    let (sandbox, trace_id) = (Sandbox::default(), "0af7651916cd43dd8448eb211c80319c");
+    compile(&sandbox, "gcc $C/traceparent.c -o app $SHARED");
+    let ran = sandbox.ustctl(&format!("record -o t -- ./app 00-{trace_id}-b7ad6b7169203331-01"));
+    let begin = &sandbox.trace("t").events()[0];
+    let span_id: u64 = begin["span_id"].as_str().unwrap().parse().unwrap();
+    assert_eq!(ran.ok().stdout, format!("none\n00-{trace_id}-{span_id:016x}-01\n"));
+    assert_eq!(begin["trace_id"], trace_id);
+}
+
+#[test]
 fn the_ip_context_is_in_the_markers_own_code() {
     let sandbox = Sandbox::default();
     compile(&sandbox, "gcc -g -no-pie $C/values.c -o app $SHARED");

@@ -97,7 +97,7 @@ fn the_debian_package_holds_a_working_copy() {
     assert!(run("man -w ustctl-record").ends_with("ustctl-record.1.gz\n"));
 }
 
-const PUBLISHED: [&str; 12] = [
+const PUBLISHED: [&str; 13] = [
     "ust-abi",
     "ust-analysis",
     "ust-capture",
@@ -107,6 +107,7 @@ const PUBLISHED: [&str; 12] = [
     "ust-filter",
     "ust-macros",
     "ust-perf",
+    "ust-requests",
     "ust-tracer",
     "ust-tracing",
     "ustctl",

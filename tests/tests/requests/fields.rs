@@ -147,6 +147,17 @@ print(json.dumps([b"s3cr3t" in found, (918273645).to_bytes(8, "little") in found
 }
 
 #[test]
+fn the_file_that_a_thread_waited_for_can_be_redacted() {
+    let sandbox = Sandbox::default();
+    let script = "mkfifo s3cr3t-bearer; (sleep 1; echo >s3cr3t-bearer) & read line <s3cr3t-bearer";
+    std::fs::write(sandbox.join("script"), format!("{script}; rm s3cr3t-bearer")).unwrap();
+    sandbox.ustctl("record -o plain --explain -- sh script").ok();
+    sandbox.ustctl("record -o hidden --explain --redact object -- sh script").ok();
+    assert!(holds_secret(&sandbox, "plain") && !holds_secret(&sandbox, "hidden"));
+    assert!(sandbox.trace("hidden").values("sched/wait", "object").contains(&json!("[redacted]")));
+}
+
+#[test]
 fn readers_redact_a_trace_that_has_the_value() {
     let sandbox = Sandbox::default();
     sandbox

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use ust_tests::{Sandbox, json};
+use ust_tests::{Sandbox, built, json};
 
 use crate::{EVENTS, ids, named, python, record_chain};
 
@@ -56,6 +56,21 @@ fn a_tree_has_the_parts_of_all_processes_under_their_callers() {
         ["status=503", " error]", "(subject)"].iter().all(|it| outermost.contains(it)),
         "{tree}"
     );
+}
+
+#[test]
+fn perfetto_links_the_parts_and_has_the_late_fields() {
+    let sandbox = Sandbox::default();
+    record_chain(&sandbox, "");
+    sandbox.ustctl("export all --format perfetto --where 'id == 7' -o one").ok();
+    let decode = built::repository().join("ctl/tests/reading/decode_perfetto.py");
+    let decoded = python(&sandbox, &std::fs::read_to_string(decode).unwrap(), &["one"]);
+    let slice = |name| named(&decoded["slices"], name);
+    for (caller, callee) in [("front/call", "middle/request"), ("middle/request", "back/request")] {
+        assert_eq!(slice(caller)["flows_out"].as_array().unwrap().len(), 1);
+        assert_eq!(slice(caller)["flows_out"], slice(callee)["flows_in"]);
+    }
+    assert_eq!(slice("front/request")["args"]["status"], 503);
 }
 
 #[test]
