@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use ust_abi::catalog::{Form, Site};
-use ust_abi::filter::{BindError, Expr, Problem, Program, Schema, Shape};
+use ust_abi::filter::{Binary, BindError, Expr, Problem, Program, Schema, Shape, Term, WILDCARD};
+use ust_abi::pattern::glob;
 use ust_ctf::{Class, Outcome, Role};
 
 use crate::condition::shape_of;
@@ -82,29 +83,39 @@ pub fn check<'a>(
     let late = Vec::from_iter(late.into_iter().flat_map(|marker| marker.fields));
     let named_late = late.iter().filter(|field| expr.fields().any(|it| it.0 == field.0));
     let named_late = Vec::from_iter(named_late.copied());
+    let untyped_late = Vec::from_iter(named_late.iter().map(|field| (field.0, Shape::Absent)));
+    let bind = |mut fields: Vec<_>| {
+        if reach == Reach::Requests {
+            fields.extend(expr.fields().map(|(name, _)| (name, Shape::Absent)));
+        }
+        Program::bind(expr, &fields.into_iter().collect())
+    };
     let mut known =
         BTreeSet::from_iter(late.iter().map(|it| it.0).filter(|_| reach != Reach::Fields));
     let (mut fits_one, mut first_mismatch) = (false, None);
     // The names that some marker has, with a type that suits the filter.
     let mut usable = BTreeSet::new();
     for marker in &markers {
-        let mut fields = marker.reachable(reach, &named_late);
+        let fields = marker.reachable(reach, &named_late);
         known.extend(fields.iter().map(|field| field.0));
-        let own = fields.len();
-        if reach == Reach::Requests {
-            fields.extend(expr.fields().map(|(name, _)| (name, Shape::Absent)));
-        }
-        match Program::bind(expr, &fields.iter().copied().collect()) {
+        match bind(fields.clone()) {
             Ok(_) => {
                 fits_one = true;
-                usable.extend(fields[..own].iter().map(|field| field.0));
+                usable.extend(fields.iter().map(|field| field.0));
             }
-            Err(refusal) => first_mismatch = first_mismatch.or(mismatch(marker.name, refusal)),
+            Err(refusal) if first_mismatch.is_none() => {
+                let is_own = bind(marker.reachable(reach, &untyped_late)).is_err();
+                first_mismatch = mismatch(is_own.then_some(marker.name), refusal);
+            }
+            Err(_) => {}
         }
     }
     let error = |(offset, message): (u32, String)| {
         Err(FilterError { message, text: expr.text.clone(), offset: offset as usize })
     };
+    if let Some(mistake) = misused_fact(expr, reach, &markers, more_to_come) {
+        return error(mistake);
+    }
     // `--where` is for all markers at once, and those may well differ in the type of a name.
     let is_tolerated = reach == Reach::Requests
         && expr.fields().all(|(name, _)| usable.contains(name) || !known.contains(name));
@@ -122,7 +133,49 @@ pub fn check<'a>(
     }
 }
 
-fn mismatch(marker: &str, BindError { problem, offset }: BindError) -> Option<(u32, String)> {
+/// Finds a comparison of `outcome`, `marker` or `trace_id` that could never hold.
+fn misused_fact(
+    expr: &Expr,
+    reach: Reach,
+    markers: &[Marker<'_>],
+    more_to_come: bool,
+) -> Option<(u32, String)> {
+    let is_fact = |name: &str| !markers.iter().flat_map(|it| &it.fields).any(|it| it.0 == name);
+    expr.terms.windows(3).find_map(|terms| {
+        let [(Term::Field(name), _), (value, offset), (Term::Binary(Binary::Eq | Binary::Ne), _)] =
+            terms
+        else {
+            return None;
+        };
+        let why = match (name.as_str(), value, reach) {
+            ("outcome", Term::Field(word), _) if OUTCOMES.iter().any(|it| it.0 == *word) => {
+                format!("an outcome needs quotes, as in {word:?}")
+            }
+            ("marker", Term::Text(pattern), Reach::Requests) if !more_to_come => {
+                let mut names = markers.iter().map(|marker| marker.name);
+                let typed = String::from_utf8_lossy(pattern).replace('\u{FFFD}', "*");
+                let fits = |name: &str| glob(typed.as_bytes(), name.as_bytes());
+                let hint = nearest::hint(&typed, names.clone());
+                (!names.any(fits)).then(|| format!("there is no marker {typed:?}{hint}"))?
+            }
+            ("trace_id", Term::Text(id), Reach::Requests) => {
+                let is_possible = (id.len() == 32 || id.contains(&WILDCARD))
+                    && id.iter().all(|it| matches!(*it, b'0'..=b'9' | b'a'..=b'f' | WILDCARD));
+                (!is_possible)
+                    .then_some("a trace id is 32 hexadecimal digits, in lower case")?
+                    .into()
+            }
+            _ => return None,
+        };
+        is_fact(name).then_some((*offset, why))
+    })
+}
+
+/// With no `marker`, a late field is at fault.
+fn mismatch(
+    marker: Option<&str>,
+    BindError { problem, offset }: BindError,
+) -> Option<(u32, String)> {
     let why = match problem {
         Problem::NoSuchField(_) => return None,
         Problem::Mismatch(why) => why.to_owned(),
@@ -131,7 +184,8 @@ fn mismatch(marker: &str, BindError { problem, offset }: BindError) -> Option<(u
             format!("there is no label {label:?}{hint}")
         }
     };
-    Some((offset, format!("in {marker:?}, {why}")))
+    let place = marker.map_or("a span's late fields".to_owned(), |name| format!("{name:?}"));
+    Some((offset, format!("in {place}, {why}")))
 }
 
 fn why_unknown(name: &str, is_late: bool, reach: Reach, known: BTreeSet<&str>) -> String {
@@ -146,6 +200,7 @@ fn why_unknown(name: &str, is_late: bool, reach: Reach, known: BTreeSet<&str>) -
             "only a span has a duration, and none of these markers is one".to_owned()
         }
         ("outcome", _) => "only a span has an outcome, and none of these markers is one".to_owned(),
+        ("level", _) => "a marker's level is no field; `record --level` chooses by it".to_owned(),
         ("trace_id" | "marker", _) if reach != Reach::Requests => {
             format!("only --where knows {name:?}")
         }

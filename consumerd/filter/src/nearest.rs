@@ -2,8 +2,12 @@
 
 /// `; did you mean "..."?`, or nothing if no name is anything like it.
 pub fn hint<'a>(typed: &str, names: impl IntoIterator<Item = &'a str>) -> String {
-    let nearest = names.into_iter().map(|name| (strsim::osa_distance(typed, name), name)).min();
-    let is_alike =
-        |&(distance, name): &(usize, &str)| 3 * distance <= 2 * typed.len().max(name.len());
-    nearest.filter(is_alike).map_or(String::new(), |(_, name)| format!("; did you mean {name:?}?"))
+    let rank = |name: &'a str| {
+        let distance = strsim::osa_distance(typed, name);
+        let is_part = name.split(['.', '/']).any(|part| part == typed);
+        let is_alike = is_part || 2 * distance <= typed.len().max(name.len());
+        is_alike.then_some((!is_part, distance, name))
+    };
+    let nearest = names.into_iter().filter_map(rank).min();
+    nearest.map_or(String::new(), |(.., name)| format!("; did you mean {name:?}?"))
 }

@@ -68,7 +68,7 @@ pub fn parse(text: &str) -> Result<Expr, FilterError> {
     match parser.rest.trim_start().chars().next() {
         None => Ok(Expr { text: text.to_owned(), terms: parser.terms }),
         Some('=') => Err(parser.error_here("write == to compare")),
-        Some(_) => Err(parser.error_here("expected an operator")),
+        Some(_) => Err(parser.no_operator("expected an operator")),
     }
 }
 
@@ -94,6 +94,19 @@ impl<'a> Parser<'a> {
 
     fn error_here(&mut self, message: &str) -> FilterError {
         let offset = self.here();
+        self.error(offset, message)
+    }
+
+    fn no_operator(&mut self, otherwise: &str) -> FilterError {
+        let offset = self.here();
+        let message = match &*self.take_word().to_lowercase() {
+            "or" => "write || for \"or\"",
+            "and" => "write && for \"and\"",
+            word if TIME_UNITS.iter().any(|unit| unit.0 == word) => {
+                "a unit follows its number with no space, as in 20ms"
+            }
+            _ => otherwise,
+        };
         self.error(offset, message)
     }
 
@@ -143,8 +156,27 @@ impl<'a> Parser<'a> {
             last = strength;
             self.take(token);
             self.expression(strength)?;
-            self.push(Term::Binary(operator), offset)?;
+            self.push_binary(operator, offset)?;
         }
+    }
+
+    /// Every comparison with a field that has no value is false. So `x != null` becomes
+    /// `x == x || x != x`, which holds for a NaN too.
+    fn push_binary(&mut self, operator: Binary, offset: usize) -> Result<(), FilterError> {
+        let field = match (operator, &self.terms[..]) {
+            (
+                Binary::Eq | Binary::Ne,
+                [.., (field @ Term::Field(_), at), (Term::Field(word), _)],
+            ) if ["null", "None"].contains(&word.as_str()) => (field.clone(), *at as usize),
+            _ => return self.push(Term::Binary(operator), offset),
+        };
+        self.terms.pop();
+        self.held -= 1;
+        let binary = |operator| (Term::Binary(operator), offset);
+        let [eq, ne, or] = [Binary::Eq, Binary::Ne, Binary::Or].map(binary);
+        let negation = (operator == Binary::Eq).then_some((Term::Unary(Unary::Not), offset));
+        let terms = [field.clone(), eq, field.clone(), field, ne, or];
+        terms.into_iter().chain(negation).try_for_each(|(term, at)| self.push(term, at))
     }
 
     fn operand(&mut self) -> Result<(), FilterError> {
@@ -166,7 +198,7 @@ impl<'a> Parser<'a> {
         } else {
             self.expression(0)?;
             if !self.take(")") {
-                return Err(self.error_here("expected an operator, or )"));
+                return Err(self.no_operator("expected an operator, or )"));
             }
         }
         self.nesting -= 1;

@@ -13,6 +13,7 @@ use crate::kind::Kind;
 use crate::surroundings::Surroundings;
 use crate::thread::Thread;
 use crate::tracker::{Ended, Grouping, Tracker};
+use crate::type_check::TypeCheck;
 
 /// How often the surroundings are gone through.
 const RELEASE_NS: u64 = 300_000_000;
@@ -23,6 +24,7 @@ pub struct Keeper {
     outlet: Outlet,
     /// By class index, whether it is of the program's own markers.
     is_from_program: Vec<Option<bool>>,
+    type_check: TypeCheck,
     suggests_grouping: bool,
     coverage: Vec<Coverage>,
     next_release: u64,
@@ -58,6 +60,7 @@ impl Keeper {
     /// Each span that fits one of `roots` begins a request.
     pub fn new(condition: Expr, roots: Vec<String>) -> Self {
         Self {
+            type_check: TypeCheck::new(condition.clone()),
             suggests_grouping: roots.is_empty(),
             tracker: Tracker::new(Grouping { roots, ..Grouping::default() }, Some(condition)),
             assembler: Assembler::default(),
@@ -77,7 +80,11 @@ impl Keeper {
             self.is_from_program.resize(event.class_index + 1, None);
         }
         let known = &mut self.is_from_program[event.class_index];
-        if !*known.get_or_insert_with(|| Kind::of(event.class).is_from_program()) {
+        let learn = || {
+            self.type_check.add(event.class);
+            Kind::of(event.class).is_from_program()
+        };
+        if !*known.get_or_insert_with(learn) {
             return self.outlet.surroundings.add(event);
         }
         self.latest = self.latest.max(event.ts);
@@ -165,6 +172,7 @@ impl Keeper {
                 MEMORY >> 20
             )));
         }
+        updates.extend(self.type_check.take_warning().map(Update::Warning));
         if self.suggests_grouping
             && let Some(wrapper) = self.tracker.wrappers_of_many().first()
         {

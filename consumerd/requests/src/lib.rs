@@ -18,6 +18,7 @@ mod spans;
 mod surroundings;
 mod thread;
 mod tracker;
+mod type_check;
 
 pub use self::assembler::{Assembler, Fate, LINGER_NS, MEMORY, Request};
 pub use self::event_log::{ClassTable, EventLog};
@@ -25,4 +26,4 @@ pub use self::keeper::Keeper;
 pub use self::kind::Kind;
 pub use self::spans::{OPEN_SPANS, Open, SpanKey, Spans};
 pub use self::thread::{ProcessKey, Thread};
-pub use self::tracker::{Ended, Grouping, RequestKey, Tracked, Tracker, caller_of};
+pub use self::tracker::{Ended, Grouping, RequestKey, Tracked, Tracker, Unlinked, caller_of};

@@ -85,6 +85,7 @@ struct Node {
 struct SpanClass {
     class: Arc<Class>,
     has_traceparent: bool,
+    has_mistyped_traceparent: bool,
     is_root: bool,
     is_wrapper: bool,
     /// Where such spans began, until two have begun in one process.
@@ -105,7 +106,11 @@ pub struct Tracker {
     regrouped_lately: [HashMap<u64, RequestKey>; 2],
     /// See [`Tracker::take_abandoned`].
     abandoned: Vec<(RequestKey, bool)>,
+    unlinked: Unlinked,
 }
+
+/// For each marker and cause, how many spans had a `traceparent` that could not link them.
+pub type Unlinked = BTreeMap<(String, &'static str), u64>;
 
 /// The caller that a span's begin names, if it continues a request.
 pub fn caller_of(begin: &Event) -> Option<Traceparent> {
@@ -125,10 +130,7 @@ impl Tracker {
         let lineage = match event.class.role {
             Role::Instant => return self.add_instant(thread, event),
             Role::Begin => Some(self.begin(thread, event)),
-            Role::Late => self.spans.late(thread, event).map(|Open { data, .. }| {
-                self.condition.iter_mut().for_each(|it| it.add(event, &mut data.values));
-                data.lineage
-            }),
+            Role::Late => self.late(thread, event),
             Role::End => match self.spans.end(thread, event) {
                 Some(span) => return self.end(&span, event),
                 None => None,
@@ -140,6 +142,24 @@ impl Tracker {
         tracked.matches =
             self.condition.is_none() || (lineage.is_none() && self.test_event(event, None));
         tracked
+    }
+
+    fn late(&mut self, thread: Thread, event: &Event) -> Option<Lineage> {
+        if event.class.fields.iter().any(|field| field.name == traceparent::FIELD) {
+            self.note_unlinked(event, "came after the span had begun");
+        }
+        let Open { data, .. } = self.spans.late(thread, event)?;
+        self.condition.iter_mut().for_each(|it| it.add(event, &mut data.values));
+        Some(data.lineage)
+    }
+
+    #[cold]
+    fn note_unlinked(&mut self, event: &Event, why: &'static str) {
+        *self.unlinked.entry((event.class.name.clone(), why)).or_default() += 1;
+    }
+
+    pub fn into_unlinked(self) -> Unlinked {
+        self.unlinked
     }
 
     fn within(span: u64, Lineage { request, trace_id }: Lineage) -> Tracked {
@@ -184,6 +204,9 @@ impl Tracker {
         let class = self.class(event);
         class.processes.take_if(|processes| !processes.insert(thread.process));
         let (has_traceparent, mut is_root) = (class.has_traceparent, class.is_root);
+        if class.has_mistyped_traceparent {
+            self.note_unlinked(event, "is not a string");
+        }
         let parent = self.spans.enclosing(thread, event).and_then(|key| self.spans.get(key));
         if let Some(class) = parent.and_then(|it| self.classes[it.data.class_index].as_mut()) {
             class.children += 1;
@@ -202,6 +225,10 @@ impl Tracker {
                 }
                 (None, Some(Value::Text(text))) if *text.bytes() == *REDACTED.as_bytes() => {
                     Lineage::below_unknown(id)
+                }
+                (None, Some(Value::Text(text))) if !text.bytes().is_empty() => {
+                    self.note_unlinked(event, "is malformed");
+                    own
                 }
                 (None, _) => own,
             }
@@ -228,12 +255,11 @@ impl Tracker {
             self.classes.resize_with(begin.class_index + 1, || None);
         }
         let (class, Grouping { roots, wrappers }) = (begin.class, &self.grouping);
+        let header = || class.fields.iter().find(|it| it.name == traceparent::FIELD);
         self.classes[begin.class_index].get_or_insert_with(|| SpanClass {
             class: Arc::clone(class),
-            has_traceparent: class
-                .fields
-                .iter()
-                .any(|it| it.name == traceparent::FIELD && it.ty == Type::Text),
+            has_traceparent: header().is_some_and(|it| it.ty == Type::Text),
+            has_mistyped_traceparent: header().is_some_and(|it| it.ty != Type::Text),
             is_root: roots.iter().any(|root| glob(root.as_bytes(), class.name.as_bytes())),
             is_wrapper: wrappers.contains(&class.name),
             processes: Some(HashSet::default()),

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use foldhash::{HashMap, HashSet};
 use ust_abi::filter::Expr;
 use ust_ctf::{Event, Reader};
-use ust_requests::{Spans, Tracked, Tracker};
+use ust_requests::{Spans, Tracked, Tracker, Unlinked};
 
 use crate::catalog::{Catalog, MarkerId};
 use crate::limits::{Passed, SELECTED_REQUESTS, TooMany};
@@ -25,6 +25,7 @@ pub struct Scan {
     catalog: Rc<Catalog>,
     selection: Selection,
     limits_passed: BTreeSet<Passed>,
+    unlinked: Unlinked,
 }
 
 struct Source {
@@ -54,6 +55,7 @@ impl Scan {
             catalog,
             selection: Selection::default(),
             limits_passed: BTreeSet::new(),
+            unlinked: Unlinked::new(),
         })
     }
 
@@ -101,6 +103,7 @@ impl Scan {
         if roots.is_empty() && self.reader().totals().requests.is_none() {
             self.selection.grouping.wrappers = tracker.wrappers();
         }
+        self.unlinked = tracker.into_unlinked();
         let wrappers = self.selection.grouping.wrappers.clone();
         if !wrappers.is_empty() && condition.is_some() {
             has_match = self.find_matching(condition)?.0;
@@ -149,6 +152,11 @@ impl Scan {
         self.limits_passed.iter().copied()
     }
 
+    /// Empty until a pass has followed the requests.
+    pub fn unlinked(&self) -> &Unlinked {
+        &self.unlinked
+    }
+
     /// Gives `visit` each selected event in time order, until it fails.
     #[inline]
     pub fn try_pass<E>(&mut self, mut visit: impl FnMut(&Event) -> Result<(), E>) -> Result<(), E> {
@@ -178,7 +186,9 @@ impl Scan {
         self.source.read(|event| {
             let (tracked, is_selected) = selector.add(event);
             visit(event, &tracked, is_selected)
-        })
+        })?;
+        self.unlinked = selector.tracker.map(Tracker::into_unlinked).unwrap_or_default();
+        Ok(())
     }
 
     /// As [`Scan::try_pass`], with the events that are not selected too.

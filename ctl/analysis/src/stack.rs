@@ -146,6 +146,8 @@ impl Owner {
             || path_has(SYSTEM_FILES)
             || (file.is_none() && name_begins(SYSTEM_CRATES))
             || is_libc
+            // `#[instrument]` declares such functions within the program's own.
+            || name.contains("::__ust_")
         {
             Self::System
         } else if name_begins(RUNTIME_CRATES)

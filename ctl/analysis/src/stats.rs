@@ -231,6 +231,10 @@ impl<'a> Counter<'a> {
         for ((id, _), marker) in self.catalog.markers().zip(&mut markers) {
             if scan.is_selected(id) {
                 marker.tally = totals.by_marker.get(&marker.name).copied().unwrap_or_default();
+                if totals.requests.is_some() && marker.tally.filtered > 0 {
+                    // They would be the times between the requests that were kept.
+                    marker.intervals = Distribution::default();
+                }
                 let failures = left_out.and_then(|it| it.failures.get(&marker.name));
                 marker.failures_left_out = failures.copied().unwrap_or(0);
                 marker.all_durations =

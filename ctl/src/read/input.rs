@@ -117,6 +117,12 @@ impl Input {
         let reader = self.scan.reader();
         let Totals { gaps, mut warnings, .. } = reader.totals();
         warnings.extend(self.scan.limits_passed().map(limit_warning));
+        for ((marker, why), &spans) in self.scan.unlinked().iter().take(NAMED) {
+            let spans = Count(spans).of("span");
+            warnings.push(format!(
+                "in {spans} of {marker}, the traceparent {why}, so the caller is unknown"
+            ));
+        }
         Problems { gaps, warnings, damage: reader.damage_log().clone() }
     }
 }

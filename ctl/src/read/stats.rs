@@ -15,7 +15,7 @@ use ust_ctf::account::Gap;
 use ust_ctf::{Damage, Outcome, Role};
 
 use super::choice::Choice;
-use super::input::Input;
+use super::input::{self, Input};
 use crate::plain::Plain;
 use crate::render::json::{self, LazyArray};
 use crate::render::style::{Ink, Palette};
@@ -51,7 +51,9 @@ impl Stats {
         let (mut figures, groups) = if self.by.is_empty() {
             (input.with_progress(Figures::of), Vec::new())
         } else {
-            self.by.iter().try_for_each(|name| check_field(&input.scan.catalog(), name))?;
+            self.by.iter().try_for_each(|name| {
+                check_field(&input.scan.catalog(), &self.choice.markers, name)
+            })?;
             input.with_progress(|scan| Figures::with_groups(scan, &self.by)).map_err(|TooMany| {
                 let most = Count(GROUPS as u64);
                 anyhow!("--by makes more than {most} groups; choose fields with fewer values, or export to parquet")
@@ -74,17 +76,22 @@ impl Stats {
             print(&figures, rows, &mut io::stdout().lock(), Palette::stdout())?;
         }
         input.note_losses();
+        if !self.by.is_empty() && figures.totals.requests.as_ref().is_some_and(|it| it.left_out > 0)
+        {
+            input::note("the groups have only the requests that were kept");
+        }
         input.note_uneven_sampling();
         input.close()
     }
 }
 
-fn check_field(catalog: &Catalog, name: &str) -> anyhow::Result<()> {
+fn check_field(catalog: &Catalog, markers: &[String], name: &str) -> anyhow::Result<()> {
     let fields = |of_spans: bool| {
         let classes = catalog
             .classes()
             .map(|it| it.1)
-            .filter(move |it| (it.role != Role::Instant) == of_spans);
+            .filter(move |it| (it.role != Role::Instant) == of_spans)
+            .filter(|it| input::selects(markers, &it.name));
         classes.flat_map(|class| &class.fields).map(|field| &*field.name)
     };
     if name == "outcome" || fields(true).any(|it| it == name) {
@@ -92,7 +99,8 @@ fn check_field(catalog: &Catalog, name: &str) -> anyhow::Result<()> {
     } else if fields(false).any(|it| it == name) {
         bail!("--by groups spans, and only events that are no spans have a field {name:?}")
     } else {
-        bail!("no span has a field {name:?}{}", ust_filter::nearest::hint(name, fields(true)))
+        let which = if markers.is_empty() { "span" } else { "span that -e names" };
+        bail!("no {which} has a field {name:?}{}", ust_filter::nearest::hint(name, fields(true)))
     }
 }
 
@@ -311,7 +319,9 @@ fn span_table(rows: &[Row]) -> Table {
             &spans.durations,
             [errors, panicked, cancelled, spans.unfinished, spans.begun_before],
         );
-        spans.all_durations.iter().for_each(|all| add("  with those left out", all, [0; 5]));
+        if let Some(all) = &spans.all_durations {
+            add(&format!("  with those left out, {} failed", Count(spans.failures())), all, [0; 5]);
+        }
     }
     table
 }

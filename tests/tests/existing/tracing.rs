@@ -121,6 +121,16 @@ fn a_launched_program_is_recorded_and_filtered_from_each_callsites_first_hit() {
 }
 
 #[test]
+fn a_wrong_type_in_where_is_reported_once_the_field_has_one() {
+    let sandbox = Sandbox::default();
+    let (recorder, address) = serve(&sandbox, "$USTCTL record -o t --where 'cached == \"yes\"' --");
+    load(&address, 0..2);
+    recorder
+        .end_with(Signal::SIGTERM)
+        .says("always false: in \"server/row\", this field is not a string");
+}
+
+#[test]
 fn a_callsite_that_was_never_evaluated_is_listed_without_types_and_can_be_filtered() {
     let sandbox = Sandbox::default();
     let (server, address) = serve(&sandbox, "");

@@ -88,6 +88,8 @@ print(json.dumps([duckdb.sql(query).fetchall() for query in [
         ("optional", "rows == 0", 1),
         ("optional", "rows != 0", 0),
         ("optional", "!(rows > 0)", 2),
+        ("optional", "rows == null && user.name == None", 1),
+        ("optional", "rows != null && rows == 0", 1),
         ("optional", "user.name == \"a*\"", 1),
         ("plain", &format!("huge == {}", u128::MAX), 1),
         ("plain", &format!("huge == {}", u128::MAX - 1), 0),

@@ -169,6 +169,8 @@ fn a_valid_traceparent_is_continued_and_any_other_begins_a_request() {
             format!("00-{trace_id}-{:016x}-{flags}\n", span.parse::<u64>().unwrap())
         );
         assert!((trace_id == TRACE) == is_valid && connection["trace_id"] != trace_id, "{header}");
+        let warnings = sandbox.ustctl("view t --tree").ok().stderr;
+        assert_eq!(warnings.contains("traceparent is malformed"), !is_valid && !header.is_empty());
     }
 }
 
@@ -185,4 +187,30 @@ fn diff_fails_on_more_failures_and_not_on_fewer() {
     sandbox.ustctl("diff good good --fail-on 0").ok();
     sandbox.ustctl("diff good bad -e front/done --fail-on 5").fails(1, "nothing to compare");
     sandbox.ustctl("diff good bad --fail-on -5").fails(2, "not negative");
+
+    // The failures are among the requests that are left out, and those that are kept are far apart.
+    let keep = "--mode block --where 'id > 100 && id % 10 == 0' -- $SUBJECT front 200";
+    sandbox.ustctl(&format!("record -o some {keep} {failures}")).ok();
+    sandbox
+        .ustctl("diff good some --fail-on 1000000")
+        .fails(3, "30.00% of the spans end in an error");
+    assert!(!sandbox.ustctl("diff good some").ok().stdout.contains("interval"));
+}
+
+#[test]
+fn a_condition_that_could_never_hold_is_refused() {
+    let sandbox = Sandbox::default();
+    record_chain(&sandbox, "");
+    for (condition, words) in [
+        ("marker == \"db:query\"", "did you mean \"db/query\"?"),
+        ("trace_id == \"4BF92F3577B34DA6A3CE929D0E0E4736\"", "in lower case"),
+        ("outcome == error", "needs quotes"),
+        ("status == \"503\"", "in a span's late fields, this field is not a string"),
+        ("level == \"ERROR\"", "--level"),
+    ] {
+        sandbox.ustctl(&format!("view all --where {condition:?}")).fails(1, words);
+    }
+    sandbox.ustctl("view all --where 'id == 1 or id == 2'").fails(2, "write ||");
+    sandbox.ustctl("view all --where 'duration > 20 ms'").fails(2, "no space");
+    sandbox.ustctl("stats all -e db/query --by route").fails(1, "no span that -e names");
 }

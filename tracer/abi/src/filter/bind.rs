@@ -64,6 +64,8 @@ pub enum Problem {
     Mismatch(&'static str),
 }
 
+const SLICE: Problem = Problem::Mismatch("a filter cannot test a slice");
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct BindError {
     pub problem: Problem,
@@ -204,7 +206,7 @@ impl Operand<'_> {
             Literal(_) | Field(_, Shape::Text) => {
                 Err(Problem::Mismatch("a string can only be compared with a string, by == or !="))
             }
-            Field(_, Shape::List) => Err(Problem::Mismatch("a filter cannot test a slice")),
+            Field(_, Shape::List) => Err(SLICE),
         }
     }
 
@@ -341,6 +343,7 @@ fn matches_text(at: usize, shape: Shape<'_>, pattern: &[u8]) -> Result<Vec<u64>,
             let known = labels.iter().map(|label| label.0.clone()).collect();
             any.ok_or_else(|| Problem::NoSuchLabel { label: typed(), known })
         }
+        Shape::List => Err(SLICE),
         _ => Err(Problem::Mismatch("this field is not a string")),
     }
 }
