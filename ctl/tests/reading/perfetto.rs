@@ -32,7 +32,7 @@ fn nested_spans_and_instants_lie_on_their_named_thread_with_their_fields() {
     let found = decode([script]);
     let thread = "app[40] > worker[41]";
     let slices = json!([
-        [thread, "t/outer", 10, 30, null, {"id": 0}],
+        [thread, "t/outer", 10, 30, null, {"id": 0, "trace_id": "88fab292b2887290d8685893e3d7d0e9"}],
         [thread, "t/inner", 20, 5, "t/outer", {}],
     ]);
     assert_eq!(pick(&found["slices"], &["track", "name", "ts", "dur", "under", "args"]), slices);

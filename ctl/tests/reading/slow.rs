@@ -52,7 +52,8 @@ fn the_misses_come_first_and_the_clues_point_at_the_miss() {
     assert_eq!(cases[0]["clues"], clues);
     assert_eq!(cases[2]["clues"].as_array().unwrap().len(), 1, "a usual request has nothing odd");
 
-    let all = json_lines(&["view"], &[dir.path()]);
+    let mut all = json_lines(&["view"], &[dir.path()]);
+    all.iter_mut().for_each(|event| _ = event.as_object_mut().unwrap().remove("trace_id"));
     let begin = all.iter().position(|event| event["span_id"] == cases[0]["span_id"]).unwrap();
     assert_eq!(cases[0]["events"].as_array().unwrap(), &all[begin + 1..begin + 7]);
     let report = text(&["slow", "-n", "1"], &[dir.path()]);

@@ -51,7 +51,9 @@ fn all_four_pairings_of_32_and_64_bits_work() {
             sandbox.shell(&format!("{} {words}", tool("ustctl").display())).run().ok().stdout
         };
         let pid = running.pid();
-        assert_eq!(ctl(format!("list-markers {subject}")), ctl(format!("list-markers {pid}")));
+        // Only a process knows the members of a struct.
+        let list = |what: String| ctl(format!("list-markers {what} | grep -v natural/optional"));
+        assert_eq!(list(subject.clone()), list(pid.to_string()));
         ctl(format!("enable-marker {pid} '*'"));
         // The daemon's messages do not depend on the width either.
         sandbox.ustctl(&format!("start-trace {pid} -o {name}")).ok();

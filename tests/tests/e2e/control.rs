@@ -82,9 +82,12 @@ fn each_path_is_the_one_that_was_asked_for() {
 fn a_file_lists_what_its_process_does() {
     let sandbox = Sandbox::default();
     let subject = sandbox.subject();
+    let list =
+        |what: &str| sandbox.ustctl(&format!("list-markers {what} --json")).json().to_string();
+    let members = r#"{"name":"user.id","type":"u32?"},{"name":"user.name","type":"string?"}"#;
     assert_eq!(
-        sandbox.ustctl("list-markers $SUBJECT --json").json(),
-        sandbox.ustctl(&format!("list-markers {} --json", subject.pid())).json()
+        list("$SUBJECT").replace(r#"{"name":"user","type":"struct?"}"#, members),
+        list(&subject.pid().to_string())
     );
     let classic = sandbox.ustctl(&format!("list-markers {} --classic", subject.pid())).ok().stdout;
     let line = format!(

@@ -208,7 +208,10 @@ fn a_stored_trace_of_each_format_opens_whole() {
         ("format-2-ctf-2", 135, 6),
     ] {
         let fixture = built::repository().join("tests/fixtures").join(name);
-        let shown = sandbox.ustctl(&format!("view --json {}", fixture.display())).ok().json_lines();
+        let mut shown =
+            sandbox.ustctl(&format!("view --json {}", fixture.display())).ok().json_lines();
+        // It is worked out by the reader, and 0.1.0 did not print it.
+        shown.iter_mut().for_each(|event| _ = event.as_object_mut().unwrap().remove("trace_id"));
         assert_eq!(
             shown,
             sandbox.command("cat").arg(fixture.with_added_extension("jsonl")).run().json_lines()

@@ -7,7 +7,7 @@
 //! The macros expand in other people's crates. So they name everything by its full path, and allow
 //! no lint, which would be an error where it is forbidden.
 
-use ust_abi::catalog::{FLAG_UNLABELLED, KIND_OPTIONAL, Kind};
+use ust_abi::catalog::{FLAG_UNLABELLED, Form, KIND_OPTIONAL, Kind};
 
 use super::life;
 use crate::field::{Field, FieldType};
@@ -33,6 +33,11 @@ pub const fn kind_code<F: Field + ?Sized>() -> u8 {
 
 pub const fn label_flag<F: Field + ?Sized>() -> u8 {
     if matches!(F::TYPE.kind, Kind::Enum | Kind::Struct) { FLAG_UNLABELLED } else { 0 }
+}
+
+/// `record!` has no name for one.
+pub const fn has_usdt_probe(form: u8) -> bool {
+    form != Form::Late as u8
 }
 
 /// A field's size as a USDT argument: negative if it is signed, and 0 for a string or slice, which
@@ -199,7 +204,7 @@ macro_rules! __site {
             ($($field,)*): ($(&'a $F,)*),
         ) -> $crate::__private::Arguments<'a, $count> {
             $(let $field = $crate::Field::value($field);)*
-            if __ust_pass.has_usdt_client() {
+            if const { $crate::__private::has_usdt_probe($form) } && __ust_pass.has_usdt_client() {
                 $crate::__private::cold_path();
                 let __ust_words: [$crate::__private::Argument<'a>; $count] = [$($crate::__private::Argument::of_value::<$F>($field)),*];
                 // SAFETY: it is one `nop`, and a note that tells debuggers where that is.

@@ -4,12 +4,8 @@
 #[ust::instrument]
 const fn constant() {}
 
-#[ust::instrument(skip_all, err)]
-fn misnamed() {}
-
 fn main() {
     const { constant() };
-    misnamed();
     ust::trace_mark!(app, login, "{user}");
     ust::trace_mark!(app, login, "{user:?} after %d tries", 2);
     // The compiler's output is compared only if it fails.

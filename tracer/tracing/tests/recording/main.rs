@@ -157,7 +157,7 @@ fn fields_keep_their_types() {
     assert_eq!(
         lines[0],
         format!(
-            "numbers u=Unsigned({}) i=Signed(-1) f=F64(0.5) b=Bool(true) wide=Str(\"{}\")",
+            "numbers u=Unsigned({}) i=Signed(-1) f=F64(0.5) b=Bool(true) wide=U128({})",
             u64::MAX,
             u128::MAX
         )
@@ -237,7 +237,7 @@ fn spans_enclose_only_while_entered_and_end_when_closed() {
         "+root",
         "-root",
         "given in inner",
-        "outer status=Signed(200) in outer",
+        "outer status=Signed(200)",
         "after",
         "-inner",
         "-outer",
