@@ -11,6 +11,8 @@ use crate::render::value;
 
 /// How many of the program's functions are named.
 const FUNCTIONS: usize = 2;
+/// How many of a span's fields stand beside its name.
+const NAMING_FIELDS: usize = 4;
 
 pub struct Wording<'a> {
     catalog: &'a Catalog,
@@ -56,7 +58,10 @@ impl<'a> Wording<'a> {
 
     /// As [`Wording::sentence`], of a culprit.
     pub fn activity(&self, cause: &Cause) -> String {
-        let place = self.place(cause);
+        self.activity_at(cause, &self.place(cause))
+    }
+
+    fn activity_at(&self, cause: &Cause, place: &str) -> String {
         let what = match cause.kind {
             CauseKind::Cpu if cause.stack.own_frames().next().is_some() => {
                 format!("running {}", place.trim_start_matches(" in "))
@@ -114,7 +119,11 @@ impl<'a> Wording<'a> {
                     (CauseKind::Unknown, Some(missing)) => {
                         format!("; {who} was in {span} ({})", self.advice(missing))
                     }
-                    _ => format!("; {who} was in {span}, {doing}"),
+                    _ => {
+                        let place = functions(&culprit.stack).map(|it| format!(" in {it}"));
+                        let doing = self.activity_at(culprit, &place.unwrap_or_default());
+                        format!("; {who} was in {span}, {doing}")
+                    }
                 }
             }
             (CauseKind::WorkerBusy, _) => format!("; {who} was {doing}"),
@@ -137,6 +146,7 @@ impl<'a> Wording<'a> {
     pub fn span(&self, begin: &OwnedEvent) -> String {
         let event = begin.event();
         let telling = event.values().filter(|(field, _)| field.name != ust_abi::traceparent::FIELD);
+        let telling = telling.take(NAMING_FIELDS);
         let fields = telling.map(|(field, it)| format!(" {}={}", field.name, value::text(it)));
         format!("`{}{}`", event.class.name, fields.collect::<String>())
     }
