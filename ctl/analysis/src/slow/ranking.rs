@@ -134,9 +134,9 @@ pub struct Ranker<'a> {
 impl<'a> Ranker<'a> {
     pub fn new(catalog: &'a Catalog, totals: &Totals, limit: usize) -> Self {
         let name = |(_, text): (_, &str)| {
-            let mut name = Name::default();
-            name.is_partial =
+            let is_partial =
                 totals.by_marker.get(text).is_some_and(|it| it.filtered > 0 || it.thinned > 0);
+            let mut name = Name { is_partial, ..Name::default() };
             name.durations.record_counts(
                 totals.requests.iter().flat_map(|it| it.durations.get(text)).flatten(),
             );
