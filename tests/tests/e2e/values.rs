@@ -155,7 +155,8 @@ fn a14_users_text_cannot_drive_a_terminal_or_pick_a_path() {
     ] {
         shown.push(sandbox.ustctl(&command.replace("PID", &pid.to_string())).ok());
     }
-    shown.push(sandbox.ustctl(&format!("stop-trace {pid} ..")).fails(1, "did you mean"));
+    shown.push(sandbox.ustctl(&format!("stop-trace {pid} ..")).fails(1, "has no trace"));
+    shown.push(sandbox.ustctl(&format!("stop-trace {pid} {name}x")).fails(1, "did you mean"));
     for Ran { stdout, stderr, .. } in shown {
         assert!(
             !(stdout.clone() + &stderr).contains(['\x1b', '\x07', '\u{202e}']),
