@@ -59,6 +59,7 @@ impl FieldType {
         self.is_optional || self.needs_buffer || matches!(self.kind, Kind::Struct)
     }
 
+    #[cfg_attr(feature = "off", allow(dead_code))]
     pub(crate) const fn leaf_count(&self) -> usize {
         let (mut count, mut members) = (!matches!(self.kind, Kind::Struct) as usize, self.members);
         while let [(_, first), rest @ ..] = members {
