@@ -19,6 +19,7 @@ pub(crate) enum Topic {
     ShrunkRings,
     NoMemory,
     ShmDirUnused,
+    NotRealtime,
 }
 
 #[derive(Default)]

@@ -49,6 +49,12 @@ impl<'a> Argument<'a> {
         Self::with_tail(bytes, 0)
     }
 
+    /// `bytes` are little-endian numbers, each `width` bytes wide.
+    #[inline(always)]
+    pub fn list(bytes: &'a [u8], width: usize) -> Self {
+        Self::with_tail(bytes, width)
+    }
+
     #[inline(always)]
     pub(crate) fn new(kind: Kind, value: Value<'a>) -> Self {
         let (word, bytes) = match value {
@@ -137,7 +143,7 @@ impl<'a> Argument<'a> {
                 Value::Char(char::from_u32(self.word as u32).unwrap_or(char::REPLACEMENT_CHARACTER))
             }
             Kind::Enum => {
-                let label = field.labels.iter().find(|label| label.1 == self.word as i64);
+                let label = field.labels.iter().find(|label| label.1.contains(&(self.word as i64)));
                 Value::Enum(self.word as i64, label.map_or("", |label| &label.0))
             }
             Kind::Text => str::from_utf8(bytes).map_or(Value::RawStr(bytes), Value::Str),

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use ust_abi::catalog::{self, Form, Site};
-use ust_abi::limits;
+use ust_abi::{limits, pattern};
 
 use crate::argument::Argument;
 use crate::composite::with_leaves;
@@ -87,8 +87,7 @@ impl Marker {
     /// Begins to describe the marker `channel/event`, at the caller's file and line.
     #[track_caller]
     pub fn builder(channel: &str, event: &str) -> MarkerBuilder {
-        let is_name = |name: &str| !name.is_empty() && !name.contains(['/', ':', '*', '\0']);
-        let bad = [channel, event].into_iter().find(|name| !is_name(name));
+        let bad = [channel, event].into_iter().find(|name| !pattern::is_name_part(name));
         let error = bad.map(|name| MarkerError::BadName(name.to_owned()));
         let site = Site { name: format!("{channel}/{event}"), ..Site::default() };
         let caller = std::panic::Location::caller();
@@ -104,7 +103,7 @@ impl Marker {
     /// Records an event with a value for each field. Missing values are zero, or empty.
     pub fn emit(&self, values: &[Value<'_>]) {
         if self.is_enabled() {
-            self.with_arguments(values, |arguments| self.site.mark(arguments));
+            self.with_arguments(values, |arguments| self.site.mark(0, arguments));
         }
     }
 

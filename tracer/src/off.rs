@@ -123,7 +123,7 @@ impl RuntimeSite {
         false
     }
 
-    pub fn mark(&self, _: &[Argument<'_>]) {}
+    pub fn mark(&self, _: usize, _: &[Argument<'_>]) {}
 
     pub fn record(&self, _: Recipient, _: &[Argument<'_>]) {}
 

@@ -61,8 +61,9 @@ impl Span {
     }
 
     /// As a trace has it, or `None` if the span is not recorded.
+    #[doc(hidden)]
     #[inline]
-    fn id(&self) -> Option<u64> {
+    pub fn id(&self) -> Option<u64> {
         self.0.as_ref().map(OpenSpan::id)
     }
 

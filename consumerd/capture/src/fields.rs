@@ -122,5 +122,5 @@ fn stored(scalar: Scalar) -> ust_ctf::Scalar {
     macro_rules! same_names {
         ($($name:ident)+) => { match scalar { $(Scalar::$name => ust_ctf::Scalar::$name,)+ } };
     }
-    same_names!(U8 U16 U32 U64 I8 I16 I32 I64 F32 F64 Bool Pointer Duration Time)
+    same_names!(U8 U16 U32 U64 I8 I16 I32 I64 F32 F64 Bool Pointer Duration Time SignedDuration)
 }

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use ust_abi::memory::memory_headroom;
 use ust_abi::ring::Ring;
+use ust_abi::spec::Flag;
 
 use crate::rings::{self, Rings};
 
@@ -77,6 +78,9 @@ impl Pages {
     }
 
     pub fn allocate_ahead(&mut self, rings: &Rings, now: Instant) {
+        if rings.settings().has(Flag::Realtime) {
+            return;
+        }
         let is_rationed = rings.settings().is_rationed();
         let lead_subbufs = if is_rationed { RATIONED_LEAD_SUBBUFS } else { LEAD_SUBBUFS };
         for (index, pages) in self.rings.iter_mut().enumerate() {
@@ -107,7 +111,8 @@ impl Pages {
         let is_starved = self.was_refused && now < self.asks_again_at && pages.allocated < kept_end;
         let has_spare_pages = subbuf > pages.released || pages.allocated > kept_end;
         // A segment under `UST_SHM_DIR` keeps all its pages, since its disk may fill up.
-        let may_release = (subbuf..=head).contains(&drained) && rings.segment.path.is_none();
+        let keeps_pages = rings.segment.path.is_some() || rings.settings().has(Flag::Realtime);
+        let may_release = (subbuf..=head).contains(&drained) && !keeps_pages;
         if (is_idle || is_starved) && has_spare_pages && may_release {
             pages.release(rings, &ring, subbuf..kept_end, drained);
             pages.head_at_release = head;

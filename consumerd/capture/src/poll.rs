@@ -48,6 +48,9 @@ impl Poll {
     }
 
     pub(crate) fn at_or_on(until: Instant, doorbell: Doorbell) -> Self {
+        const POLL_INTERVAL: Duration = Duration::from_millis(2);
+        let next_poll = doorbell.is_polled.then(|| next_multiple(POLL_INTERVAL, Instant::now()));
+        let until = next_poll.map_or(until, |next| next.min(until));
         Self::Wait(Wait { until, doorbell: Some(doorbell) })
     }
 }
@@ -59,6 +62,7 @@ pub struct Doorbell {
     segment: Arc<Segment>,
     slot: usize,
     is_armed: bool,
+    is_polled: bool,
     revision: u32,
 }
 
@@ -66,13 +70,18 @@ impl Doorbell {
     /// `revision` is that of the spec which the caller has acted on. After arming, the caller looks
     /// for work once more, since a writer may have just missed it.
     pub(crate) fn set(segment: &Arc<Segment>, slot: usize, revision: u32, is_armed: bool) -> Self {
-        let doorbell = Self { segment: Arc::clone(segment), slot, is_armed, revision };
+        let doorbell = Self { segment: Arc::clone(segment), slot, is_armed, is_polled: false, revision };
         if doorbell.word().load(Relaxed) != doorbell.silent_value() {
             doorbell.word().store(doorbell.silent_value(), Relaxed);
         }
         // With the fence in the writer's `ring_doorbell`.
         fence(SeqCst);
         doorbell
+    }
+
+    /// The consumer looks often, in place of the writers' ringing.
+    pub(crate) fn polled(self) -> Self {
+        Self { is_polled: true, ..self }
     }
 
     pub fn word(&self) -> &AtomicU32 {

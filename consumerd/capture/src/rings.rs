@@ -8,7 +8,7 @@ use anyhow::Result;
 use ust_abi::area::Area;
 use ust_abi::ring::{Piece, Ring};
 use ust_abi::segment::{Slot, SlotFlag};
-use ust_abi::spec::{Anchor, Settings, State};
+use ust_abi::spec::{Flag, Anchor, Settings, State};
 use ust_control::{MappedArea, Segment, futex_wake};
 use ust_ctf::account::{Gap, GapKind, Update};
 use ust_ctf::{Origin, Producer, Sink};
@@ -143,7 +143,8 @@ impl Rings {
             )));
         }
         self.report_if_orphaned(sink);
-        if let Some(reason) = self.segment.refused_sites_warning() {
+        let spec = self.segment.base().spec(self.slot_index).unwrap_or_default();
+        for reason in self.segment.reasons_for_silence(|site| spec.wants(site)) {
             self.report_gap(sink, GapKind::MarkersOff, reason);
         }
         if self.area().all_cursors().iter().any(|cursors| cursors.writer.late.load(Relaxed) > 0) {
@@ -182,9 +183,12 @@ impl Running {
         self.is_running
     }
 
-    /// A doorbell that also counts as rung if the spec has changed since [`Running::check`].
-    pub fn doorbell(&self, rings: &Rings, is_armed: bool) -> Doorbell {
-        Doorbell::set(&rings.segment, rings.slot_index, self.revision.unwrap_or(0), is_armed)
+    /// A doorbell that also counts as rung if the spec has changed since [`Running::check`]. That of a
+    /// real-time trace is never armed, since to ring it is a system call.
+    pub fn doorbell(&self, rings: &Rings, wants_subbufs: bool) -> Doorbell {
+        let (revision, is_realtime) = (self.revision.unwrap_or(0), rings.settings().has(Flag::Realtime));
+        let doorbell = Doorbell::set(&rings.segment, rings.slot_index, revision, wants_subbufs && !is_realtime);
+        if wants_subbufs && is_realtime { doorbell.polled() } else { doorbell }
     }
 }
 

@@ -365,6 +365,7 @@ fn class_of([site, described]: &[Site; 2], header: Header) -> Class {
         file: described.file.clone(),
         line: described.line,
         level: site.level_name().map(str::to_owned),
+        detached: site.is_detached && role == ust_ctf::Role::Begin,
         ..Class::default()
     }
 }

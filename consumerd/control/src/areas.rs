@@ -9,7 +9,7 @@ use ust_abi::heap::{Extent, Heap};
 use ust_abi::limits;
 use ust_abi::memory::Headroom;
 use ust_abi::segment::HEAP_START;
-use ust_abi::spec::Settings;
+use ust_abi::spec::{Flag, Settings};
 
 use crate::kernel;
 use crate::procfs;
@@ -45,6 +45,10 @@ impl Segment {
             // On a full disk this fails where the program's store would raise `SIGBUS`.
             let reserved = self.allocate(settings.area, layout.bytes() as u64);
             reserved.inspect_err(|_| self.free(settings)).context("UST_SHM_DIR has no room")?;
+        }
+        if settings.has(Flag::Realtime) {
+            // It spares the program's first hit most of its work. If it fails, that hit tries again.
+            _ = self.allocate(settings.area, layout.bytes() as u64);
         }
         base.slots[slot].reset(crate::wall_clock_s());
         Ok(())

@@ -141,8 +141,25 @@ impl Segment {
         ))
     }
 
-    /// If some of the program's markers are not in its catalog.
-    pub fn refused_sites_warning(&self) -> Option<String> {
+    /// Why some markers record nothing, of those that `is_wanted`.
+    pub fn reasons_for_silence(&self, is_wanted: impl Fn(&Site) -> bool) -> Vec<String> {
+        let catalog = self.catalog();
+        let dormant = (0..catalog.count()).filter(|&id| self.site_flags(id) & segment::SITE_DORMANT != 0);
+        // A name with a wildcard stands for a whole provider, whose markers are unknown.
+        let wanted = dormant.filter_map(|id| catalog.site(id)).filter(|site| site.name.ends_with('*') || is_wanted(site));
+        let (left_out, refused): (Vec<_>, Vec<_>) = wanted.partition(|site| site.form.is_listed());
+        let (pid, others) = (self.pid, left_out.len().saturating_sub(1));
+        let refused = refused.into_iter().map(|Site { name, format, .. }| {
+            format!("process {pid} cannot record {name}: {}", format.as_deref().unwrap_or_default())
+        });
+        let left_out = left_out.first().map(|Site { name, .. }| {
+            let others = if others > 0 { format!(" and {others} more") } else { String::new() };
+            format!("process {pid} cannot record {name}{others}: it has only those of LTTng's tracepoints that it was launched with")
+        });
+        refused.chain(left_out).chain(self.full_catalog_warning()).collect()
+    }
+
+    fn full_catalog_warning(&self) -> Option<String> {
         let refused = self.base().refused_sites.load(Relaxed);
         let or_folder = if self.path.is_some() { ", or UST_SHM_DIR has room for" } else { "" };
         (refused > 0).then(|| {
@@ -151,6 +168,11 @@ impl Segment {
                 self.pid
             )
         })
+    }
+
+    /// Whether the program can do what `--realtime` asks.
+    pub fn knows_realtime(&self) -> bool {
+        self.version != Version::V1
     }
 
     pub fn protocol(&self) -> Protocol {

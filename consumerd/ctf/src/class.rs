@@ -1,9 +1,10 @@
 //! Event classes: a name and one exact layout.
 
 use std::collections::HashMap;
+use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use serde::{Deserialize, Deserializer, Serialize, de};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 /// A stored class with more fields, or more context values, is damaged. A marker has at most 64,
 /// and readers compare a class's names with each other.
@@ -29,6 +30,8 @@ pub enum Scalar {
     Duration,
     /// Signed nanoseconds from the Unix epoch.
     Time,
+    /// Nanoseconds that may be negative.
+    SignedDuration,
 }
 
 impl Scalar {
@@ -38,9 +41,39 @@ impl Scalar {
             Self::U8 | Self::I8 | Self::Bool => 1,
             Self::U16 | Self::I16 => 2,
             Self::U32 | Self::I32 | Self::F32 => 4,
-            Self::U64 | Self::I64 | Self::F64 | Self::Pointer | Self::Duration | Self::Time => 8,
+            Self::U64 | Self::I64 | Self::F64 | Self::Pointer | Self::Duration | Self::Time | Self::SignedDuration => 8,
         }
     }
+
+    /// Whether it is an integer that may be negative.
+    pub const fn is_signed(self) -> bool {
+        matches!(self, Self::I8 | Self::I16 | Self::I32 | Self::I64 | Self::Time | Self::SignedDuration)
+    }
+}
+
+/// The name of some of an enum's values.
+pub type Label = (String, RangeInclusive<i64>);
+
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+enum StoredLabel {
+    Value(String, i64),
+    Range(String, i64, i64),
+}
+
+fn store_labels<S: Serializer>(labels: &[Label], out: S) -> Result<S::Ok, S::Error> {
+    out.collect_seq(labels.iter().cloned().map(|(name, values)| match values.into_inner() {
+        (first, last) if first == last => StoredLabel::Value(name, first),
+        (first, last) => StoredLabel::Range(name, first, last),
+    }))
+}
+
+fn load_labels<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Label>, D::Error> {
+    let labels = Vec::deserialize(input)?.into_iter().map(|label| match label {
+        StoredLabel::Value(name, value) => (name, value..=value),
+        StoredLabel::Range(name, first, last) => (name, first..=last),
+    });
+    Ok(labels.collect())
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -50,7 +83,8 @@ pub enum Type {
     Text,
     List(Scalar),
     /// A signed 64-bit number, and the labels of its values.
-    Enum(Vec<(String, i64)>),
+    #[serde(serialize_with = "store_labels", deserialize_with = "load_labels")]
+    Enum(Vec<Label>),
     /// A list of strings.
     Texts,
     /// These two are stored as decimal text, since CTF readers take no integer above 64 bits.
@@ -115,6 +149,9 @@ pub struct Class {
     pub level: Option<String>,
     /// The events name the span that encloses them.
     pub has_parent: bool,
+    /// Its spans enclose only the events that name them, and not all that their thread does meanwhile.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub detached: bool,
     /// The events carry a mask of the fields that were cut.
     pub truncated: bool,
     /// Names of the 64-bit context values that the events carry.

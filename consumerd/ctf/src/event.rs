@@ -53,6 +53,8 @@ impl Value<'_> {
             Scalar::Pointer => Self::Pointer(bits),
             Scalar::Duration => Self::Duration(bits),
             Scalar::Time => Self::Time(bits as i64),
+            Scalar::SignedDuration if (bits as i64) < 0 => Self::Signed(bits as i64),
+            Scalar::SignedDuration => Self::Duration(bits),
         }
     }
 }
@@ -113,7 +115,7 @@ fn take_typed<'a>(ty: &'a Type, bytes: &mut &'a [u8]) -> Option<Value<'a>> {
         }
         Type::Enum(labels) => {
             let value = i64::from_le_bytes(take(bytes)?);
-            let label = labels.iter().find(|label| label.1 == value).map(|label| &*label.0);
+            let label = labels.iter().find(|label| label.1.contains(&value)).map(|label| &*label.0);
             Value::Enum { value, label }
         }
     })

@@ -20,7 +20,7 @@ mod sink;
 mod text;
 mod write;
 
-pub use class::{Class, ClassId, Classes, Field, Role, Scalar, Type};
+pub use class::{Class, ClassId, Classes, Field, Label, Role, Scalar, Type};
 pub use error::Error;
 pub use event::{Decoder, Event, List, Texts, Value, Values};
 pub use file::open_regular;

@@ -1,6 +1,6 @@
 //! How a span turned out, and how its events say so.
 
-use crate::class::{Field, Role, Type};
+use crate::class::{Field, Label, Role, Type};
 use crate::event::{Event, Value};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,8 +32,8 @@ impl Outcome {
         matches!(self, Self::Error | Self::Panicked)
     }
 
-    pub fn labels() -> Vec<(String, i64)> {
-        Self::ALL.iter().map(|&it| (it.name().to_owned(), it as i64)).collect()
+    pub fn labels() -> Vec<Label> {
+        Self::ALL.iter().map(|&it| (it.name().to_owned(), it as i64..=it as i64)).collect()
     }
 
     /// The only field of the end of a span that panicked or was cancelled. Other ends have none.

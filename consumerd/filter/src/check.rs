@@ -6,13 +6,13 @@ use std::sync::LazyLock;
 use ust_abi::catalog::{Form, Site};
 use ust_abi::filter::{Binary, BindError, Expr, Problem, Program, Schema, Shape, Term, WILDCARD};
 use ust_abi::pattern::glob;
-use ust_ctf::{Class, Outcome, Role};
+use ust_ctf::{Class, Label, Outcome, Role};
 
 use crate::condition::shape_of;
 use crate::nearest;
 use crate::parse::FilterError;
 
-static OUTCOMES: LazyLock<Vec<(String, i64)>> = LazyLock::new(Outcome::labels);
+static OUTCOMES: LazyLock<Vec<Label>> = LazyLock::new(Outcome::labels);
 
 /// Where a filter runs, which decides what it can name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

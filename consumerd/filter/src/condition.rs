@@ -211,9 +211,7 @@ pub(crate) fn shape_of(ty: &Type) -> Shape<'_> {
     match ty {
         Type::Scalar(Scalar::F32) => Shape::F32,
         Type::Scalar(Scalar::F64) => Shape::F64,
-        Type::Scalar(Scalar::I8 | Scalar::I16 | Scalar::I32 | Scalar::I64 | Scalar::Time) => {
-            Shape::Signed
-        }
+        Type::Scalar(scalar) if scalar.is_signed() => Shape::Signed,
         Type::Scalar(_) => Shape::Unsigned,
         Type::Enum(labels) => Shape::Enum(labels),
         Type::Text => Shape::Text,

@@ -34,6 +34,8 @@ pub struct Open<T> {
     pub data: T,
     /// How many spans began before it. Unlike a key, this never repeats.
     serial: u64,
+    /// It is in no thread's stack.
+    is_detached: bool,
 }
 
 impl<T> Open<T> {
@@ -89,13 +91,15 @@ impl<T> Spans<T> {
             self.stacks.retain(|_, stack| stack.open > 0);
         }
         let parent = self.enclosing(thread, event);
-        let stack = self.stacks.entry(thread).or_default();
-        let serial = self.begun;
+        let (serial, is_detached) = (self.begun, event.class.detached);
         self.begun += 1;
-        stack.ids.push((key.id, serial));
-        stack.open += 1;
+        if !is_detached {
+            let stack = self.stacks.entry(thread).or_default();
+            stack.ids.push((key.id, serial));
+            stack.open += 1;
+        }
         let (ts, outcome) = (event.ts, Outcome::Ok);
-        self.open.insert(key, Open { key, thread, ts, parent, outcome, data, serial });
+        self.open.insert(key, Open { key, thread, ts, parent, outcome, data, serial, is_detached });
         given_up
     }
 
@@ -130,7 +134,7 @@ impl<T> Spans<T> {
         }
     }
 
-    /// The open span that began last on `thread`.
+    /// The open span that began last on `thread`, unless that is detached.
     pub fn innermost(&self, thread: Thread) -> Option<SpanKey> {
         Some(SpanKey { process: thread.process, id: self.stacks.get(&thread)?.ids.last()?.0 })
     }
@@ -169,7 +173,7 @@ impl<T> Spans<T> {
         let is_open = |&(id, serial): &(u64, u64)| {
             self.open.get(&SpanKey { id, ..key }).is_some_and(|span| span.serial == serial)
         };
-        if let Some(stack) = self.stacks.get_mut(&span.thread) {
+        if let Some(stack) = self.stacks.get_mut(&span.thread).filter(|_| !span.is_detached) {
             stack.open -= 1;
             while stack.ids.pop_if(|entry| entry.0 == key.id || !is_open(entry)).is_some() {}
             if stack.ids.len() > 2 * stack.open + 32 {

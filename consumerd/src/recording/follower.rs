@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use ust_abi::segment::SlotFlag;
-use ust_abi::spec::{Mode, State};
+use ust_abi::spec::{Flag, Mode, State};
 use ust_capture::{Drain, Orders, Poll, Rings, Saver, Scratch, Watch, clock};
 use ust_ctf::Sink;
 use ust_ctf::account::{Departure, GapKind, Update};
@@ -54,7 +54,7 @@ impl Follower {
     pub fn new(recording: Arc<Recording>, member: Arc<Member>) -> Self {
         let (rings, now) = (Arc::clone(&member.rings), Instant::now());
         let (settings, tables, output) = (*rings.settings(), &recording.tables, &recording.output);
-        if settings.rings_were_shrunk != 0 && recording.report.is_first_mention(Topic::ShrunkRings)
+        if settings.has(Flag::RingsShrunk) && recording.report.is_first_mention(Topic::ShrunkRings)
         {
             recording.report.say(format!(
                 "process {} has little memory or address space to spare, so each CPU's ring is {} KiB",
@@ -92,6 +92,7 @@ impl Follower {
         let Member { must_flush, must_leave, watermark, .. } = &*self.member;
         let flush = must_flush.load(Relaxed) && must_flush.swap(false, Relaxed);
         self.member.rings.slot().renew_lease(ust_control::wall_clock_s());
+        self.report_if_not_realtime();
         let orders = Orders { flush, leave: must_leave.load(Relaxed) };
         if orders.leave && matches!(self.stage, Stage::Draining(_) | Stage::Watching(_)) {
             self.leaves_living_process = self.member.rings.segment.is_in_use();
@@ -155,6 +156,21 @@ impl Follower {
                  try a smaller --buffer-size, or record from outside its cgroup",
                 self.rings().segment.pid
             ));
+        }
+    }
+
+    fn report_if_not_realtime(&self) {
+        let rings = self.rings();
+        let why = match rings.settings().has(Flag::Realtime) {
+            true if !rings.segment.knows_realtime() => "it was built with ust 0.1.0",
+            true if rings.slot().has(SlotFlag::Unlocked) => {
+                "it may not lock that much memory; raise its `ulimit -l`, or use a smaller --buffer-size"
+            }
+            _ => return,
+        };
+        if self.recording.report.is_first_mention(Topic::NotRealtime) {
+            let pid = rings.segment.pid;
+            self.recording.warn(format!("markers in process {pid} may take page faults: {why}"));
         }
     }
 

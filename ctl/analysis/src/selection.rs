@@ -99,6 +99,10 @@ impl AtWork {
             (Kind::Enter | Kind::Exit | Kind::Wake, Some((_, Value::Unsigned(span)))) => Some(span),
             _ => event.span_id(),
         };
+        if event.class.detached {
+            self.interleaved.insert(process);
+            return None;
+        }
         let spans = self.threads.entry(thread).or_default();
         let innermost = spans.last().copied();
         match kind {

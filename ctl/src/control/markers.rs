@@ -2,11 +2,12 @@
 
 use anyhow::Result;
 use ust_abi::filter::Expr;
-use ust_abi::spec::{Action, DEFAULT_NAME, Rule, State};
+use ust_abi::spec::{Action, DEFAULT_NAME, Rule, Spec, State};
 use ust_filter as filter;
 
 use super::reached::Reached;
 use super::split_trace;
+use crate::plain::note;
 use crate::selection::{Mentions, Selection};
 use crate::words::{self, Misuse};
 
@@ -60,6 +61,12 @@ impl Enable {
             selection.rules().into_iter().for_each(|rule| spec.push_rule(rule));
             Ok(())
         })?;
+        let asked = Spec { rules: selection.rules(), ..Spec::default() };
+        for segment in &reached.segments {
+            for reason in segment.reasons_for_silence(|site| asked.wants(site)) {
+                note(format!("warning: {reason}"));
+            }
+        }
         Ok(())
     }
 }

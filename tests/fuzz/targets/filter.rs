@@ -22,7 +22,7 @@ impl Inputs for Event {
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     filter::run(|at| bytes.as_chunks().0.get(at).copied().map(u64::from_le_bytes), &Event);
-    let labels = [("A".to_owned(), -1), ("B".to_owned(), 2)];
+    let labels = [("A".to_owned(), -1..=-1), ("B".to_owned(), 2..=5)];
     let shapes = [
         Shape::Unsigned,
         Shape::Signed,

@@ -6,11 +6,12 @@
 //! ```text
 //! u32 length   u32 line   u8 flags   u8 level   u8 0   u8 field count   u8 kind of each field
 //! name\0   file\0   format\0   name of each field\0
-//! for each enum field: u32 count, then for each label: i64 value, label\0
+//! for each enum field: u32 count, then for each label: i64 value, [i64 last value,] label\0
 //! zeros to a multiple of 4
 //! ```
 
 use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
 
 use crate::format::{self, Conversion, Length, Takes};
 use crate::wire::{self, Input};
@@ -30,6 +31,10 @@ pub const FLAG_UNLABELLED: u8 = 8;
 pub const KIND_OPTIONAL: u8 = 0x40;
 /// See [`Site::is_untyped`].
 pub const FLAG_UNTYPED: u8 = 16;
+/// Each label has a last value too.
+const FLAG_RANGES: u8 = 32;
+/// See [`Site::is_detached`].
+const FLAG_DETACHED: u8 = 64;
 /// The site is C's, in a segment of version 1. Only a tool's own copy of a catalog has this flag.
 const FLAG_C_V1: u8 = 128;
 const FLAGS_AT: usize = 8;
@@ -70,10 +75,12 @@ pub enum Scalar {
     Duration,
     /// Signed nanoseconds from the Unix epoch.
     Time,
+    /// Nanoseconds that may be negative, as in C++.
+    SignedDuration,
 }
 
 impl Scalar {
-    const ALL: [(Self, &str); 14] = [
+    const ALL: [(Self, &str); 15] = [
         (Self::U8, "u8"),
         (Self::U16, "u16"),
         (Self::U32, "u32"),
@@ -88,6 +95,7 @@ impl Scalar {
         (Self::Pointer, "pointer"),
         (Self::Duration, "duration"),
         (Self::Time, "time"),
+        (Self::SignedDuration, "duration"),
     ];
 
     pub const fn integer(bytes: u8, signed: bool) -> Self {
@@ -108,7 +116,7 @@ impl Scalar {
     }
 
     pub const fn is_signed(self) -> bool {
-        matches!(self, Self::I8 | Self::I16 | Self::I32 | Self::I64 | Self::Time)
+        matches!(self, Self::I8 | Self::I16 | Self::I32 | Self::I64 | Self::Time | Self::SignedDuration)
     }
 }
 
@@ -203,11 +211,14 @@ impl std::fmt::Display for Kind {
     }
 }
 
+/// The name of some of an enum's values.
+pub type Label = (String, RangeInclusive<i64>);
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Field {
     pub name: String,
     pub kind: Kind,
-    pub labels: Vec<(String, i64)>,
+    pub labels: Vec<Label>,
     pub is_optional: bool,
 }
 
@@ -236,6 +247,8 @@ pub struct Site {
     /// Only the names of its fields are known, and their kinds mean nothing. It has a gate and
     /// records nothing: its hits go to typed sites of the same name, which are added as needed.
     pub is_untyped: bool,
+    /// Its spans enclose what a thread does only while they are entered, and not from their begin.
+    pub is_detached: bool,
 }
 
 pub const LEVELS: [&str; 5] = ["error", "warn", "info", "debug", "trace"];
@@ -259,7 +272,13 @@ impl Site {
     pub fn encode(&self) -> Vec<u8> {
         let mut out = vec![0; 4];
         out.extend(self.line.to_le_bytes());
-        let flags = self.form as u8 | if self.is_untyped { FLAG_UNTYPED } else { 0 };
+        let mut labels = self.fields.iter().flat_map(|field| &field.labels);
+        let has_ranges = labels.any(|(_, values)| values.start() != values.end());
+        let flag = |flag, is_set| if is_set { flag } else { 0 };
+        let flags = self.form as u8
+            | flag(FLAG_UNTYPED, self.is_untyped)
+            | flag(FLAG_RANGES, has_ranges)
+            | flag(FLAG_DETACHED, self.is_detached);
         out.extend([flags, self.level, 0, self.fields.len() as u8]);
         let optional = |field: &Field| if field.is_optional { KIND_OPTIONAL } else { 0 };
         out.extend(self.fields.iter().map(|field| field.kind.code() | optional(field)));
@@ -269,8 +288,11 @@ impl Site {
         self.fields.iter().for_each(|field| wire::put_terminated(&mut out, &field.name));
         for field in self.fields.iter().filter(|field| field.kind == Kind::Enum) {
             wire::put_count(&mut out, field.labels.len());
-            for (label, value) in &field.labels {
-                out.extend(value.to_le_bytes());
+            for (label, values) in &field.labels {
+                out.extend(values.start().to_le_bytes());
+                if has_ranges {
+                    out.extend(values.end().to_le_bytes());
+                }
                 wire::put_terminated(&mut out, label);
             }
         }
@@ -300,8 +322,10 @@ impl Site {
         for field in &mut fields {
             if field.kind == Kind::Enum && flags & FLAG_UNLABELLED == 0 {
                 field.labels = input.list(|input| {
-                    let value = i64::from_le_bytes(input.plain()?);
-                    Some((input.terminated_text()?, value))
+                    let mut value = || input.plain().map(i64::from_le_bytes);
+                    let first = value()?;
+                    let last = if flags & FLAG_RANGES != 0 { value()? } else { first };
+                    Some((input.terminated_text()?, first..=last))
                 })?;
             }
         }
@@ -312,8 +336,8 @@ impl Site {
         }
         let format = (!format.trim().is_empty()).then_some(format);
         let form = form(entry);
-        let is_untyped = flags & FLAG_UNTYPED != 0;
-        Some(Self { name, file, line, form, level, format, fields, is_untyped })
+        let (is_untyped, is_detached) = (flags & FLAG_UNTYPED != 0, flags & FLAG_DETACHED != 0);
+        Some(Self { name, file, line, form, level, format, fields, is_untyped, is_detached })
     }
 }
 
@@ -370,6 +394,12 @@ pub fn name(entry: &[u8]) -> &[u8] {
     texts.split(|&byte| byte == 0).next().unwrap_or_default()
 }
 
+/// The kinds of the fields that an entry lists, without the cost of decoding the rest.
+pub fn kinds(entry: &[u8]) -> impl Iterator<Item = Kind> {
+    let count = entry.get(FLAGS_AT + 3).map_or(0, |&count| usize::from(count));
+    entry.iter().skip(FLAGS_AT + 4).take(count).map_while(|&code| Kind::from_code(code))
+}
+
 /// Which of a span's fields is the string `traceparent`. Most entries need not be decoded for it.
 pub fn traceparent_field(entry: &[u8]) -> Option<usize> {
     let name = traceparent::FIELD;
@@ -381,9 +411,9 @@ pub fn traceparent_field(entry: &[u8]) -> Option<usize> {
     site.fields.iter().position(|field| field.name == name && field.kind == Kind::Text)
 }
 
-/// The format of a site in C, without the cost of naming its fields.
+/// The format of a site in C whose fields follow from it, without the cost of naming them.
 pub fn c_format(entry: &[u8]) -> Option<String> {
-    let mut input = Input(entry.get(FLAGS_AT + 4..)?);
+    let mut input = Input(entry.get(FLAGS_AT + 4..).filter(|_| flags(entry) & FLAG_C != 0)?);
     std::iter::from_fn(|| input.terminated_text()).nth(2)
 }
 

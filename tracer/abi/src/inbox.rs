@@ -14,6 +14,12 @@ pub const CONNECT_TIMEOUT_MS: u32 = 20;
 /// Holds the spec of each trace that a new process should join, in hexadecimal, with `:` between.
 pub const SPECS_VARIABLE: &std::ffi::CStr = c"UST_JOIN";
 
+/// Holds an *invitation* for each trace that all of a user's new processes should join: a file with
+/// its spec. A process heeds only what belongs to its user, and is closed to all others.
+pub fn invitations_folder(uid: u32) -> String {
+    format!("/dev/shm/ust-invitations-{uid}")
+}
+
 /// The byte that comes with a segment is this plus the slot of the trace. Version 1 sends 0.
 pub const FIRST_SLOT_BYTE: u8 = b'0';
 /// The byte of a process that has no room for the trace's rings.

@@ -23,6 +23,7 @@ pub mod inbox;
 #[cfg(not(loom))]
 pub mod leftover;
 pub mod limits;
+pub mod lttng;
 #[cfg(not(loom))]
 pub mod memory;
 pub mod pattern;

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use crate::area::{Layout, Refusal};
 use crate::limits;
-use crate::spec::{Settings, Shape};
+use crate::spec::{Flag, Settings, Shape};
 
 /// Rings of the default size take at most one part in this many of what is spare.
 const DEFAULT_SHARE: u64 = 8;
@@ -61,6 +61,8 @@ impl Headroom {
                 return Err(Refusal::NoAddresses { bytes: area, headroom });
             }
             let tight = self.memory.filter(|&headroom| headroom < rings * COPIES);
+            // Rings that are taken whole are not rationed.
+            let tight = tight.filter(|_| !settings.has(Flag::Realtime));
             settings.own_subbufs = tight.map_or(0, |headroom| own_subbufs(settings, headroom));
             return Ok(layout);
         }
@@ -86,7 +88,7 @@ fn halve_largest_rings(settings: &mut Settings) -> bool {
         return false;
     }
     *largest = halved;
-    settings.rings_were_shrunk = 1;
+    settings.set(Flag::RingsShrunk);
     true
 }
 

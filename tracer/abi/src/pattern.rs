@@ -10,6 +10,11 @@ pub fn glob(pattern: &[u8], text: &[u8]) -> bool {
 /// are not listed, and `*` does not select them.
 pub const EXPLAIN_CHANNEL: &str = "ust_explain/";
 
+/// Whether it can be a marker's channel, or its event.
+pub fn is_name_part(name: &str) -> bool {
+    !name.is_empty() && !name.contains(['/', ':', '*', '\0'])
+}
+
 pub fn is_internal(name: &[u8]) -> bool {
     name.starts_with(EXPLAIN_CHANNEL.as_bytes())
 }

@@ -76,6 +76,9 @@ pub fn is_named(target: &[u8], name: &std::ffi::CStr) -> bool {
 pub const SITE_RETIRED: u8 = 1;
 /// `UST_AUTOPROBE` chose the site.
 pub const SITE_AUTOPROBED: u8 = 2;
+/// The site's code does not run, whatever its gate says. If the site is a query, it stands for a
+/// tracepoint that the tracer has refused, and its format says why.
+pub const SITE_DORMANT: u8 = 4;
 
 /// Written once. Its first 16 bytes mean the same in every version.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout)]

@@ -47,6 +47,8 @@ pub enum SlotFlag {
     Concluded = 8,
     /// The program found no consumer, and closed the trace's gates.
     Orphaned = 16,
+    /// The kernel has refused to lock the memory of a real-time trace.
+    Unlocked = 32,
 }
 
 impl Slot {

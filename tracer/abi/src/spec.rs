@@ -92,6 +92,14 @@ byte_enum! {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flag {
+    /// The rings are smaller than was asked, to fit the process's limits.
+    RingsShrunk = 1,
+    /// The program locks all that writers touch before the first hit, and writers call no kernel.
+    Realtime = 2,
+}
+
 /// The size of one lane's rings.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
@@ -179,8 +187,8 @@ pub struct Settings {
     clock: u8,
     pub lane_count: u8,
     of_daemon: u8,
-    /// Not 0 if the rings are smaller than was asked, to fit the process's limits.
-    pub rings_were_shrunk: u8,
+    /// Each bit is a [`Flag`].
+    flags: u8,
     /// Where memory is tight, how many sub-buffers of each ring the program can afford itself.
     /// Otherwise 0.
     pub own_subbufs: u8,
@@ -232,6 +240,15 @@ impl Settings {
 
     pub fn give_to_daemon(&mut self, inbox: Inbox) {
         (self.inbox, self.of_daemon) = (inbox, 1);
+    }
+
+    #[inline]
+    pub fn has(&self, flag: Flag) -> bool {
+        self.flags & flag as u8 != 0
+    }
+
+    pub fn set(&mut self, flag: Flag) {
+        self.flags |= flag as u8;
     }
 
     pub fn set_state(&mut self, state: State) {
@@ -333,6 +350,11 @@ impl Spec {
             selects(rule.pattern.as_bytes(), name) || (autoprobed && rule.pattern == AUTOPROBE)
         };
         self.rules.iter().rfind(matches).filter(|rule| rule.action == Action::Enable)
+    }
+
+    /// Whether a rule names the site, and its level does not keep it off.
+    pub fn wants(&self, site: &Site) -> bool {
+        self.rule_for(site.name.as_bytes(), false).is_some() && self.admits_level_of(site)
     }
 
     pub fn admits_level_of(&self, site: &Site) -> bool {

@@ -25,7 +25,7 @@ fn site() -> Site {
         |name: &str, kind, labels| Field { name: name.into(), kind, labels, is_optional: false };
     let fields = vec![
         field("n", Kind::Scalar(Scalar::U32), vec![]),
-        field("e", Kind::Enum, vec![("A".into(), -1)]),
+        field("e", Kind::Enum, vec![("A".into(), -1..=-1)]),
         field("l", Kind::List(Scalar::I16), vec![]),
     ];
     Site {
@@ -34,6 +34,7 @@ fn site() -> Site {
         line: 9,
         form: Form::Span,
         is_untyped: false,
+        is_detached: false,
         level: 3,
         format: None,
         fields,
@@ -56,7 +57,8 @@ fn settings() -> Settings {
     (settings.area, settings.block_timeout_ns, settings.every, settings.rate) = (1, 2, 3, 4);
     (settings.anchor, settings.epoch_offset_ns) = (Anchor { ticks: 5, ns: 6 }, 7);
     settings.give_to_daemon(Inbox { key: [0xBB; 16], uid: 8 });
-    (settings.rings_were_shrunk, settings.own_subbufs) = (2, 3);
+    settings.set(ust_abi::spec::Flag::Realtime);
+    settings.own_subbufs = 3;
     (settings.tallied_sites, settings.first_lane) = (9, 10);
     settings.lanes = [Shape::default(); 8];
     settings.lanes[0] = Shape { subbuf_bytes: 4096, subbufs: 16 };

@@ -1,4 +1,4 @@
-//! The fields of a hit that has strings, swapped integers or many numbers.
+//! The fields of a hit that has strings, lists, swapped integers or many numbers.
 
 use std::fmt::{self, Write};
 use std::{ptr, slice};
@@ -97,7 +97,8 @@ impl Field {
     /// A wide string that comes here is null.
     ///
     /// # Safety
-    /// A string's word is null, or leads to bytes that end with a NUL or reach its limit.
+    /// A string's word is null, or leads to bytes that end with a NUL or reach its limit. A slice's is
+    /// null, or leads to as much as its length says.
     #[inline(always)]
     unsafe fn argument<'a>(&self, words: &'a [u64]) -> Argument<'a> {
         let word = self.word(words);
@@ -105,6 +106,12 @@ impl Field {
             Source::Number(extension) => Argument::scalar(extension.apply(word)),
             Source::Swapped(bytes, extension) => {
                 Argument::scalar(extension.apply(word.swap_bytes() >> (64 - 8 * bytes)))
+            }
+            Source::Narrowed => Argument::scalar((f64::from_bits(word) as f32).to_bits().into()),
+            Source::Slice { length_at, width } => {
+                let length = words.get(length_at).map_or(0, |&length| length as i64);
+                // SAFETY: as the caller vouches.
+                unsafe { slice_argument(ptr::with_exposed_provenance(word as usize), length, width) }
             }
             Source::Errno => {
                 // SAFETY: it is this thread's `errno`.
@@ -123,6 +130,22 @@ impl Field {
                 Argument::text(if limit.bytes(words) < NULL.len() { b"" } else { NULL })
             }
         }
+    }
+}
+
+/// # Safety
+/// `start` is null, or leads to as much as `length` says.
+#[inline(always)]
+unsafe fn slice_argument<'a>(start: *const u8, length: i64, width: Option<u8>) -> Argument<'a> {
+    let at_most = |count: i64| count.clamp(0, MOST_BYTES as i64) as usize;
+    // SAFETY: as the caller vouches.
+    let bytes = |len| if start.is_null() { &[][..] } else { unsafe { slice::from_raw_parts(start, len) } };
+    match width.map(usize::from) {
+        Some(width) => Argument::list(bytes(at_most(length) * width), width),
+        None if length >= 0 => Argument::text(bytes(at_most(length))),
+        None if start.is_null() => Argument::text(NULL),
+        // SAFETY: as the caller vouches.
+        None => Argument::text(bytes(unsafe { libc::strnlen(start.cast(), at_most(!length)) })),
     }
 }
 

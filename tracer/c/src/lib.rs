@@ -1,9 +1,11 @@
-//! The functions that `<ust/marker.h>` calls. `ust/internal/library.h` declares them, and since
-//! programs are compiled against it, nothing that it declares ever changes.
+//! The functions that the C headers declare. Since programs are compiled against those, none of them
+//! ever changes.
 
+mod detached;
 mod gather;
 mod plan;
 mod plans;
+mod runtime;
 mod site;
 
 use std::ffi::c_int;
@@ -16,7 +18,7 @@ use tracer::Span;
 
 use crate::site::Site;
 
-/// `struct ust_span`.
+/// `struct ust_scope`.
 #[repr(C, align(8))]
 pub struct ScopedSpan {
     is_open: u64,
@@ -52,7 +54,7 @@ pub extern "C" fn ust_unregister_sites(section: *const u8) {
 /// Records an instant at the site whose code is at `ip`.
 ///
 /// # Safety
-/// There are `count` words, and each suits its place in the site's format as it would for `printf`.
+/// There are `count` words, and each suits its field, or its place in the format as it would for `printf`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ust_mark(site: &'static Site, words: *const u64, count: usize, ip: usize) {
     // SAFETY: as the caller vouches.

@@ -1,6 +1,6 @@
-//! What a format says about its arguments, worked out once for all of a site's hits.
+//! How a site's words become its fields, worked out once for all of its hits.
 
-use ust_abi::catalog::Kind;
+use ust_abi::catalog::{Kind, Scalar};
 use ust_abi::format::{self, Conversion, Count, Length, Takes};
 
 /// The most fields that travel in registers.
@@ -8,8 +8,8 @@ const DIRECT_FIELDS: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Plan<'a> {
-    /// The number of fields, if they are few and each is its word extended. Otherwise `usize::MAX`.
-    pub direct_count: usize,
+    /// The number of words, if the fields are few and each is its word extended. Otherwise `usize::MAX`.
+    pub direct_words: usize,
     pub direct: [Extension; DIRECT_FIELDS],
     pub fields: &'a [Field],
     pub has_wide_text: bool,
@@ -27,8 +27,12 @@ pub enum Source {
     Number(Extension),
     /// An integer of this many bytes, in network order.
     Swapped(u8, Extension),
+    /// A `double`, to be stored as a `float`.
+    Narrowed,
     Text(Limit),
     WideText(Limit),
+    /// Text, or with a width a list, whose length is the word at an index. `fields.h` says how.
+    Slice { length_at: usize, width: Option<u8> },
     /// It has no word.
     Errno,
 }
@@ -73,6 +77,19 @@ impl<'a> Plan<'a> {
             }),
         );
         fields.extend(format::stars(&pieces).map(|star| Field { at: star.argument, source: int }));
+        Self::of_fields(fields, fields.len())
+    }
+
+    /// For typed fields, which are put in `fields`.
+    pub fn of_kinds(kinds: impl Iterator<Item = Kind>, fields: &'a mut Vec<Field>) -> Self {
+        let kinds = Vec::from_iter(kinds);
+        let field = |(at, &kind)| Field { at, source: Source::of_kind(kind, kinds.len() + 1 + at) };
+        fields.clear();
+        fields.extend(kinds.iter().enumerate().map(field));
+        Self::of_fields(fields, 2 * kinds.len() + 1)
+    }
+
+    fn of_fields(fields: &'a [Field], words: usize) -> Self {
         let (mut direct, mut is_direct) = ([Extension::default(); DIRECT_FIELDS], true);
         for (index, field) in fields.iter().enumerate() {
             match (field.source, direct.get_mut(index)) {
@@ -81,7 +98,7 @@ impl<'a> Plan<'a> {
             }
         }
         Self {
-            direct_count: if is_direct { fields.len() } else { usize::MAX },
+            direct_words: if is_direct { words } else { usize::MAX },
             direct,
             has_wide_text: fields.iter().any(|field| matches!(field.source, Source::WideText(_))),
             fields,
@@ -90,6 +107,16 @@ impl<'a> Plan<'a> {
 }
 
 impl Source {
+    fn of_kind(kind: Kind, length_at: usize) -> Self {
+        match kind {
+            Kind::Scalar(Scalar::F32) => Self::Narrowed,
+            Kind::Scalar(scalar) => Self::Number(Extension::new(scalar.width(), scalar.is_signed())),
+            Kind::Text => Self::Slice { length_at, width: None },
+            Kind::List(element) => Self::Slice { length_at, width: Some(element.width() as u8) },
+            _ => Self::Number(Extension::new(1, false)),
+        }
+    }
+
     fn of(conversion: &Conversion<'_>) -> Self {
         let is_wide = conversion.length == Length::Long;
         let limit = match conversion.precision {
@@ -119,7 +146,7 @@ mod tests {
 
     #[test]
     fn up_to_four_plain_numbers_go_the_direct_way() {
-        let direct = |format| Plan::of_format(format, &mut Vec::new()).direct_count;
+        let direct = |format| Plan::of_format(format, &mut Vec::new()).direct_words;
         assert_eq!([" ", "%d %lu", "%c %f %p #2u%d"].map(direct), [0, 2, 4]);
         assert_eq!(
             ["%s", "%*d", "#n2u%d", "%d %d %d %d %d", "%2$d %1$d"].map(direct),

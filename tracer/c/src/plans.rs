@@ -24,7 +24,7 @@ static BUCKETS: [AtomicPtr<Node>; 256] = [const { AtomicPtr::new(ptr::null_mut()
 static NODES: Arena<Node, 1024> = Arena::new();
 static FIELDS: Arena<Field, 4096> = Arena::new();
 
-/// The loader runs one constructor at a time. If two did race, a plan would merely not be shared.
+/// If two calls race, a plan is merely not shared.
 pub fn share(plan: Plan<'_>) -> &'static Plan<'static> {
     let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(plan);
     let bucket = &BUCKETS[hash as usize % BUCKETS.len()];
@@ -32,8 +32,8 @@ pub fn share(plan: Plan<'_>) -> &'static Plan<'static> {
     let first = unsafe { bucket.load(Acquire).as_ref() };
     let mut nodes = std::iter::successors(first, |node| node.next);
     let node = nodes.find(|node| node.plan == plan).unwrap_or_else(|| {
-        let Plan { direct_count, direct, fields, has_wide_text } = plan;
-        let plan = Plan { direct_count, direct, fields: FIELDS.keep(fields), has_wide_text };
+        let Plan { direct_words, direct, fields, has_wide_text } = plan;
+        let plan = Plan { direct_words, direct, fields: FIELDS.keep(fields), has_wide_text };
         let node = &NODES.keep(&[Node { plan, next: first }])[0];
         // Release, with the load above.
         bucket.store(ptr::from_ref(node).cast_mut(), Release);

@@ -5,8 +5,8 @@ use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU16};
 
-use tracer::__private::{self, Argument, State, begin_at, mark_at};
-use tracer::Span;
+use tracer::__private::{self, Argument, State, begin_at, mark_at, record_at};
+use tracer::{Span, SpanHandle};
 use ust_abi::catalog;
 
 use crate::gather::gather;
@@ -25,7 +25,7 @@ pub struct Site {
 
 const _: () = assert!(size_of::<Site>() == 48 && offset_of!(Site, semaphore) == 40);
 
-/// Gives each site the plan for its format, unless another file of the module has seen to that.
+/// Gives each site its plan, unless another file of the module has seen to that.
 ///
 /// # Safety
 /// `section` is a module's `ust_c_sites`.
@@ -39,8 +39,10 @@ pub unsafe fn prepare_all(section: &[u8]) {
         if site.plan().is_some() {
             return;
         }
-        let format = catalog::c_format(entry).unwrap_or_default();
-        let plan = plans::share(Plan::of_format(&format, &mut fields));
+        let plan = plans::share(match catalog::c_format(entry) {
+            Some(format) => Plan::of_format(&format, &mut fields),
+            None => Plan::of_kinds(catalog::kinds(entry), &mut fields),
+        });
         // Release, with the load in `plan`.
         site.plan.store(ptr::from_ref(plan).cast_mut(), Release);
     }
@@ -55,13 +57,13 @@ impl Site {
     }
 
     /// # Safety
-    /// The words suit the format.
+    /// The words suit the site.
     #[inline(always)]
     pub unsafe fn mark(&'static self, ip: usize, words: &[u64]) {
         let Some(plan) = self.plan() else { return };
         let (site, extensions) = (self.of_numbers(), &plan.direct);
-        match words.len() {
-            count if count != plan.direct_count => {
+        match plan.fields.len() {
+            _ if words.len() != plan.direct_words => {
                 // SAFETY: as the caller vouches.
                 unsafe { gather(plan, words, |arguments| mark_at(&self.state, ip, arguments)) }
             }
@@ -74,18 +76,27 @@ impl Site {
     }
 
     /// # Safety
-    /// The words suit the format.
+    /// The words suit the site.
     #[inline(always)]
     pub unsafe fn begin(&'static self, ip: usize, words: &[u64]) -> Span {
         let Some(plan) = self.plan() else { return Span::none() };
         let (site, extensions) = (self.of_numbers(), &plan.direct);
-        match (words.len() == plan.direct_count).then_some(words.len()) {
+        match (words.len() == plan.direct_words).then_some(plan.fields.len()) {
             Some(0) => site.begin_from::<0>(ip, extend(extensions, words)),
             Some(1) => site.begin_from::<1>(ip, extend(extensions, words)),
             Some(2) => site.begin_from::<2>(ip, extend(extensions, words)),
             Some(3) => site.begin_from::<3>(ip, extend(extensions, words)),
             // SAFETY: as the caller vouches.
             _ => unsafe { gather(plan, words, |arguments| begin_at(&self.state, ip, arguments)) },
+        }
+    }
+
+    /// # Safety
+    /// The words suit the site.
+    pub unsafe fn add_fields(&self, span: SpanHandle, words: &[u64]) {
+        if let Some(plan) = self.plan() {
+            // SAFETY: as the caller vouches.
+            unsafe { gather(plan, words, |arguments| record_at(&self.state, 0, span, arguments)) }
         }
     }
 

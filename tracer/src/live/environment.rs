@@ -13,7 +13,7 @@ use ust_abi::{host, limits};
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::arch;
-use super::os::{self, Mapping};
+use super::os::{self, Descriptor, Mapping};
 
 /// `siblings` says whether another copy of the tracer may have been loaded before this one.
 pub fn traces(siblings: bool) -> Vec<Spec> {
@@ -22,12 +22,32 @@ pub fn traces(siblings: bool) -> Vec<Spec> {
     let launched = launched
         .split(|&byte| byte == b':')
         .filter_map(|digits| Spec::decode(&inbox::unhex(digits)?));
-    for spec in launched.chain(automatic()) {
+    for spec in launched.chain(invited()).chain(automatic()) {
         if specs.iter().all(|known| known.name != spec.name) {
             specs.push(spec);
         }
     }
     specs
+}
+
+/// Those of `record -a`. While there is none, this costs one failed `open`.
+fn invited() -> Vec<Spec> {
+    let path = CString::new(inbox::invitations_folder(os::uid())).ok().filter(|_| !os::is_setuid());
+    let Some(folder) = path.and_then(|path| Descriptor::open_folder(&path)) else { return Vec::new() };
+    let read = |name: &CStr| {
+        let file = folder.open_within(name)?;
+        let len = file.len_if_private().filter(|&len| len <= limits::SPEC_BYTES);
+        let mut bytes = vec![0; len.unwrap_or(0)];
+        let filled = file.read(0, &mut bytes);
+        file.close();
+        filled.and_then(|()| Spec::decode(&bytes))
+    };
+    let mut buffer = vec![0; 4096];
+    // A name that begins with a dot is of a file that is still being written.
+    let names = folder.list(0, &mut buffer).filter(|(name, _)| !name.to_bytes().starts_with(b"."));
+    let specs = folder.len_if_private().map(|_| names.filter_map(|(name, _)| read(name)).collect());
+    folder.close();
+    specs.unwrap_or_default()
 }
 
 fn of_siblings() -> Vec<Spec> {

@@ -37,6 +37,11 @@ impl<T: Sync> LazyZeroed<T> {
         self.get()
     }
 
+    /// Maps it, if that has yet to happen.
+    pub fn memory(&self) -> Option<Mapping> {
+        Some(Mapping { start: NonNull::from(self.get_or_map()?).cast(), len: size_of::<T>() })
+    }
+
     /// # Safety
     /// Nothing that `get` has given is used again.
     pub unsafe fn release(&self) {

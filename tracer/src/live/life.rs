@@ -4,7 +4,11 @@ use std::cell::UnsafeCell;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
+use ust_abi::inbox::SPECS_VARIABLE;
+use ust_abi::limits;
 use ust_abi::ring::Protocol;
+use ust_abi::segment::Base;
+use ust_abi::spec::State;
 
 use super::checkers::{self, CheckersPaused};
 use super::environment::{self, Autoprobe};
@@ -58,9 +62,17 @@ pub fn start() -> bool {
             record::prepare();
             table::start(Autoprobe::from_environment());
             process::open(traces);
+            record::open_realtime_traces();
         }
     }
     process::base_for_writing().is_some()
+}
+
+/// Whether the process is within a command that `ustctl` has launched, and is still being recorded.
+pub fn was_launched() -> bool {
+    let is_running = |base: &Base, slot| base.settings(slot).is_some_and(|it| it.state() == State::Running);
+    os::variable(SPECS_VARIABLE).is_some()
+        && process::base_for_writing().is_some_and(|base| (0..limits::TRACES).any(|slot| is_running(base, slot)))
 }
 
 /// Adds the sites of an executable or library. Each call is matched by [`unregister_module`].

@@ -12,6 +12,7 @@ const HELD: u32 = 1;
 const WANTED: u32 = 2;
 const SLEEP: Duration = Duration::from_millis(1);
 
+#[derive(Default)]
 pub struct Lock(AtomicU32);
 
 pub struct Guard<'a>(&'a Lock);

@@ -6,6 +6,7 @@
 //! - `request`: the trace id of the request that a span is in.
 //! - `table`: the markers, modules and probes of the process.
 //! - `process`: the segment, from start-up through forks to unloading.
+//! - `realtime`: the memory that is locked for `--realtime`.
 //! - `checkers`: what keeps Valgrind and the sanitizers quiet about all that.
 //! - `os` and `arch`: the system calls and the assembly beneath them all.
 
@@ -19,6 +20,7 @@ mod lock;
 mod nesting;
 mod os;
 mod process;
+mod realtime;
 mod record;
 mod request;
 mod scratch;
@@ -38,8 +40,11 @@ pub use self::table::{connect, disconnect, markers};
 
 pub mod exported {
     pub use super::checkers::{CheckersPaused, watch_sanitizer_heap};
-    pub use super::life::{avoid_rseq, register_module, start, unregister_module};
-    pub use super::site::{Site, begin_at, mark_at};
+    pub use super::life::{avoid_rseq, register_module, start, unregister_module, was_launched};
+    pub use super::lock::Lock;
+    pub use super::os::KeepErrno;
+    pub use super::scratch::Scratch;
+    pub use super::site::{RuntimeSite, Site, begin_at, mark_at, record_at};
     pub use super::span::enter;
     pub use super::state::State;
     pub use super::template::*;

@@ -14,6 +14,7 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use super::os::Mapping;
 use super::span_map::SpanMap;
 use super::thread::Thread;
 use crate::link::Link;
@@ -130,6 +131,10 @@ fn end_early(span: u64, parent: Link) {
     }
     // Release, with the load in `home_if_suspect`.
     home.newest_ended_early.fetch_max(span, Release);
+}
+
+pub fn memory() -> Option<Mapping> {
+    NOTES.memory()
 }
 
 /// # Safety

@@ -34,6 +34,7 @@ pub struct KeepErrno {
 
 impl KeepErrno {
     #[inline]
+    #[allow(clippy::new_without_default, reason = "making one has an effect")]
     pub fn new() -> Self {
         // SAFETY: libc gives a valid pointer to this thread's `errno`.
         unsafe {
@@ -158,6 +159,11 @@ pub fn has_thread_ended(tid: u32) -> bool {
 pub fn uid() -> u32 {
     // SAFETY: it takes no arguments.
     unsafe { libc::geteuid() }
+}
+
+pub fn is_setuid() -> bool {
+    // SAFETY: any key may be asked for.
+    unsafe { libc::getauxval(libc::AT_SECURE) != 0 }
 }
 
 pub fn page_bytes() -> usize {
@@ -319,13 +325,20 @@ impl Descriptor {
         identity.map(|(device, inode)| Self { number, device, inode })
     }
 
-    fn identify(number: c_int) -> Option<(u64, u64)> {
+    fn status(number: c_int) -> Option<stat> {
         let mut status = MaybeUninit::zeroed();
         // SAFETY: the call fills the local if it succeeds.
-        let status = unsafe {
-            (number >= 0 && fstat(number, status.as_mut_ptr()) == 0).then(|| status.assume_init())
-        };
-        status.map(|status| (status.st_dev, status.st_ino))
+        unsafe { (number >= 0 && fstat(number, status.as_mut_ptr()) == 0).then(|| status.assume_init()) }
+    }
+
+    fn identify(number: c_int) -> Option<(u64, u64)> {
+        Self::status(number).map(|status| (status.st_dev, status.st_ino))
+    }
+
+    /// Its length, if it belongs to this user and no other can read or write it.
+    pub fn len_if_private(self) -> Option<usize> {
+        let status = Self::status(self.number).filter(|it| it.st_uid == uid() && it.st_mode & 0o077 == 0)?;
+        status.st_size.try_into().ok()
     }
 
     pub fn is_ours(self) -> bool {
@@ -506,6 +519,13 @@ impl Mapping {
             len: self.len - len,
         };
         front
+    }
+
+    /// Brings all its pages into memory, and keeps them there.
+    pub fn lock(self) -> Option<()> {
+        let _errno = KeepErrno::new();
+        // SAFETY: it changes nothing that the program can see.
+        (unsafe { libc::mlock(self.start.as_ptr().cast(), self.len) } == 0).then_some(())
     }
 
     /// For advice that leaves the contents as they are.

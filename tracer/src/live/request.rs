@@ -8,6 +8,7 @@ use std::num::{NonZeroU64, NonZeroU128};
 
 use ust_abi::traceparent::{TraceId, Traceparent};
 
+use super::os::Mapping;
 use super::span_map::SpanMap;
 use super::thread::{self, Thread};
 use super::{nesting, process, record};
@@ -42,6 +43,10 @@ pub fn traceparent() -> Option<Traceparent> {
         (TraceId(NonZeroU128::new(u128::from(high) << 64 | u128::from(low))?), flags as u8)
     };
     Some(Traceparent { trace_id, caller: NonZeroU64::new(span.get() ^ process::key())?, flags })
+}
+
+pub fn memory() -> Option<Mapping> {
+    CONTINUED.memory()
 }
 
 /// # Safety

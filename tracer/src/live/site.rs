@@ -1,8 +1,8 @@
 //! What a marker's code calls.
 
 use std::marker::PhantomData;
-use std::sync::atomic::AtomicU16;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU16, AtomicU32};
 
 use ust_abi::gate::Gate;
 use ust_abi::{catalog, limits};
@@ -11,7 +11,7 @@ use super::record;
 use super::span::{OpenSpan, Recipient};
 use super::state::{DescribeFields, State};
 use super::template::{Fields, here};
-use super::{life, table};
+use super::{life, process, table};
 use crate::argument::Argument;
 use crate::composite::{Arguments, with_leaves};
 use crate::span::{Span, SpanHandle};
@@ -135,6 +135,13 @@ pub fn begin_at(state: &State, ip: usize, arguments: &[Argument<'_>]) -> Span {
     Span(OpenSpan::begin(gate, site, ip, arguments, traceparent))
 }
 
+/// Adds the fields of any site, whose code is at `ip`, to a span.
+pub fn record_at(state: &State, ip: usize, span: SpanHandle, arguments: &[Argument<'_>]) {
+    if let Some(span) = span.0 {
+        span.record(state, ip, arguments);
+    }
+}
+
 /// A site that no section describes.
 #[derive(Debug)]
 pub struct RuntimeSite(Box<State>);
@@ -151,10 +158,33 @@ impl RuntimeSite {
         self.0.gate().0 != 0
     }
 
-    pub fn mark(&self, arguments: &[Argument<'_>]) {
+    /// For code that tests it without a call. It is not zero while the site is on.
+    pub fn gate(&self) -> &AtomicU32 {
+        self.0.gate_word()
+    }
+
+    /// Tells the tools whether the site's code ignores its gate, and never comes.
+    pub fn set_dormant(&self, is_dormant: bool) {
+        if let Some(id) = self.0.id() {
+            table::set_dormant(id, is_dormant);
+        }
+    }
+
+    /// `ip` is the address of the site's code, or 0.
+    #[inline]
+    pub fn mark(&self, ip: usize, arguments: &[Argument<'_>]) {
         // A marker that was built as a span may emit instants too.
         let (gate, (site, _)) = (self.0.gate(), self.0.header_of_span());
-        record::instant(gate, site, 0, arguments, record::field_words(arguments));
+        record::instant(gate, site, ip, arguments, record::field_words(arguments));
+    }
+
+    /// Counts a hit for whose fields there was no memory.
+    #[cold]
+    pub fn count_as_dropped(&self) {
+        let Some(base) = process::base_for_writing() else { return };
+        for (slot, _) in self.0.gate().routes() {
+            base.slots[slot].unreached.fetch_add(1, Relaxed);
+        }
     }
 
     pub fn record(&self, span: Recipient, arguments: &[Argument<'_>]) {

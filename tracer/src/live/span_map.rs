@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, fence};
 
 use super::lazy::LazyZeroed;
+use super::os::Mapping;
 
 const BUCKETS: usize = 1 << 13;
 /// In `Entry::span`: its place may be taken. Until then it can still be read.
@@ -67,6 +68,10 @@ impl<const N: usize> SpanMap<N> {
             }
             Some(words)
         })
+    }
+
+    pub fn memory(&self) -> Option<Mapping> {
+        self.0.memory()
     }
 
     /// # Safety

@@ -37,10 +37,15 @@ impl State {
 
     #[inline(always)]
     pub(super) fn gate(&self) -> Gate {
+        Gate(self.gate_word().load(Relaxed))
+    }
+
+    #[inline(always)]
+    pub(super) fn gate_word(&self) -> &AtomicU32 {
         let address =
             (&raw const *self).expose_provenance().wrapping_add_signed(self.distance.load(Relaxed));
         // SAFETY: the address is that of `closed`, or of the gate that `attach` was given.
-        Gate(unsafe { &*std::ptr::with_exposed_provenance::<AtomicU32>(address) }.load(Relaxed))
+        unsafe { &*std::ptr::with_exposed_provenance(address) }
     }
 
     #[inline(always)]

@@ -373,6 +373,10 @@ pub fn remove_site(id: usize) {
     edit(|draft, base| draft.remove(base, id));
 }
 
+pub fn set_dormant(id: usize, is_dormant: bool) {
+    edit(|_, base| SiteFlag::Dormant.set(base, id, is_dormant));
+}
+
 pub fn markers() -> Vec<MarkerInfo> {
     let _paused = CheckersPaused::begin();
     let table = TABLE.get().or_else(|| edit(|draft, _| draft.open_to_readers()));

@@ -119,8 +119,12 @@ fn event(id: usize, class: &Class) -> Value {
             Type::Texts => list(text),
             Type::Enum(labels) => {
                 let mut layout = scalar(Scalar::I64);
-                for (label, value) in labels {
-                    layout["mappings"][names::printable(label)] = json!([[value, value]]);
+                for (label, values) in labels {
+                    let (ranges, range) = (&mut layout["mappings"][names::printable(label)], json!([values.start(), values.end()]));
+                    match ranges.as_array_mut() {
+                        Some(ranges) => ranges.push(range),
+                        None => *ranges = json!([range]),
+                    }
                 }
                 layout
             }
@@ -158,9 +162,7 @@ fn structure<N: AsRef<str>>(members: impl IntoIterator<Item = (N, Value)>) -> Va
 
 fn scalar(scalar: Scalar) -> Value {
     let ty = match scalar {
-        Scalar::I8 | Scalar::I16 | Scalar::I32 | Scalar::I64 | Scalar::Time => {
-            "fixed-length-signed-integer"
-        }
+        _ if scalar.is_signed() => "fixed-length-signed-integer",
         Scalar::F32 | Scalar::F64 => "fixed-length-floating-point-number",
         Scalar::Bool => "fixed-length-boolean",
         _ => "fixed-length-unsigned-integer",

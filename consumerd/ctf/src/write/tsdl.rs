@@ -122,8 +122,11 @@ fn event(out: &mut dyn Write, id: usize, class: &Class) -> io::Result<()> {
             Type::Enum(labels) if labels.is_empty() => writeln!(out, "\t\tint64_t _{name};")?,
             Type::Enum(labels) => {
                 out.write_all(b"\t\tenum : int64_t {")?;
-                for (label, value) in labels {
-                    write!(out, " {} = {value},", Quoted(label))?;
+                for (label, values) in labels {
+                    match (values.start(), values.end()) {
+                        (first, last) if first == last => write!(out, " {} = {first},", Quoted(label))?,
+                        (first, last) => write!(out, " {} = {first} ... {last},", Quoted(label))?,
+                    }
                 }
                 writeln!(out, " }} _{name};")?;
             }
@@ -142,7 +145,7 @@ fn alias(scalar: Scalar) -> &'static str {
         Scalar::I8 => "int8_t",
         Scalar::I16 => "int16_t",
         Scalar::I32 => "int32_t",
-        Scalar::I64 | Scalar::Time => "int64_t",
+        Scalar::I64 | Scalar::Time | Scalar::SignedDuration => "int64_t",
         Scalar::F32 => "float32_t",
         Scalar::F64 => "float64_t",
         Scalar::Pointer => "pointer_t",

@@ -1,7 +1,7 @@
 //! Follows which span is at work on each thread, and when a thread turns to another task.
 //!
 //! A span is at work from its begin or its `enter`, until its end or its `exit`. The spans that are
-//! still open within it leave with it, and come back with it.
+//! still open within it leave with it, and come back with it. A detached span waits for an `enter`.
 
 use foldhash::{HashMap, HashSet};
 use ust_ctf::{Event, OwnedEvent};
@@ -100,6 +100,7 @@ impl Activity {
         let here = self.threads.entry(thread).or_default();
         let mut completed = here.account_until(ts);
         match here.entries.last() {
+            _ if event.class.detached => {}
             None => completed.poll = Some((ts, Poll { suspended_at: None, wake: None })),
             // That one is a future which has given way, and nothing has said so.
             Some(&(other, other_id))
@@ -111,7 +112,9 @@ impl Activity {
             }
             Some(_) => {}
         }
-        here.push((key.id, Some(id)));
+        if !event.class.detached {
+            here.push((key.id, Some(id)));
+        }
         let span = Span {
             begin: OwnedEvent::new(event),
             marker,
@@ -120,7 +123,7 @@ impl Activity {
             parent,
             children: Vec::new(),
             work: Vec::new(),
-            left_at: None,
+            left_at: event.class.detached.then_some(ts),
             entered_at: None,
             was_entered_alone: false,
             is_untracked: false,

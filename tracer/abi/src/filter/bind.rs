@@ -2,7 +2,7 @@
 
 use super::expr::{Binary, Expr, Term, Unary, WILDCARD};
 use super::run::{Op, WIDE_CAPPED, WIDE_FLIPPED, instruction};
-use crate::catalog::{Kind, Scalar, Site};
+use crate::catalog::{Kind, Label, Scalar, Site};
 
 /// What a filter can do with a field.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -12,7 +12,7 @@ pub enum Shape<'a> {
     F32,
     F64,
     Char,
-    Enum(&'a [(String, i64)]),
+    Enum(&'a [Label]),
     Text,
     List,
     U128,
@@ -316,7 +316,9 @@ fn compare_with_constant(operator: Binary, at: usize, shape: Shape<'_>, value: i
 }
 
 fn matches_text(at: usize, shape: Shape<'_>, pattern: &[u8]) -> Result<Vec<u64>, Problem> {
-    let equals = |value: i64| vec![instruction(Op::Within, at, 0), value as u64, 0];
+    let within = |first: i64, last: i64| {
+        vec![instruction(Op::Within, at, 0), first as u64, last.wrapping_sub(first) as u64]
+    };
     let typed = || String::from_utf8_lossy(pattern).replace('\u{FFFD}', "*");
     match shape {
         Shape::Text => {
@@ -332,13 +334,14 @@ fn matches_text(at: usize, shape: Shape<'_>, pattern: &[u8]) -> Result<Vec<u64>,
             let c = typed()
                 .parse::<char>()
                 .map_err(|_| Problem::Mismatch("this field is one character"))?;
-            Ok(equals(u32::from(c).into()))
+            Ok(within(c as i64, c as i64))
         }
         Shape::Enum(labels) => {
             let fits = |label: &str| {
                 crate::pattern::glob_by(pattern.len(), |at| pattern[at], WILDCARD, label.as_bytes())
             };
-            let tests = labels.iter().filter(|label| fits(&label.0)).map(|label| equals(label.1));
+            let fitting = labels.iter().filter(|label| fits(&label.0));
+            let tests = fitting.map(|(_, values)| within(*values.start(), *values.end()));
             let any = tests.reduce(|a, b| then([a, b].concat(), Op::Integer, Binary::Or as usize));
             let known = labels.iter().map(|label| label.0.clone()).collect();
             any.ok_or_else(|| Problem::NoSuchLabel { label: typed(), known })

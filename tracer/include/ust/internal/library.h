@@ -3,15 +3,7 @@
 #ifndef UST_INTERNAL_LIBRARY_H
 #define UST_INTERNAL_LIBRARY_H
 
-#include <stddef.h>
-#include <stdint.h>
-
-/* Without the PLT a call is shorter, and is not bound lazily on a signal handler's small stack. */
-#if __has_attribute(__noplt__)
-#define UST_EXPORTED_ __attribute__((__visibility__("default"), __nothrow__, __noplt__))
-#else
-#define UST_EXPORTED_ __attribute__((__visibility__("default"), __nothrow__))
-#endif
+#include "../types.h"
 
 #define UST_UNINSTRUMENTED_ __attribute__((__no_instrument_function__))
 
@@ -30,7 +22,8 @@ struct ust_site {
     uint16_t spare[3];
 };
 
-struct ust_span {
+/* The span of a block. */
+struct ust_scope {
     uint64_t is_open;
     uint64_t reserved[7];
 } __attribute__((__aligned__(8)));
@@ -38,12 +31,16 @@ struct ust_span {
 UST_EXPORTED_ void ust_register_sites(const char *start, const char *stop);
 UST_EXPORTED_ void ust_unregister_sites(const char *start);
 
-/* `words` has one word for each argument of the site's format. `ip` is in the site's code. */
+/* `words` are as `words.h` or `fields.h` says. `ip` is in the site's code. */
 UST_EXPORTED_ void ust_mark(const struct ust_site *site, const uint64_t *words, size_t count,
                             uintptr_t ip);
 UST_EXPORTED_ void ust_begin_span(const struct ust_site *site, const uint64_t *words, size_t count,
-                                  uintptr_t ip, struct ust_span *span);
-UST_EXPORTED_ void ust_end_span(struct ust_span *span);
+                                  uintptr_t ip, struct ust_scope *scope);
+UST_EXPORTED_ void ust_end_span(struct ust_scope *scope);
+UST_EXPORTED_ void ust_begin_detached_span(const struct ust_site *site, const uint64_t *words,
+                                           size_t count, uintptr_t ip, struct ust_span *span);
+UST_EXPORTED_ void ust_add_fields(const struct ust_site *site, const uint64_t *words, size_t count,
+                                  const struct ust_span *span);
 
 /* The linker bounds the sites of each executable or library that has any. */
 extern const char __start_ust_c_sites[] __attribute__((__weak__, __visibility__("hidden")));

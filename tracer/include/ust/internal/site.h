@@ -7,6 +7,7 @@
 #ifndef UST_INTERNAL_SITE_H
 #define UST_INTERNAL_SITE_H
 
+#include "fields.h"
 #include "library.h"
 #include "words.h"
 
@@ -26,34 +27,62 @@
 #error "ust supports x86-64, x86 and little-endian AArch64"
 #endif
 
-/* A description's flags: its form, and that its fields follow from its format. */
-#define UST_INSTANT_ "4"
-#define UST_SPAN_ "5"
+/* A description's flags, but for the one that says that its fields follow from its format. */
+#define UST_INSTANT_ "0"
+#define UST_SCOPED_SPAN_ "1"
+#define UST_DETACHED_SPAN_ "65"
+#define UST_QUERY_ "2"
+#define UST_LATE_ "3"
 
 #define UST_QUOTE_(text) #text
 #define UST_TEXT_(macro) UST_QUOTE_(macro)
 #define UST_FIRST_(first, ...) first
 
+/* Inlining and templates repeat it, and the first copy serves them all. `at` is how the assembly
+ * spells `%`. `fields` is their count and kinds, and `texts` are the format and their names. */
+#define UST_DESCRIPTION_(at, label, flags, level, channel, event, fields, texts)                   \
+    ".ifndef " label "\n"                                                                          \
+    ".pushsection .probes, \"aw\", " at "progbits\n"                                               \
+    ".balign 8\n" label ": .zero 48\n"                                                             \
+    ".popsection\n"                                                                                \
+    ".pushsection ust_c_sites, \"aR\", " at "progbits\n"                                           \
+    ".balign 4\n"                                                                                  \
+    ".4byte " label " - .\n"                                                                       \
+    "21: .4byte 22f - 21b, " UST_TEXT_(__LINE__) "\n"                                              \
+    ".byte " flags ", " UST_TEXT_(level) ", 0\n" fields                                            \
+    ".asciz \"" channel "/" event "\"\n"                                                           \
+    ".asciz " UST_TEXT_(__FILE__) "\n" texts                                                       \
+    ".balign 4, 0\n"                                                                               \
+    "22: .popsection\n"                                                                            \
+    ".endif"
+
 /* This is basic assembly, in which `%` means nothing, so the format goes in as it is written.
- * Inlining and templates repeat it, and the first copy serves them all. `__inline__` keeps its many
- * lines from counting against the function's inlining. */
-#define UST_DESCRIBE_(label, flags, channel, event, format)                                        \
-    __asm__ __inline__(".ifndef " label "\n"                                                       \
-                       ".pushsection .probes, \"aw\", %progbits\n"                                 \
-                       ".balign 8\n" label ": .zero 48\n"                                          \
-                       ".popsection\n"                                                             \
-                       ".pushsection ust_c_sites, \"aR\", %progbits\n"                             \
-                       ".balign 4\n"                                                               \
-                       ".4byte " label " - .\n"                                                    \
-                       "21: .4byte 22f - 21b, " UST_TEXT_(__LINE__) "\n"                           \
-                       ".byte " flags ", 0, 0, 0\n"                                                \
-                       ".asciz \"" channel "/" event "\"\n"                                        \
-                       ".asciz " UST_TEXT_(__FILE__) "\n"                                          \
-                       ".ascii " UST_TEXT_(format) "\n"                                            \
-                       ".byte 0\n"                                                                 \
-                       ".balign 4, 0\n"                                                            \
-                       "22: .popsection\n"                                                         \
-                       ".endif")
+ * `__inline__` keeps its many lines from counting against the function's inlining. */
+#define UST_DESCRIBE_FORMAT_(label, flags, level, channel, event, format)                          \
+    __asm__ __inline__(UST_DESCRIPTION_("%", label, flags " + 4", level, channel, event,           \
+                                        ".byte 0\n", ".ascii " UST_TEXT_(format) "\n.byte 0\n"))
+
+/* The kinds of a site's fields, as operands. Each instance of a template may have other kinds, so
+ * they are also part of the site's label. */
+#define UST_KIND_OPERANDS_()                                                                       \
+    [k0] "n"(ust_k0_), [k1] "n"(ust_k1_), [k2] "n"(ust_k2_), [k3] "n"(ust_k3_),                    \
+        [k4] "n"(ust_k4_), [k5] "n"(ust_k5_), [k6] "n"(ust_k6_), [k7] "n"(ust_k7_)
+#define UST_KINDS_LABEL_ ".%c[k0].%c[k1].%c[k2].%c[k3].%c[k4].%c[k5].%c[k6].%c[k7]"
+#define UST_NO_OPERANDS_() [k0] "n"(0)
+
+#define UST_DESCRIBE_FIELDS_(label, flags, level, channel, event, count, names)                    \
+    __asm__ __volatile__ __inline__(                                                               \
+        UST_DESCRIPTION_("%%", label, flags, level, channel, event,                                \
+                         ".byte " UST_TEXT_(count) "\n"                                            \
+                         ".irp three, %c[k0], %c[k1], %c[k2], %c[k3], %c[k4], %c[k5], %c[k6], "    \
+                         "%c[k7]\n"                                                                \
+                         ".irp shift, 0, 8, 16\n"                                                  \
+                         ".if \\three >> \\shift\n.byte (\\three >> \\shift) & 255\n.endif\n"      \
+                         ".endr\n"                                                                 \
+                         ".endr\n",                                                                \
+                         ".byte 0\n" names)                                                        \
+        :                                                                                          \
+        : UST_KIND_OPERANDS_())
 
 /* A SystemTap SDT probe, whose arguments are the first 12 words.
  *
@@ -61,7 +90,7 @@
  * it to the code, and `?` puts it in an inline function's group. gold ignores `o`, and refuses a
  * note about code that it has dropped. But it keeps whatever a `.gcc_except_table` section refers
  * to, while other linkers drop that section as unused. */
-#define UST_USDT_(label, channel, event)                                                           \
+#define UST_USDT_(label, operands, channel, event)                                                 \
     __asm__ __volatile__ __inline__(                                                               \
         ".Lust_probe_%=:\n"                                                                        \
         "20: nop\n"                                                                                \
@@ -94,7 +123,7 @@
         ".endif"                                                                                   \
         :                                                                                          \
         : [words] "r"(&ust_words_[0]), [count] "n"(ust_count_), [signs] "n"(ust_signs_),           \
-          "m"(ust_words_))
+          "m"(ust_words_), operands())
 
 #ifdef __cplusplus
 #define UST_REINTERPRET_(type, value) reinterpret_cast<type>(value)
@@ -115,10 +144,6 @@
          __ATOMIC_RELAXED) |                                                                       \
      __atomic_load_n(&(site)->semaphore, __ATOMIC_RELAXED))
 
-/* Named only in dead code, for the compiler to check the format. Nothing defines it. A mismatch is
- * an error whatever the flags, since it would crash the program only once it is traced. */
-__attribute__((__format__(__printf__, 1, 2))) void ust_check_format_(const char *format, ...);
-
 /* Link-time optimization joins files, whose labels must then differ. */
 #ifdef __FILE_NAME__
 #define UST_LABEL_(name) "\".Lust." __FILE_NAME__ "." name "\""
@@ -126,48 +151,122 @@ __attribute__((__format__(__printf__, 1, 2))) void ust_check_format_(const char 
 #define UST_LABEL_(name) ".Lust." name
 #endif
 
-/* `record` is called with the site, its words, their count and an address in its code. */
-#define UST_SITE_(flags, channel, event, counter, record, ...)                                     \
-    UST_SITE_AT_(UST_LABEL_(channel "." event "." UST_TEXT_(__LINE__) "." UST_TEXT_(counter)),     \
-                 flags, channel, event, record, __VA_ARGS__)
+#define UST_PLACE_(channel, event, counter)                                                        \
+    channel "." event "." UST_TEXT_(__LINE__) "." UST_TEXT_(counter)
 
-#define UST_SITE_AT_(label, flags, channel, event, record, ...)                                    \
+/* A C++20 constexpr function may hold assembly that its constant evaluation does not reach. */
+#if defined(__cplusplus) && __cplusplus > 201703L
+extern "C++" constexpr bool ust_is_running_()
+{
+    return !__builtin_is_constant_evaluated();
+}
+#define UST_IS_RUNNING_ ::ust_is_running_()
+#define UST_CONSTEXPR_ constexpr
+#else
+#define UST_IS_RUNNING_ 1
+#define UST_CONSTEXPR_
+#endif
+
+/* Tests the gate. If it is open, the rest of the arguments pack the words, and `record` is called
+ * with the site, its words, their count and an address in its code. */
+#define UST_HIT_(label, operands, channel, event, record, ...)                                     \
+    const struct ust_site *ust_site_;                                                              \
+    __asm__ __volatile__(UST_ADDRESS_OF_(label) : "=r"(ust_site_) : operands());                   \
+    if (__builtin_expect(UST_WANTED_(ust_site_) != 0, 0)) {                                        \
+        __VA_ARGS__ __extension__({                                                                \
+            uintptr_t ust_ip_;                                                                     \
+            __asm__ __volatile__("28:\n" UST_ADDRESS_OF_("28b") : "=r"(ust_ip_));                  \
+            UST_USDT_(label, operands, channel, event);                                            \
+            record(ust_site_, ust_words_, ust_word_count_, ust_ip_);                               \
+        });                                                                                        \
+    }
+
+/* The two kinds of site. The arguments after `record` are a format with its own, or fields. */
+#define UST_FORMAT_SITE_(flags, level, channel, event, record, ...)                                \
+    UST_FORMAT_SITE_AT_(UST_LABEL_(UST_PLACE_(channel, event, __COUNTER__)), flags, level,         \
+                        channel, event, record, __VA_ARGS__)
+
+#define UST_FORMAT_SITE_AT_(label, flags, level, channel, event, record, ...)                      \
     do {                                                                                           \
-        const struct ust_site *ust_site_;                                                          \
-        UST_DESCRIBE_(label, flags, channel, event, UST_FIRST_(__VA_ARGS__, ~));                   \
-        __asm__ __volatile__(UST_ADDRESS_OF_(label) : "=r"(ust_site_));                            \
-        if (__builtin_expect(UST_WANTED_(ust_site_) != 0, 0)) {                                    \
-            UST_PACK_("" __VA_ARGS__) __extension__({                                              \
-                uintptr_t ust_ip_;                                                                 \
-                __asm__ __volatile__("28:\n" UST_ADDRESS_OF_("28b") : "=r"(ust_ip_));              \
-                UST_USDT_(label, channel, event);                                                  \
-                record(ust_site_, ust_words_, ust_count_, ust_ip_);                                \
-            });                                                                                    \
+        if (UST_IS_RUNNING_) {                                                                     \
+            UST_DESCRIBE_FORMAT_(label, flags, level, channel, event, UST_FIRST_(__VA_ARGS__, ~)); \
+            UST_HIT_(label, UST_NO_OPERANDS_, channel, event, record, UST_PACK_("" __VA_ARGS__))   \
         }                                                                                          \
-        if (0) {                                                                                   \
-            _Pragma("GCC diagnostic push") _Pragma("GCC diagnostic error \"-Wformat\"")            \
-            ust_check_format_("" __VA_ARGS__);                                                     \
-            _Pragma("GCC diagnostic pop")                                                          \
+        UST_CHECK_FORMAT_(__VA_ARGS__)                                                             \
+    } while (0)
+
+#define UST_FIELDS_SITE_(flags, level, channel, event, record, ...)                                \
+    UST_FIELDS_SITE_AT_(UST_LABEL_(UST_PLACE_(channel, event, __COUNTER__) UST_KINDS_LABEL_),      \
+                        flags, level, channel, event, record, __VA_ARGS__)
+
+#define UST_FIELDS_SITE_AT_(label, flags, level, channel, event, record, ...)                      \
+    do {                                                                                           \
+        if (UST_IS_RUNNING_) {                                                                     \
+            UST_FIND_KINDS_(__VA_ARGS__)                                                           \
+            UST_DESCRIBE_FIELDS_(label, flags, level, channel, event, UST_COUNT_(~, __VA_ARGS__),  \
+                                 UST_NAMES_(__VA_ARGS__));                                         \
+            UST_HIT_(label, UST_KIND_OPERANDS_, channel, event, record,                            \
+                     UST_PACK_FIELDS_(__VA_ARGS__))                                                \
         }                                                                                          \
     } while (0)
 
-UST_UNINSTRUMENTED_ static __inline__ void ust_leave_scope_(struct ust_span *span)
+#define UST_ENABLED_(channel, event)                                                               \
+    UST_ENABLED_AT_(UST_LABEL_(UST_PLACE_(channel, event, __COUNTER__)), channel, event)
+
+#define UST_ENABLED_AT_(label, channel, event)                                                     \
+    (UST_IS_RUNNING_ && __builtin_expect(__extension__({                                           \
+         const struct ust_site *ust_query_;                                                        \
+         UST_DESCRIBE_FORMAT_(label, UST_QUERY_, 0, channel, event, "");                           \
+         __asm__ __volatile__(UST_ADDRESS_OF_(label) : "=r"(ust_query_));                          \
+         UST_WANTED_(ust_query_) != 0;                                                             \
+     }), 0))
+
+/* Late fields go where their span went, so their site has no gate to test. */
+#define UST_RECORD_(span, ...)                                                                     \
+    UST_RECORD_AT_(UST_LABEL_(UST_PLACE_("ust", "record", __COUNTER__) UST_KINDS_LABEL_), span,    \
+                   __VA_ARGS__)
+
+#define UST_RECORD_AT_(label, span, ...)                                                           \
+    do {                                                                                           \
+        const struct ust_span *const ust_to_ = (span);                                             \
+        if (__builtin_expect(ust_to_->state != 0, 0)) {                                            \
+            const struct ust_site *ust_site_;                                                      \
+            UST_FIND_KINDS_(__VA_ARGS__)                                                           \
+            UST_DESCRIBE_FIELDS_(label, UST_LATE_, 0, "ust", "record", UST_COUNT_(~, __VA_ARGS__), \
+                                 UST_NAMES_(__VA_ARGS__));                                         \
+            __asm__ __volatile__(UST_ADDRESS_OF_(label) : "=r"(ust_site_) : UST_KIND_OPERANDS_()); \
+            {                                                                                      \
+                UST_PACK_FIELDS_(__VA_ARGS__)                                                      \
+                ust_add_fields(ust_site_, ust_words_, ust_word_count_, ust_to_);                   \
+            }                                                                                      \
+        }                                                                                          \
+    } while (0)
+
+UST_UNINSTRUMENTED_ UST_CONSTEXPR_ static __inline__ void ust_leave_scope_(struct ust_scope *scope)
 {
-    if (__builtin_expect(span->is_open != 0, 0)) {
-        ust_end_span(span);
+    if (__builtin_expect(scope->is_open != 0, 0)) {
+        ust_end_span(scope);
     }
 }
 
-#define UST_BEGIN_SPAN_(...) ust_begin_span(__VA_ARGS__, ust_this_span_)
-#define UST_SPAN_SITE_(channel, event, counter, ...)                                               \
-    UST_SPAN_SITE_AT_(channel, event, counter, __VA_ARGS__)
-
-#define UST_SPAN_SITE_AT_(channel, event, counter, ...)                                            \
-    struct ust_span ust_span_##counter __attribute__((__cleanup__(ust_leave_scope_)));             \
+/* `site` is one of the two kinds. */
+#define UST_SCOPE_(site, ...) UST_SCOPE_AT_(__COUNTER__, site, __VA_ARGS__)
+#define UST_SCOPE_AT_(counter, ...) UST_SCOPE_NAMED_(counter, __VA_ARGS__)
+#define UST_BEGIN_SCOPE_(...) ust_begin_span(__VA_ARGS__, ust_this_scope_)
+#define UST_SCOPE_NAMED_(counter, site, level, channel, event, ...)                                \
+    struct ust_scope ust_scope_##counter __attribute__((__cleanup__(ust_leave_scope_)));           \
     do {                                                                                           \
-        struct ust_span *const ust_this_span_ = &ust_span_##counter;                               \
-        ust_this_span_->is_open = 0;                                                               \
-        UST_SITE_(UST_SPAN_, channel, event, counter, UST_BEGIN_SPAN_, __VA_ARGS__);               \
+        struct ust_scope *const ust_this_scope_ = &ust_scope_##counter;                            \
+        ust_this_scope_->is_open = 0;                                                              \
+        site(UST_SCOPED_SPAN_, level, channel, event, UST_BEGIN_SCOPE_, __VA_ARGS__);              \
     } while (0)
+
+#define UST_BEGIN_DETACHED_(...) ust_begin_detached_span(__VA_ARGS__, &ust_new_span_)
+#define UST_DETACHED_(site, level, channel, event, ...)                                            \
+    __extension__({                                                                                \
+        struct ust_span ust_new_span_ = UST_NO_SPAN;                                               \
+        site(UST_DETACHED_SPAN_, level, channel, event, UST_BEGIN_DETACHED_, __VA_ARGS__);         \
+        ust_new_span_;                                                                             \
+    })
 
 #endif

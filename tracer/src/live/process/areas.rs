@@ -46,6 +46,12 @@ pub struct View {
 }
 
 impl View {
+    /// That of its area, which its extent may outreach.
+    pub fn memory(&self) -> Mapping {
+        let layout = Layout::new(&self.area.settings, POINTER_BITS);
+        Mapping { len: layout.map_or(0, |layout| layout.bytes()), ..self.extent.mapping }
+    }
+
     /// Tells controllers which trace is the latest to be written to its extent.
     pub fn publish_use(&self, base: &Base, first_lane: u32) {
         if let Some(entry) = base.extents.get(self.extent.index) {

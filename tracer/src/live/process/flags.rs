@@ -1,4 +1,4 @@
-//! What the program itself says about each site: whether it is retired, autoprobed or probed.
+//! What the program itself says about each site: whether it is retired, dormant, autoprobed or probed.
 //!
 //! The segment shows this, but a forked child cannot take it from there. Its parent runs on while
 //! the child copies, and may exit, unload a library or disconnect a probe meanwhile. So the flags are
@@ -8,13 +8,14 @@ use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 
 use ust_abi::limits;
-use ust_abi::segment::{Base, SITE_AUTOPROBED, SITE_RETIRED};
+use ust_abi::segment::{Base, SITE_AUTOPROBED, SITE_DORMANT, SITE_RETIRED};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(u8)]
 pub enum SiteFlag {
     Retired = SITE_RETIRED,
     Autoprobed = SITE_AUTOPROBED,
+    Dormant = SITE_DORMANT,
     /// The segment has this one in the site's gate.
     Probed = 0x80,
 }

@@ -12,11 +12,12 @@ use ust_abi::gate::Gate;
 use ust_abi::limits::{self, LANE_IDS};
 use ust_abi::ring::{Protocol, Ring};
 use ust_abi::segment::{Base, Slot};
-use ust_abi::spec::Clock;
+use ust_abi::spec::{Clock, Flag};
 
 use super::{pages, rseq};
 use crate::live::os::Mapping;
 use crate::live::process::{self, View};
+use crate::live::realtime;
 
 /// What the direct writer reads, in one cache line.
 #[repr(C, align(64))]
@@ -153,18 +154,31 @@ pub fn lookup(slot: &Slot, first_lane: u32) -> Lookup {
     }
 }
 
+/// For a new process. A real-time trace cannot leave this work to its first hit.
+pub fn open_realtime_traces() {
+    let Some(base) = process::base_for_writing() else { return };
+    for (index, slot) in base.slots.iter().enumerate() {
+        if let Some(settings) = base.settings(index).filter(|it| it.has(Flag::Realtime)) {
+            lookup(slot, settings.first_lane);
+        }
+    }
+}
+
 #[cold]
 fn first_hit(slot: &Slot, first_lane: u32) -> Lookup {
     let opened = process::exclusively(|segment| {
         let lane = by_number(first_lane, 0);
         // Another thread may have come first.
         if lane.first_lane() != first_lane {
-            let sites = segment.sites();
-            let view = segment.view(first_lane).filter(|view| pages::prepare(&view.area, sites));
+            let (base, sites) = (segment.base(), segment.sites());
+            let view = segment.view(first_lane).filter(|view| match view.area.settings.has(Flag::Realtime) {
+                true => realtime::prepare(base, view),
+                false => pages::prepare(&view.area, sites),
+            });
             if slot.first_lane.load(Relaxed) != first_lane {
                 return Lookup::Gone;
             }
-            open_trace(segment.base(), slot, view, first_lane);
+            open_trace(base, slot, view, first_lane);
         }
         lane.view().map_or(Lookup::Unreachable, Lookup::Mapped)
     });

@@ -24,6 +24,6 @@ pub use self::context::release as release_counters;
 pub use self::direct::{begin_directly, direct_tid, end, instant, mark};
 pub use self::general::{begin, late};
 pub use self::hit::Audience;
-pub use self::lanes::{forget_lanes, name_parents, prepare};
+pub use self::lanes::{forget_lanes, name_parents, open_realtime_traces, prepare};
 pub use self::layout::field_words;
 pub use self::rseq::{detect as detect_rseq, tid};

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use ust_abi::area::Area;
 use ust_abi::ring::Ring;
+use ust_abi::spec::Flag;
 
 use crate::live::os::{self, Mapping};
 
@@ -24,8 +25,9 @@ pub fn prepare(area: &Area<'_>, sites: usize) -> bool {
 pub fn obtain(area: &Area<'_>, ring: &Ring<'_>, boundary: u64) -> bool {
     let (settings, consumer) = (&area.settings, &ring.cursors.consumer);
     let since_release = boundary.saturating_sub(consumer.released.load(Relaxed));
+    let has_pages = since_release >= ring.bytes() || settings.has(Flag::Realtime);
     // Most rings of most processes never fill a page, so the first sub-buffer is taken page by page.
-    if since_release >= ring.bytes() || (boundary == 0 && !settings.is_memory_tight()) {
+    if has_pages || (boundary == 0 && !settings.is_memory_tight()) {
         return true;
     }
     let is_own = since_release < u64::from(settings.own_subbufs) * ring.subbuf_bytes();

@@ -7,7 +7,7 @@ use ust_abi::area::{Area, Miss};
 use ust_abi::gate::Gate;
 use ust_abi::ring::{Ring, WhenFull};
 use ust_abi::segment::Slot;
-use ust_abi::spec::{Clock, Mode};
+use ust_abi::spec::{Clock, Flag, Mode};
 use ust_abi::test_point;
 
 use super::lanes::{self, Lane};
@@ -86,10 +86,12 @@ impl Writer {
         }
     }
 
-    /// The daemon's traces go on without one, and wait for the next.
+    /// The daemon's traces go on without one, and wait for the next. A real-time trace must not ask
+    /// the kernel.
     #[cold]
     fn check_consumer(self) {
-        if !self.area().settings.belongs_to_daemon() {
+        let settings = &self.area().settings;
+        if !settings.belongs_to_daemon() && !settings.has(Flag::Realtime) {
             process::check_consumer(self.slot());
         }
     }

@@ -137,8 +137,9 @@ fn owner(tid: u32) -> u64 {
     pointer_key() << TID_BITS | u64::from(tid)
 }
 
+/// Threads differ in it, and it is below `ENTRIES`.
 #[inline(always)]
-fn first_place() -> usize {
+pub fn first_place() -> usize {
     let spread = (arch::thread_pointer() as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15);
     (spread >> (64 - ENTRIES.ilog2())) as usize
 }
@@ -147,6 +148,10 @@ fn first_place() -> usize {
 #[inline(always)]
 pub fn any() -> bool {
     TABLE.get().is_some()
+}
+
+pub fn memory() -> Option<os::Mapping> {
+    TABLE.memory()
 }
 
 /// # Safety

@@ -47,7 +47,7 @@ fn nullable_dtype(scalar: Scalar) -> &'static str {
         Scalar::I8 => "Int8",
         Scalar::I16 => "Int16",
         Scalar::I32 => "Int32",
-        Scalar::I64 | Scalar::Time => "Int64",
+        Scalar::I64 | Scalar::Time | Scalar::SignedDuration => "Int64",
         Scalar::F32 => "float32",
         Scalar::F64 => "float64",
         Scalar::Bool => "boolean",
