@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use ust_abi::catalog::LEVELS;
 use ust_abi::pattern::{REDACTED, is_internal, redacts};
-use ust_abi::spec::{Action, Mode, Rule, Spec};
+use ust_abi::spec::{Action, Flag, Mode, Rule, Spec};
 use ust_capture::Triggers;
 use ust_ctf::WriterOptions;
 use ust_ctf::journal::CtfVersion;
@@ -89,6 +89,7 @@ impl OutputConfig {
         flags.extend((settings.rate > 0).then(|| format!("--rate {}", settings.rate)));
         let mode = Some(settings.mode()).filter(|&mode| mode != Mode::Discard);
         flags.extend(mode.map(|mode| format!("--mode {}", mode.name())));
+        flags.extend(settings.has(Flag::Realtime).then(|| "--realtime".to_owned()));
         flags.extend(settings.context().map(|value| format!("--context {}", value.name())));
         flags
     }

@@ -7,7 +7,7 @@ use clap::{Parser, Subcommand};
 use ust_consumerd::daemon::{self, Socket};
 
 use crate::record::{self, rescue};
-use crate::{control, profile, read, tail, top};
+use crate::{control, import, profile, read, tail, top};
 
 /// Record, control and explain ust traces
 #[derive(Debug, Parser)]
@@ -39,6 +39,9 @@ enum Command {
     /// Rank functions by their samples, and by their calls where instrumented
     #[command(after_help = "Example:\n  ustctl profile --by-total -n 10 ./trace")]
     Profile(profile::Profile),
+    /// Turn another tracer's CTF, such as LTTng's, into a trace that the readers open
+    #[command(after_help = "Example:\n  ustctl import lttng-traces/my-session -o my-trace")]
+    Import(import::Import),
     #[command(flatten)]
     Control(control::Command),
     /// Run as ust-consumerd, with its options
@@ -61,6 +64,7 @@ impl Cli {
             Command::Top(command) => return command.run(),
             Command::Read(command) => return command.run(),
             Command::Profile(command) => command.run()?,
+            Command::Import(command) => command.run()?,
             Command::Control(command) => command.run(&Socket::choose(self.socket.as_deref()))?,
             Command::Consumerd { options } => {
                 let mut arguments = vec!["ust-consumerd".into()];

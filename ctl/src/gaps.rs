@@ -61,6 +61,7 @@ fn advice(kind: GapKind) -> Option<&'static str> {
         | GapKind::SnapshotsIncomplete
         | GapKind::RingsDamaged
         | GapKind::FilesDamaged
+        | GapKind::LostBeforeImport
         | GapKind::Other => return None,
     })
 }

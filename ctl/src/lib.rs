@@ -6,6 +6,8 @@ mod content;
 mod control;
 mod gaps;
 mod home;
+mod import;
+mod lttng;
 mod memory;
 mod otlp;
 mod plain;
@@ -47,6 +49,7 @@ fn sweep() {
         ust_control::sweep_shm_dir(folder.as_ref());
     }
     ust_consumerd::vouch::sweep();
+    record::invitation::sweep();
 }
 
 /// The command line of each program, for its man pages and completions.

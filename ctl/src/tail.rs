@@ -15,7 +15,9 @@ use ust_requests::{Thread, Tracker};
 
 use crate::content::ContentOptions;
 use crate::plain::note;
-use crate::record::session::{RecordingRequest, Session, Target};
+use crate::record::session::{RecordingRequest, Session};
+use crate::record::target::Target;
+use crate::lttng::DropIn;
 use crate::render::units::Count;
 use crate::render::{Renderer, TraceContext};
 use crate::selection::Selection;
@@ -36,6 +38,8 @@ pub struct Tail {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
+    drop_in: DropIn,
+    #[command(flatten)]
     target: Target,
 }
 
@@ -51,12 +55,14 @@ impl Tail {
         let failure = Arc::new(OnceLock::new());
         request.listener = Some(Box::new(Printer::new(self.json, Arc::clone(&failure))));
         let open = |spec: &Spec| Ok(Output::to_reader(spec, None));
-        let mut session = Session::start(request, &self.target.pids, open, |_| Ok(()))?;
+        let mut session = Session::start(request, &self.target.pids(false)?, open, |_| Ok(()))?;
         if let Some(mut command) = self.target.command() {
             if self.json {
                 command.stdout(io::stderr());
             }
-            session.launch(command)?;
+            session.launch(command, self.drop_in)?;
+        } else if self.target.all {
+            session.follow_user()?;
         }
         while session.wait(TICK) && failure.get().is_none() {}
         session.end();

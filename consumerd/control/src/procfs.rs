@@ -112,6 +112,13 @@ pub fn command_line(pid: u32) -> Vec<String> {
         .collect()
 }
 
+/// The path of one of LTTng-UST's own libraries, if the process has loaded any.
+pub fn lttng_library(pid: u32) -> Option<String> {
+    let maps = live_text(pid, "maps")?;
+    let is_lttng = |path: &&str| ["/liblttng-ust.so", "/liblttng-ust-tracepoint.so"].iter().any(|it| path.contains(it));
+    maps.lines().filter_map(|line| Some(&line[line.find('/')?..])).find(is_lttng).map(str::to_owned)
+}
+
 fn last_number_of(status: &str, key: &str) -> Option<u32> {
     status.lines().find_map(|line| line.strip_prefix(key))?.split_whitespace().last()?.parse().ok()
 }

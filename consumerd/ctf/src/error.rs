@@ -13,9 +13,7 @@ pub enum Error {
     NotEmpty(PathBuf),
     #[error("{0:?} holds no trace")]
     NoTrace(PathBuf),
-    #[error(
-        "{0:?} lacks ust/journal.jsonl, so only a general reader of CTF, such as babeltrace2, can open it"
-    )]
+    #[error("{0:?} holds CTF that lacks ust/journal.jsonl, as another tracer's does; run `ustctl import` on it first")]
     NoJournal(PathBuf),
     #[error("{path:?} has trace format {found}, and this build reads up to {known}; upgrade ust")]
     Newer { path: PathBuf, found: u32, known: u32 },

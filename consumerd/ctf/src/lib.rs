@@ -30,7 +30,7 @@ pub use outcome::Outcome;
 pub use owned_event::{LateFields, OwnedEvent};
 pub use packet::{Origin, Packet, Producer, Source};
 pub use read::{
-    Batch, Damage, DamageLog, Events, Merge, Reader, Run, Summary, Totals, Trace, find_traces,
+    Batch, Damage, DamageLog, Events, Merge, Reader, Run, Summary, Totals, Trace, find_foreign_traces, find_traces,
     is_closed,
 };
 pub use sink::Sink;

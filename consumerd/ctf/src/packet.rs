@@ -190,6 +190,18 @@ impl Packet {
         self.last_ts = ts;
     }
 
+    /// Adds an event whose size nothing has bounded, unless it turns out too large.
+    pub fn try_event(&mut self, class: ClassId, ts: u64, tid: u32, fill: impl FnOnce(&mut Self)) -> bool {
+        let before = (self.len, self.events, self.last_ts);
+        self.event(class, ts, tid);
+        fill(self);
+        let fits = self.len - before.0 <= MAX_EVENT_LEN;
+        if !fits {
+            (self.len, self.events, self.last_ts) = before;
+        }
+        fits
+    }
+
     /// Adds an event of another packet of the same recording.
     pub fn copy(&mut self, event: &Event<'_>) {
         self.event(ClassId(event.class_index as u32), event.ts, event.tid);

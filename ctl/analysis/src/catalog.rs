@@ -7,6 +7,7 @@ use ust_ctf::journal::{Header, Journal};
 use ust_ctf::{Class, Event, Reader};
 use ust_requests::{Kind, ProcessKey, Thread};
 
+use crate::pairing::Pairer;
 use crate::redaction::Redactor;
 
 /// A marker's name, as a small number. It spans all the sites and traces that use the name.
@@ -38,9 +39,9 @@ pub struct Catalog {
 }
 
 impl Catalog {
-    pub(crate) fn new(reader: &Reader, redactor: &Redactor) -> Self {
+    pub(crate) fn new(reader: &Reader, pairer: &Pairer, redactor: &Redactor) -> Self {
         let mut catalog = Self::default();
-        for (index, class) in reader.classes() {
+        for (index, class) in reader.classes().chain(pairer.classes()) {
             let class = redactor.class(index).unwrap_or(class);
             let marker = catalog.intern(&class.name);
             catalog.meanings.resize(index, Default::default());

@@ -14,6 +14,7 @@ mod history;
 pub mod limits;
 pub mod nesting;
 pub mod profile;
+pub mod pairing;
 mod redaction;
 pub mod samples;
 mod scan;

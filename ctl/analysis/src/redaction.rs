@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ust_abi::pattern::{self, REDACTED};
-use ust_ctf::{Class, Event, Field, Reader, Type, Value};
+use ust_ctf::{Class, Event, Field, Type, Value};
 use ust_requests::Kind;
 
 /// Of the fields that are not the program's, only the file or peer of a wait may be a secret.
@@ -23,9 +23,9 @@ pub struct Redactor {
 }
 
 impl Redactor {
-    pub fn new(reader: &Reader, patterns: &[String]) -> Self {
+    pub fn new<'a>(originals: impl Iterator<Item = (usize, &'a Arc<Class>)>, patterns: &[String]) -> Self {
         let mut classes = Vec::new();
-        for (index, class) in reader.classes().filter(|_| !patterns.is_empty()) {
+        for (index, class) in originals.filter(|_| !patterns.is_empty()) {
             let is_named =
                 |field: &Field| can_redact(class, field) && pattern::redacts(patterns, &field.name);
             let named = class.fields.iter().zip(0..u64::BITS).filter(|it| is_named(it.0));

@@ -13,6 +13,7 @@ use ust_requests::{Spans, Tracked, Tracker, Unlinked};
 
 use crate::catalog::{Catalog, MarkerId};
 use crate::limits::{Passed, SELECTED_REQUESTS, TooMany};
+use crate::pairing::{Pair, Pairer, Pairings};
 use crate::redaction::Redactor;
 use crate::selection::{Selection, Selector};
 
@@ -30,6 +31,8 @@ pub struct Scan {
 
 struct Source {
     reader: Reader,
+    catalog: Rc<Catalog>,
+    pairer: Pairer,
     redactor: Redactor,
     passes: u32,
     watcher: Box<dyn FnMut(u32, u64, u64)>,
@@ -45,11 +48,13 @@ pub struct Found {
 
 impl Scan {
     /// No pass shows the values of the fields that fit one of `redacted`.
-    pub fn open(dirs: &[impl AsRef<Path>], redacted: &[String]) -> Result<Self, ust_ctf::Error> {
+    pub fn open(dirs: &[impl AsRef<Path>], pairs: &[Pair], redacted: &[String]) -> Result<Self, ust_ctf::Error> {
         let reader = Reader::open(dirs)?;
-        let redactor = Redactor::new(&reader, redacted);
-        let catalog = Rc::new(Catalog::new(&reader, &redactor));
-        let source = Source { reader, redactor, passes: 0, watcher: Box::new(|_, _, _| ()) };
+        let pairer = Pairer::new(pairs, reader.classes());
+        let redactor = Redactor::new(reader.classes().chain(pairer.classes()), redacted);
+        let catalog = Rc::new(Catalog::new(&reader, &pairer, &redactor));
+        let watcher = Box::new(|_, _, _| ());
+        let source = Source { reader, catalog: Rc::clone(&catalog), pairer, redactor, passes: 0, watcher };
         Ok(Self {
             source,
             catalog,
@@ -70,6 +75,20 @@ impl Scan {
 
     pub fn catalog(&self) -> Rc<Catalog> {
         Rc::clone(&self.catalog)
+    }
+
+    /// Finds out how the events of the pairs fit together. It comes before any other pass.
+    pub fn survey_pairs(&mut self) -> &[(Pair, Pairings)] {
+        let Source { reader, catalog, pairer, passes, watcher, .. } = &mut self.source;
+        if !pairer.is_idle() {
+            let Ok(()) = read_all::<Infallible>(reader, passes, watcher, |event| {
+                pairer.survey(catalog.thread(&event), &event);
+                Ok(())
+            });
+            pairer.finish_survey();
+        }
+        self.limits_passed.extend(pairer.has_given_up().then_some(Passed::OpenSpans));
+        pairer.pairings()
     }
 
     pub fn select_markers(&mut self, is_wanted: impl Fn(&str) -> bool) {
@@ -207,18 +226,37 @@ impl Scan {
 impl Source {
     #[inline]
     fn read<E>(&mut self, mut visit: impl FnMut(&Event) -> Result<(), E>) -> Result<(), E> {
-        if self.passes > 0 {
-            self.reader.rewind();
+        let Self { reader, catalog, pairer, redactor, passes, watcher } = self;
+        let (redacts, pairs) = (!redactor.is_idle(), !pairer.is_idle());
+        if !redacts && !pairs {
+            return read_all(reader, passes, watcher, |event| visit(&event));
         }
-        self.passes += 1;
-        let redacts = !self.redactor.is_idle();
-        loop {
-            for _ in 0..STRIDE {
-                let Some(event) = self.reader.next_event() else { return Ok(()) };
-                visit(&if redacts { self.redactor.apply(&{ event }) } else { event })?;
-            }
-            let (read, total) = self.reader.progress();
-            (self.watcher)(self.passes, read, total);
+        let visit: &mut dyn FnMut(&Event) -> Result<(), E> = &mut visit;
+        let mut redact = |event: &Event| visit(&redactor.apply(event));
+        pairer.rewind();
+        read_all(reader, passes, watcher, |event| {
+            if pairs { pairer.apply(catalog.thread(&event), &event, &mut redact) } else { redact(&event) }
+        })
+    }
+}
+
+#[inline]
+fn read_all<E>(
+    reader: &mut Reader,
+    passes: &mut u32,
+    watcher: &mut dyn FnMut(u32, u64, u64),
+    mut visit: impl FnMut(Event) -> Result<(), E>,
+) -> Result<(), E> {
+    if *passes > 0 {
+        reader.rewind();
+    }
+    *passes += 1;
+    loop {
+        for _ in 0..STRIDE {
+            let Some(event) = reader.next_event() else { return Ok(()) };
+            visit(event)?;
         }
+        let (read, total) = reader.progress();
+        watcher(*passes, read, total);
     }
 }

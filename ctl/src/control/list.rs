@@ -121,13 +121,11 @@ impl Markers {
                     if *enabled { "on" } else { "off" },
                     if site.form == Form::Span { "span" } else { "" },
                 );
-                writeln!(
-                    out,
-                    "{name:width$}  {state:3}  {form}({})  {}:{}",
-                    Plain(&fields.join(", ")),
-                    Plain(&site.file),
-                    site.line
-                )?;
+                write!(out, "{name:width$}  {state:3}  {form}({})", Plain(&fields.join(", ")))?;
+                if !site.file.is_empty() {
+                    write!(out, "  {}:{}", Plain(&site.file), site.line)?;
+                }
+                writeln!(out)?;
             }
         }
         Ok(out.flush()?)
@@ -198,9 +196,7 @@ fn of_process(pid: u32) -> Result<Vec<Listed>> {
                 id,
             }
         }));
-        if let Some(warning) = segment.refused_sites_warning() {
-            note(warning);
-        }
+        segment.reasons_for_silence(|_| true).into_iter().for_each(note);
     }
     Ok(listed)
 }
@@ -231,10 +227,11 @@ fn of_file(path: &Path) -> Result<Vec<Listed>> {
         .flat_map(distinct)
         .filter_map(|entry| Site::decode(entry, if elf.is_64() { 64 } else { 32 }));
     let listed: Vec<_> = sites
+        .chain(crate::lttng::file::sites(&elf))
         .filter(|site| site.form.is_listed() && !pattern::is_internal(site.name.as_bytes()))
         .zip(0..)
         .map(|(site, id)| Listed { site, enabled: false, id })
         .collect();
-    ensure!(!listed.is_empty(), "{path:?} has no ust markers");
+    ensure!(!listed.is_empty(), "{path:?} has no ust markers, and no tracepoints of LTTng-UST 2.13 or later");
     Ok(listed)
 }

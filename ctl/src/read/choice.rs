@@ -2,6 +2,7 @@
 
 use anyhow::{Result, anyhow, bail};
 use ust_analysis::limits::{SELECTED_REQUESTS, TooMany};
+use ust_analysis::pairing::Pair;
 use ust_ctf::Role;
 use ust_filter::{Marker, Reach};
 
@@ -16,6 +17,9 @@ pub struct Choice {
     /// Take only these markers; `*` stands for any text
     #[arg(short = 'e', long = "event", value_name = "MARKER", value_parser = words::marker)]
     pub markers: Vec<String>,
+    /// Make a span of each BEGIN event and the END that agrees with it on the field KEY, or else is of its thread
+    #[arg(long = "pair", value_name = "BEGIN..END[:KEY]", value_parser = super::pairs::parse)]
+    pub pairs: Vec<Pair>,
     #[command(flatten)]
     pub requests: RequestOptions,
     #[command(flatten)]

@@ -41,18 +41,20 @@ impl Input {
         Ok(input)
     }
 
-    /// As [`Input::open`], with only the redaction applied.
+    /// As [`Input::open`], with only the pairs and the redaction applied.
     pub fn open_whole(dirs: &[PathBuf], choice: &Choice) -> anyhow::Result<Self> {
         let redacted = &choice.redaction.fields;
         memory::limit()?;
         let scan = if dirs.is_empty() {
             let latest = home::latest_trace()?;
             note(format_args!("reading {}", latest.display()));
-            Scan::open(&[latest], redacted)?
+            Scan::open(&[latest], &choice.pairs, redacted)?
         } else {
-            Scan::open(dirs, redacted)?
+            Scan::open(dirs, &choice.pairs, redacted)?
         };
-        Ok(Self { scan, bar: ProgressBar::hidden().with_finish(ProgressFinish::AndClear) })
+        let mut input = Self { scan, bar: ProgressBar::hidden().with_finish(ProgressFinish::AndClear) };
+        super::pairs::survey(&choice.pairs, &mut input)?;
+        Ok(input)
     }
 
     /// Runs `work`, with a bar on standard error if that is a terminal and the work is long.

@@ -6,6 +6,7 @@ mod event_filter;
 mod export;
 pub mod input;
 mod open;
+mod pairs;
 mod slow;
 mod stats;
 mod tree;

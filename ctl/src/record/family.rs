@@ -10,13 +10,22 @@ use ust_control::procfs::{self, ProcessId};
 
 pub struct Family(Mutex<State>);
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Scope {
+    #[default]
+    Descendants,
+    /// All processes of our own user.
+    User,
+    Everyone,
+}
+
 #[derive(Default)]
 struct State {
     /// The processes given with `-p`, and descendants that are to be followed after those have ended.
     roots: HashSet<ProcessId>,
     /// `Some` once a command is launched: then our children belong, but for these.
     other_children: Option<HashSet<ProcessId>>,
-    is_everyone: bool,
+    scope: Scope,
     /// The other users that members have been seen to run as.
     users: HashSet<u32>,
 }
@@ -42,12 +51,12 @@ impl Family {
         self.state().other_children = Some(own_descendants().collect());
     }
 
-    pub fn include_everyone(&self) {
-        self.state().is_everyone = true;
+    pub fn widen(&self, scope: Scope) {
+        self.state().scope = scope;
     }
 
-    pub fn is_everyone(&self) -> bool {
-        self.state().is_everyone
+    pub fn scope(&self) -> Scope {
+        self.state().scope
     }
 
     /// Keeps these processes in the family, whoever their parent becomes.
@@ -66,8 +75,11 @@ impl Family {
     /// Those that are alive, and perhaps some that have just ended.
     pub fn pids(&self) -> Vec<u32> {
         let state = self.state();
-        if state.is_everyone {
-            return procfs::all_pids().collect();
+        let is_own = |&pid: &u32| procfs::users(pid).contains(&nix::unistd::geteuid().as_raw());
+        match state.scope {
+            Scope::Everyone => return procfs::all_pids().collect(),
+            Scope::User => return procfs::all_pids().filter(is_own).collect(),
+            Scope::Descendants => {}
         }
         let living = |processes: &HashSet<ProcessId>| {
             procfs::family(processes.iter().filter(|it| it.is_alive()).map(|it| it.pid))
@@ -83,7 +95,7 @@ impl Family {
         let (state, ancestors) = (self.state(), procfs::ancestors(pid));
         let lineage = || ancestors.iter().chain([&pid]).filter_map(|&pid| ProcessId::find(pid));
         match &state.other_children {
-            _ if state.is_everyone => true,
+            _ if state.scope == Scope::Everyone => true,
             Some(others) => {
                 ancestors.contains(&std::process::id()) && !lineage().any(|it| others.contains(&it))
             }

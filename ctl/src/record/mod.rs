@@ -1,15 +1,17 @@
 //! `ustctl record`: a trace of a command or of running processes, with no daemon.
 
 mod family;
+pub mod invitation;
 pub mod launch;
 pub mod options;
-mod preload;
+pub mod preload;
 mod profiler;
 mod progress;
 pub mod rescue;
 pub mod session;
 mod socket_file;
 mod summary;
+pub mod target;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -24,11 +26,13 @@ use ust_consumerd::output::{Output, default_root, fresh_folder};
 use self::options::{TraceOptions, new_spec};
 use self::preload::Preloads;
 use self::progress::Progress;
-use self::session::{RecordingRequest, Session, Target};
+use self::session::{RecordingRequest, Session};
+use self::target::Target;
+use crate::lttng::DropIn;
 use crate::plain::note;
 use crate::selection::Selection;
 use crate::words::Misuse;
-use crate::{otlp, read, words};
+use crate::{otlp, read, sampling, words};
 
 const TICK: Duration = Duration::from_millis(200);
 
@@ -56,6 +60,8 @@ pub struct Record {
     #[command(flatten)]
     preloads: Preloads,
     #[command(flatten)]
+    drop_in: DropIn,
+    #[command(flatten)]
     target: Target,
 }
 
@@ -65,9 +71,10 @@ impl Record {
             new_spec(&self.name.unwrap_or_else(|| format!("record-{}", std::process::id())));
         let mut folder = OutputConfig::default();
         self.options.apply(&mut spec, &mut folder)?;
+        let pids = &self.target.pids(folder.sampler.is_on())?;
         if folder.output.is_none() {
             let root = folder.root.clone().map(PathBuf::from).map_or_else(default_root, Ok)?;
-            let pid = self.target.pids.first().copied().unwrap_or_else(std::process::id);
+            let pid = pids.first().copied().unwrap_or_else(std::process::id);
             folder.output = Some(fresh_folder(&root, pid).into());
         }
         folder.store(&mut spec);
@@ -91,11 +98,14 @@ impl Record {
         };
         let has_addresses = preloads.functions || self.options.context.contains(&Ip);
         // The sampler comes first, or the first spans would have no explanation.
-        let pids = &self.target.pids;
+        let watched = if self.target.all { ust_perf::Target::Processes(Vec::new()) } else { sampling::target(pids) };
         let mut session = Session::start(request, pids, Output::to_disk, |recording| {
-            profiler::start(recording, pids, has_addresses)
+            profiler::start(recording, &watched, has_addresses)
         })?;
-        command.map(|command| session.launch(command)).transpose()?;
+        command.map(|command| session.launch(command, self.drop_in)).transpose()?;
+        if self.target.all {
+            session.follow_user()?;
+        }
         if self.follow {
             session.follow_descendants();
         }

@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result, bail, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use ust_abi::pattern::EXPLAIN_CHANNEL;
-use ust_abi::spec::{Action, Clock, Context, Mode, Rule, Settings, Shape, Spec, State};
+use ust_abi::spec::{Action, Clock, Context, Flag, Mode, Rule, Settings, Shape, Spec, State};
 use ust_abi::{host, limits};
 use ust_capture::clock;
 use ust_consumerd::config::OutputConfig;
@@ -74,6 +74,9 @@ pub struct TraceOptions {
     /// How long a program in block mode waits for a consumer that makes no progress [default: 5s]
     #[arg(long, value_name = "TIME", value_parser = words::time)]
     pub block_timeout: Option<Duration>,
+    /// Have programs fault in and lock their rings at the start, so that no marker makes a fault or a system call
+    #[arg(long)]
+    pub realtime: bool,
     /// The clock that programs read for each event [default: tsc where the kernel uses it]
     #[arg(long, value_parser = one_of(Clock::ALL, Clock::name))]
     pub clock: Option<Clock>,
@@ -204,6 +207,16 @@ impl TraceOptions {
                 .enumerate()
                 .filter(|&(at, value)| !self.context[..at].contains(value));
             settings.set_context(&once.map(|(_, &value)| value).collect::<Vec<_>>());
+        }
+        if self.realtime {
+            settings.set(Flag::Realtime);
+        }
+        if settings.has(Flag::Realtime) {
+            ensure!(settings.mode() != Mode::Block, Misuse("--realtime never has a program wait; leave out --mode block".to_owned()));
+            let counter = settings.context().find(|&value| value != Context::Ip);
+            if let Some(name) = counter.map(Context::name) {
+                bail!(Misuse(format!("--realtime makes no system call, and --context {name} may need one")));
+            }
         }
         Ok(())
     }

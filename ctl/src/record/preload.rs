@@ -13,13 +13,13 @@ use crate::plain::note;
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct Preloads {
     /// Record the command's calls of malloc, free and their relatives
-    #[arg(long, conflicts_with = "pids")]
+    #[arg(long, conflicts_with_all = ["processes", "all"])]
     pub malloc: bool,
     /// Record entry to and exit from functions built with -finstrument-functions
-    #[arg(long, conflicts_with = "pids")]
+    #[arg(long, conflicts_with_all = ["processes", "all"])]
     pub functions: bool,
     /// Preload libust.so
-    #[arg(long, conflicts_with = "pids", hide = true)]
+    #[arg(long, conflicts_with_all = ["processes", "all"], hide = true)]
     pub libust: bool,
     /// With --explain, preload nothing into the command, though a lock's holder may then go unnamed
     #[arg(long, conflicts_with_all = ["malloc", "functions"])]
@@ -72,7 +72,7 @@ impl Preloads {
 }
 
 /// It is beside this program, as in a build, or in the `lib` of its prefix.
-fn library(name: &str) -> Result<OsString> {
+pub fn library(name: &str) -> Result<OsString> {
     let program = std::env::current_exe()?;
     let places =
         ["../lib/ust", "../lib", "."].map(|place| program.with_file_name(place).join(name));
@@ -80,7 +80,7 @@ fn library(name: &str) -> Result<OsString> {
     let path = path.with_context(|| format!("{name} is not beside {program:?} or in its ../lib; install the libraries, as docs/install.md says"))?;
     ensure!(
         !path.to_string_lossy().contains([' ', ':']),
-        "LD_PRELOAD cannot name {path:?}, which holds a space or a colon"
+        "the loader's variables cannot name {path:?}, which holds a space or a colon"
     );
     Ok(path.into_os_string())
 }
@@ -109,7 +109,7 @@ fn loads_our_libraries(program: &OsStr) -> Option<bool> {
 }
 
 /// The file that runs for a command's first word.
-fn locate(program: &OsStr) -> Option<PathBuf> {
+pub fn locate(program: &OsStr) -> Option<PathBuf> {
     if program.as_encoded_bytes().contains(&b'/') {
         return Some(PathBuf::from(program)).filter(|path| path.is_file());
     }

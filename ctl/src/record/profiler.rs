@@ -6,16 +6,14 @@ use anyhow::Result;
 use ust_consumerd::recording::Recording;
 
 use crate::render::sampling::unevenness;
-use crate::sampling;
 
-/// Watches `pids`, or else the command that this thread launches next. With `names_addresses`, the
-/// addresses in the recording's markers get their names.
-pub fn start(recording: &Arc<Recording>, pids: &[u32], names_addresses: bool) -> Result<()> {
+/// With `names_addresses`, the addresses in the recording's markers get their names.
+pub fn start(recording: &Arc<Recording>, watched: &ust_perf::Target, names_addresses: bool) -> Result<()> {
     let is_wanted = recording.config.sampler.is_on();
     if !is_wanted && !names_addresses {
         return Ok(());
     }
-    match recording.start_sampler(&sampling::target(pids)) {
+    match recording.start_sampler(watched) {
         Ok(sampler) if names_addresses => {
             let (addresses, classes) = (sampler.addresses(), Arc::clone(&recording.output.classes));
             recording.observe(move |packet| addresses.name_all(&classes, packet));

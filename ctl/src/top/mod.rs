@@ -7,7 +7,6 @@ mod report;
 mod terminal;
 mod view;
 
-use std::ffi::OsString;
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 use std::sync::mpsc::Receiver;
@@ -31,7 +30,9 @@ use self::terminal::{Input, Restorer, Screen};
 use self::view::View;
 use crate::plain::{Plain, note};
 use crate::profile::Weighing;
-use crate::record::session::{Session, Target};
+use crate::record::session::Session;
+use crate::record::target::Target;
+use crate::lttng::DropIn;
 use crate::sampling::{self, SampleOptions};
 use crate::selection::Selection;
 
@@ -43,7 +44,7 @@ const SIGNAL_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 const RING_BYTES: u64 = 4 << 20;
 
 #[derive(Debug, clap::Args)]
-#[command(group = clap::ArgGroup::new("whom").required(true).args(["all", "pids", "command"]))]
+#[command(mut_arg("all", |it| it.help("Watch every process that you may, those started later included")))]
 #[command(mut_arg("off_cpu", |it| it.conflicts_with_all(["sample", "kernel", "stack_copy"])))]
 pub struct Top {
     #[command(flatten)]
@@ -52,15 +53,10 @@ pub struct Top {
     weighing: Weighing,
     #[command(flatten)]
     selection: Selection,
-    /// Watch every process that you may, those started later included
-    #[arg(short, long)]
-    all: bool,
-    /// Attach to running processes
-    #[arg(short, long = "pid", value_name = "PID", num_args = 1.., value_delimiter = ',')]
-    pids: Vec<u32>,
-    /// Run a command
-    #[arg(value_name = "CMD", trailing_var_arg = true)]
-    command: Vec<OsString>,
+    #[command(flatten)]
+    drop_in: DropIn,
+    #[command(flatten)]
+    target: Target,
 }
 
 /// Why the display ended.
@@ -78,29 +74,30 @@ impl Top {
             Basis::Samples => self.samples.options(best),
             Basis::BlockedTime => ust_perf::Options { waits: true, ..Default::default() },
         };
-        let title = self.title();
+        let pids = self.target.pids(true)?;
+        let title = self.title(&pids);
         options.check()?;
         let is_dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
         let restorer = (io::stdin().is_terminal() && io::stdout().is_terminal() && !is_dumb)
             .then(Restorer::start);
 
         let (mut session, items) =
-            Session::live("top", RING_BYTES, self.selection, &self.pids, true)?;
+            Session::live("top", RING_BYTES, self.selection, &pids, true)?;
         let mut figures =
             Figures::new(self.weighing, items, Arc::clone(&session.recording.output.classes));
-        let watched = if self.all {
+        let watched = if self.target.all {
             session.follow_everyone();
             ust_perf::Target::All
         } else {
-            sampling::target(&self.pids)
+            sampling::target(&pids)
         };
         let sampler =
             Sampler::start(options, &watched, figures.samples.clone(), Default::default())
                 .inspect_err(|_| session.end())?;
-        let mut command = Target { pids: self.pids, command: self.command }.command();
+        let mut command = self.target.command();
         let held_output = command.as_mut().filter(|_| restorer.is_some()).map(HeldOutput::new);
         let held_output = held_output.transpose().inspect_err(|_| session.end())?;
-        let launched = command.map(|command| session.launch(command)).transpose()?;
+        let launched = command.map(|command| session.launch(command, self.drop_in)).transpose()?;
 
         let ending = match restorer {
             Some(restorer) => display(&mut session, &mut figures, restorer, title),
@@ -132,11 +129,11 @@ impl Top {
         Ok(status)
     }
 
-    fn title(&self) -> String {
+    fn title(&self, pids: &[u32]) -> String {
         let name = |&pid| format!("{pid} ({})", procfs::thread_name(pid, pid).unwrap_or_default());
-        let words = self.command.iter().map(|word| word.to_string_lossy().into_owned());
-        let whom = words.chain(self.pids.iter().map(name)).collect::<Vec<_>>().join(" ");
-        let whom = if self.all { "all processes" } else { &whom };
+        let words = self.target.command.iter().map(|word| word.to_string_lossy().into_owned());
+        let whom = words.chain(pids.iter().map(name)).collect::<Vec<_>>().join(" ");
+        let whom = if self.target.all { "all processes" } else { &whom };
         format!("ust top, last {:?}: {}", TICK * WINDOW as u32, Plain(whom))
     }
 }

@@ -34,6 +34,8 @@ pub enum GapKind {
     OutputChanged,
     /// A reader could not make sense of a part of the files.
     FilesDamaged,
+    /// The tracer of an imported trace has lost events that it did not count.
+    LostBeforeImport,
     /// A kind that a later release has added, or a warning of trace format 1.
     #[serde(other)]
     Other,

@@ -29,7 +29,7 @@ pub use self::summary::Summary;
 pub use self::totals::Totals;
 use self::trace::Detail;
 pub(crate) use self::trace::find_folders;
-pub use self::trace::{Trace, find_traces, is_closed};
+pub use self::trace::{Trace, find_foreign_traces, find_traces, is_closed};
 use crate::class::Class;
 use crate::error::Error;
 use crate::event::Event;

@@ -17,10 +17,16 @@ pub fn find_traces(dir: &Path) -> Result<Vec<PathBuf>, Error> {
     fs::read_dir(dir).doing("read", dir)?;
     let found = find_folders(dir, layout::is_trace);
     match found.is_empty() {
-        true if dir.join(layout::METADATA).is_file() => Err(Error::NoJournal(dir.to_owned())),
+        true if !find_foreign_traces(dir)?.is_empty() => Err(Error::NoJournal(dir.to_owned())),
         true => Err(Error::NoTrace(dir.to_owned())),
         false => Ok(found),
     }
+}
+
+/// The same, for the CTF traces that lack a journal.
+pub fn find_foreign_traces(dir: &Path) -> Result<Vec<PathBuf>, Error> {
+    fs::read_dir(dir).doing("read", dir)?;
+    Ok(find_folders(dir, |dir| dir.join(layout::METADATA).is_file() && !layout::is_trace(dir)))
 }
 
 /// The folders in and below `dir` that are wanted, in order of name. It follows no link.

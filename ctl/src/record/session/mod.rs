@@ -24,7 +24,9 @@ use ust_control::{Segment, segments_of};
 use ust_ctf::account::GapKind;
 use uuid::Uuid;
 
-use super::family::Family;
+use super::family::{Family, Scope};
+use super::invitation::Invitation;
+use crate::lttng::DropIn;
 use super::launch::Launcher;
 use super::options::{advance, new_spec};
 use super::rescue::{Rescuer, attach};
@@ -38,27 +40,6 @@ const FAREWELL: Duration = Duration::from_secs(2);
 const PACKETS_IN_FLIGHT: usize = 16;
 /// By then a command has usually loaded its markers.
 const SETTLING: Duration = Duration::from_secs(1);
-
-#[derive(Clone, Debug, Default, clap::Args)]
-#[group(required = true, multiple = false)]
-pub struct Target {
-    /// Attach to running processes
-    #[arg(short = 'p', long = "pid", value_name = "PID", num_args = 1.., value_delimiter = ',')]
-    pub pids: Vec<u32>,
-    /// Run a command
-    #[arg(value_name = "CMD", trailing_var_arg = true)]
-    pub command: Vec<OsString>,
-}
-
-impl Target {
-    /// `None` with `-p`.
-    pub fn command(&self) -> Option<Command> {
-        let (program, arguments) = self.command.split_first()?;
-        let mut command = Command::new(program);
-        command.args(arguments);
-        Some(command)
-    }
-}
 
 /// What is to be recorded.
 pub struct RecordingRequest {
@@ -91,13 +72,21 @@ pub struct Session {
     launcher: Launcher,
     family: Arc<Family>,
     inbox: Option<(Inbox, Option<SocketFile>)>,
+    invitation: Option<Invitation>,
     rescuer: Option<Rescuer>,
     next_scan: Instant,
     next_check: Option<Instant>,
     deadline: Option<Instant>,
-    was_launched: bool,
+    launched: Option<Launched>,
     /// It lasts until the last descendant has ended.
     follows_descendants: bool,
+}
+
+struct Launched {
+    program: OsString,
+    drop_in: DropIn,
+    /// Whether the user has been told of LTTng's own library in one of its processes.
+    has_noticed_lttng: bool,
 }
 
 impl Session {
@@ -142,11 +131,12 @@ impl Session {
             launcher,
             family,
             inbox,
+            invitation: None,
             rescuer,
             next_scan: Instant::now() + scan::LEAST_PAUSE,
             next_check: None,
             deadline: None,
-            was_launched: false,
+            launched: None,
             follows_descendants: false,
         };
         let install = |segment| session.recording.join(segment, Join::Install).map(drop);
@@ -177,7 +167,9 @@ impl Session {
     }
 
     /// Runs a command whose processes join the trace by themselves. Gives its pid.
-    pub fn launch(&mut self, mut command: Command) -> Result<u32> {
+    pub fn launch(&mut self, mut command: Command, drop_in: DropIn) -> Result<u32> {
+        drop_in.apply(&mut command).inspect_err(|_| self.abandon())?;
+        let launched = Launched { program: command.get_program().to_owned(), drop_in, has_noticed_lttng: false };
         let variable = OsStr::from_bytes(SPECS_VARIABLE.to_bytes());
         // An outer `ustctl record` keeps its trace too.
         let outer = std::env::var_os(variable).map(|outer| [outer.as_bytes(), b":"].concat());
@@ -188,14 +180,23 @@ impl Session {
         command.env(variable, OsString::from_vec(specs.collect()));
         self.family.adopt_descendants();
         let pid = self.launcher.spawn(command).inspect_err(|_| self.abandon())?;
-        (self.was_launched, self.next_check) = (true, Some(Instant::now() + SETTLING));
+        (self.launched, self.next_check) = (Some(launched), Some(Instant::now() + SETTLING));
         Ok(pid)
     }
 
     /// Records every process that the user may, those started later included.
     pub fn follow_everyone(&mut self) {
-        self.family.include_everyone();
+        self.family.widen(Scope::Everyone);
         self.scan(false);
+    }
+
+    /// Records the user's own programs, and each later one from its start.
+    pub fn follow_user(&mut self) -> Result<()> {
+        self.invitation = Some(Invitation::publish(&self.recording.spec).inspect_err(|_| self.abandon())?);
+        self.family.widen(Scope::User);
+        self.scan_until_settled();
+        note("recording all of your programs, until Ctrl-C");
+        Ok(())
     }
 
     /// Goes on until the last descendant of the command or of the processes has ended.
@@ -218,7 +219,7 @@ impl Session {
             self.limit(if self.launcher.is_running() { FAREWELL } else { Duration::ZERO });
         }
         if Instant::now() >= self.next_scan {
-            self.scan(!self.family.is_everyone());
+            self.scan(self.family.scope() != Scope::Everyone);
         }
         if self.next_check.is_some_and(|due| Instant::now() >= due) {
             self.check_early();
@@ -227,29 +228,28 @@ impl Session {
     }
 
     fn has_target(&mut self) -> bool {
-        if self.launcher.is_running() || self.family.is_everyone() || self.family.has_living_root()
-        {
-            return true;
-        }
-        self.follows_descendants && self.has_descendants()
+        self.has_own_target() || (self.follows_descendants && self.has_descendants())
+    }
+
+    /// Whether something that the user has named is still there.
+    fn has_own_target(&self) -> bool {
+        self.launcher.is_running() || self.family.scope() != Scope::Descendants || self.family.has_living_root()
     }
 
     /// Turns the markers off and saves what is left. A live reader must be reading, or gone.
     pub fn end(&mut self) {
-        if !self.launcher.is_running()
-            && !self.family.is_everyone()
-            && !self.family.has_living_root()
-        {
+        if !self.has_own_target() {
             self.name_survivors();
         }
         // One that has come since the last scan would otherwise be missed in silence.
-        if !self.family.is_everyone() {
+        if self.family.scope() != Scope::Everyone {
             self.scan(true);
         }
         self.take_down();
     }
 
     fn take_down(&mut self) {
+        self.invitation = None;
         self.recording.end();
         // Only now, since a child that was forked before its parent's trace stopped is expected.
         self.inbox = None;
@@ -265,13 +265,19 @@ impl Session {
     /// What is amiss with the request, now that a command's markers are known.
     pub fn warnings(&self) -> Vec<String> {
         let RecordingRequest { selection, mentions, tracer_is_optional, .. } = &self.request;
-        if self.was_launched && self.recording.segments_ever() == 0 {
+        let owner = match self.family.scope() {
+            Scope::User => "the set of your programs",
+            _ if self.launched.is_some() => "the command",
+            _ => return Vec::new(),
+        };
+        if self.recording.segments_ever() == 0 {
+            let unnoticed = self.launched.as_ref().filter(|it| !it.has_noticed_lttng);
+            let notice = unnoticed.and_then(|it| it.drop_in.notice_in(&it.program));
             let is_amiss = !tracer_is_optional && !self.has_missed_all();
-            return Vec::from_iter(
-                is_amiss.then(|| "no process of the command has the ust tracer".to_owned()),
-            );
+            let lack = if self.launched.is_some() { "no process of the command has the ust tracer" } else { "none of your programs has the ust tracer" };
+            return is_amiss.then(|| lack.to_owned()).into_iter().chain(notice).collect();
         }
-        if !self.was_launched || !selection.needs_checking(mentions) {
+        if !selection.needs_checking(mentions) {
             return Vec::new();
         }
         let catalogs = self.recording.tables.catalogs.all();
@@ -279,11 +285,11 @@ impl Session {
         let sites: Vec<_> =
             sites.filter(|site| !pattern::is_internal(site.name.as_bytes())).collect();
         let selection = Selection { pending: false, ..selection.clone() };
-        let mistake = selection.check(mentions, &sites, "the command").err();
+        let mistake = selection.check(mentions, &sites, owner).err();
         mistake
             .map(|error| format!("{error:#}"))
             .into_iter()
-            .chain(mentions.warnings(&sites, "the command"))
+            .chain(mentions.warnings(&sites, owner))
             .collect()
     }
 
@@ -321,7 +327,7 @@ impl Session {
             was_interrupted = self.launcher.wait(Duration::from_secs(1));
         }
         match self.launcher.status() {
-            None if self.was_launched => INTERRUPTED,
+            None if self.launched.is_some() => INTERRUPTED,
             None | Some(0) => has_failed.into(),
             Some(status) => status,
         }

@@ -38,6 +38,13 @@ impl Session {
         if self.follows_descendants {
             self.family.keep(family.iter().copied());
         }
+        if let Some(launched) = self.launched.as_mut().filter(|it| !it.has_noticed_lttng) {
+            let unseen = family.iter().copied().filter(|pid| !followed.contains(pid));
+            if let Some(notice) = launched.drop_in.notice_among(unseen) {
+                launched.has_noticed_lttng = true;
+                self.recording.warn(notice);
+            }
+        }
         for segment in
             family.into_iter().filter(|pid| !followed.contains(pid)).flat_map(segments_of)
         {

@@ -42,7 +42,7 @@ impl Session {
     pub(super) fn name_survivors(&mut self) {
         let mut survivors = self.survivors();
         for _ in 0..MOST_STILLNESS_WAITS {
-            if survivors.is_empty() || !self.was_launched {
+            if survivors.is_empty() || self.launched.is_none() {
                 break;
             }
             std::thread::sleep(STILLNESS);
@@ -52,7 +52,7 @@ impl Session {
                 break;
             }
         }
-        let target = if self.was_launched { "the command" } else { "its parent" };
+        let target = if self.launched.is_some() { "the command" } else { "its parent" };
         // Several warnings for many processes, since each has a bounded length.
         for pids in Vec::from_iter(survivors.iter().map(u32::to_string)).chunks(40) {
             let (list, option) = (pids.join(", "), pids.join(","));
