@@ -14,10 +14,10 @@ use ust_ctf::Event;
 use ust_requests::{Thread, Tracker};
 
 use crate::content::ContentOptions;
+use crate::lttng::DropIn;
 use crate::plain::note;
 use crate::record::session::{RecordingRequest, Session};
 use crate::record::target::Target;
-use crate::lttng::DropIn;
 use crate::render::units::Count;
 use crate::render::{Renderer, TraceContext};
 use crate::selection::Selection;

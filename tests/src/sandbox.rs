@@ -61,6 +61,14 @@ impl Sandbox {
         sandbox
     }
 
+    /// Its commands run as a user who has no other process. Only root can make one.
+    pub fn of_own_user() -> Self {
+        require_root();
+        let mut sandbox = Self::unprivileged();
+        sandbox.uid = Some(1_000_000_000 + nix::unistd::gettid().as_raw() as u32);
+        sandbox
+    }
+
     pub fn ring_path(&self) -> RingPath {
         self.path
     }

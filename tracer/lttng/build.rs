@@ -3,7 +3,11 @@
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     println!("cargo::rerun-if-changed=src/entries.c");
-    cc::Build::new().file("src/entries.c").opt_level(2).link_lib_modifier("+whole-archive").compile("entries");
+    cc::Build::new()
+        .file("src/entries.c")
+        .opt_level(2)
+        .link_lib_modifier("+whole-archive")
+        .compile("entries");
     for argument in [
         "-Wl,-soname,liblttng-ust.so.1",
         // Providers come and go, and the process keeps one segment.

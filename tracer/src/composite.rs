@@ -72,7 +72,8 @@ impl FieldType {
     pub(crate) fn describe(self, name: &str, fields: &mut Vec<catalog::Field>) {
         if self.kind != Kind::Struct {
             let name = format::unique_name(name, |name| fields.iter().any(|it| it.name == name));
-            let labels = self.labels.iter().map(|&(label, value)| (label.to_owned(), value..=value));
+            let labels =
+                self.labels.iter().map(|&(label, value)| (label.to_owned(), value..=value));
             let (kind, is_optional) = (self.kind, self.is_optional);
             return fields.push(catalog::Field {
                 name,

@@ -70,7 +70,8 @@ impl Doorbell {
     /// `revision` is that of the spec which the caller has acted on. After arming, the caller looks
     /// for work once more, since a writer may have just missed it.
     pub(crate) fn set(segment: &Arc<Segment>, slot: usize, revision: u32, is_armed: bool) -> Self {
-        let doorbell = Self { segment: Arc::clone(segment), slot, is_armed, is_polled: false, revision };
+        let doorbell =
+            Self { segment: Arc::clone(segment), slot, is_armed, is_polled: false, revision };
         if doorbell.word().load(Relaxed) != doorbell.silent_value() {
             doorbell.word().store(doorbell.silent_value(), Relaxed);
         }

@@ -8,7 +8,7 @@ use anyhow::Result;
 use ust_abi::area::Area;
 use ust_abi::ring::{Piece, Ring};
 use ust_abi::segment::{Slot, SlotFlag};
-use ust_abi::spec::{Flag, Anchor, Settings, State};
+use ust_abi::spec::{Anchor, Flag, Settings, State};
 use ust_control::{MappedArea, Segment, futex_wake};
 use ust_ctf::account::{Gap, GapKind, Update};
 use ust_ctf::{Origin, Producer, Sink};
@@ -186,8 +186,14 @@ impl Running {
     /// A doorbell that also counts as rung if the spec has changed since [`Running::check`]. That of a
     /// real-time trace is never armed, since to ring it is a system call.
     pub fn doorbell(&self, rings: &Rings, wants_subbufs: bool) -> Doorbell {
-        let (revision, is_realtime) = (self.revision.unwrap_or(0), rings.settings().has(Flag::Realtime));
-        let doorbell = Doorbell::set(&rings.segment, rings.slot_index, revision, wants_subbufs && !is_realtime);
+        let (revision, is_realtime) =
+            (self.revision.unwrap_or(0), rings.settings().has(Flag::Realtime));
+        let doorbell = Doorbell::set(
+            &rings.segment,
+            rings.slot_index,
+            revision,
+            wants_subbufs && !is_realtime,
+        );
         if wants_subbufs && is_realtime { doorbell.polled() } else { doorbell }
     }
 }

@@ -33,7 +33,9 @@ pub fn attach(pid: u32) -> Result<Vec<Segment>> {
             std::thread::sleep(Duration::from_millis(5));
         } else if segments.is_empty() {
             if let Some(library) = procfs::lttng_library(pid) {
-                bail!("process {pid} has no ust tracer, and has loaded {library}; start it with `ustctl record --lttng`, or with ust's lib/ust/lttng in LD_LIBRARY_PATH");
+                bail!(
+                    "process {pid} has no ust tracer, and has loaded {library}; start it with `ustctl record --lttng`, or with ust's lib/ust/lttng in LD_LIBRARY_PATH"
+                );
             }
             bail!("process {pid} has no ust tracer: it does not link it, or runs with UST_DISABLE");
         } else {

@@ -115,7 +115,9 @@ pub fn command_line(pid: u32) -> Vec<String> {
 /// The path of one of LTTng-UST's own libraries, if the process has loaded any.
 pub fn lttng_library(pid: u32) -> Option<String> {
     let maps = live_text(pid, "maps")?;
-    let is_lttng = |path: &&str| ["/liblttng-ust.so", "/liblttng-ust-tracepoint.so"].iter().any(|it| path.contains(it));
+    let is_lttng = |path: &&str| {
+        ["/liblttng-ust.so", "/liblttng-ust-tracepoint.so"].iter().any(|it| path.contains(it))
+    };
     maps.lines().filter_map(|line| Some(&line[line.find('/')?..])).find(is_lttng).map(str::to_owned)
 }
 

@@ -144,9 +144,12 @@ impl Segment {
     /// Why some markers record nothing, of those that `is_wanted`.
     pub fn reasons_for_silence(&self, is_wanted: impl Fn(&Site) -> bool) -> Vec<String> {
         let catalog = self.catalog();
-        let dormant = (0..catalog.count()).filter(|&id| self.site_flags(id) & segment::SITE_DORMANT != 0);
+        let dormant =
+            (0..catalog.count()).filter(|&id| self.site_flags(id) & segment::SITE_DORMANT != 0);
         // A name with a wildcard stands for a whole provider, whose markers are unknown.
-        let wanted = dormant.filter_map(|id| catalog.site(id)).filter(|site| site.name.ends_with('*') || is_wanted(site));
+        let wanted = dormant
+            .filter_map(|id| catalog.site(id))
+            .filter(|site| site.name.ends_with('*') || is_wanted(site));
         let (left_out, refused): (Vec<_>, Vec<_>) = wanted.partition(|site| site.form.is_listed());
         let (pid, others) = (self.pid, left_out.len().saturating_sub(1));
         let refused = refused.into_iter().map(|Site { name, format, .. }| {

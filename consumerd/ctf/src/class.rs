@@ -41,13 +41,22 @@ impl Scalar {
             Self::U8 | Self::I8 | Self::Bool => 1,
             Self::U16 | Self::I16 => 2,
             Self::U32 | Self::I32 | Self::F32 => 4,
-            Self::U64 | Self::I64 | Self::F64 | Self::Pointer | Self::Duration | Self::Time | Self::SignedDuration => 8,
+            Self::U64
+            | Self::I64
+            | Self::F64
+            | Self::Pointer
+            | Self::Duration
+            | Self::Time
+            | Self::SignedDuration => 8,
         }
     }
 
     /// Whether it is an integer that may be negative.
     pub const fn is_signed(self) -> bool {
-        matches!(self, Self::I8 | Self::I16 | Self::I32 | Self::I64 | Self::Time | Self::SignedDuration)
+        matches!(
+            self,
+            Self::I8 | Self::I16 | Self::I32 | Self::I64 | Self::Time | Self::SignedDuration
+        )
     }
 }
 

@@ -13,7 +13,9 @@ pub enum Error {
     NotEmpty(PathBuf),
     #[error("{0:?} holds no trace")]
     NoTrace(PathBuf),
-    #[error("{0:?} holds CTF that lacks ust/journal.jsonl, as another tracer's does; run `ustctl import` on it first")]
+    #[error(
+        "{0:?} holds CTF that lacks ust/journal.jsonl, as another tracer's does; run `ustctl import` on it first"
+    )]
     NoJournal(PathBuf),
     #[error("{path:?} has trace format {found}, and this build reads up to {known}; upgrade ust")]
     Newer { path: PathBuf, found: u32, known: u32 },

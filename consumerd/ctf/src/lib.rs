@@ -30,8 +30,8 @@ pub use outcome::Outcome;
 pub use owned_event::{LateFields, OwnedEvent};
 pub use packet::{Origin, Packet, Producer, Source};
 pub use read::{
-    Batch, Damage, DamageLog, Events, Merge, Reader, Run, Summary, Totals, Trace, find_foreign_traces, find_traces,
-    is_closed,
+    Batch, Damage, DamageLog, Events, Merge, Reader, Run, Summary, Totals, Trace,
+    find_foreign_traces, find_traces, is_closed,
 };
 pub use sink::Sink;
 pub use text::Text;

@@ -191,7 +191,13 @@ impl Packet {
     }
 
     /// Adds an event whose size nothing has bounded, unless it turns out too large.
-    pub fn try_event(&mut self, class: ClassId, ts: u64, tid: u32, fill: impl FnOnce(&mut Self)) -> bool {
+    pub fn try_event(
+        &mut self,
+        class: ClassId,
+        ts: u64,
+        tid: u32,
+        fill: impl FnOnce(&mut Self),
+    ) -> bool {
         let before = (self.len, self.events, self.last_ts);
         self.event(class, ts, tid);
         fill(self);

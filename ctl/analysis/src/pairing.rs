@@ -79,7 +79,8 @@ impl Waiting {
     /// the latest, since an earlier one has probably lost its end.
     fn end(&mut self, key: &Key, tid: u32) -> Option<Begun> {
         let open = self.by_key.get_mut(key)?;
-        let begun = open.remove(open.iter().rposition(|it| it.tid == tid).unwrap_or(open.len() - 1));
+        let begun =
+            open.remove(open.iter().rposition(|it| it.tid == tid).unwrap_or(open.len() - 1));
         if open.is_empty() {
             self.by_key.remove(key);
         }
@@ -136,13 +137,29 @@ impl Pairer {
             self.first_index + self.classes.len() - 1
         };
         if class.name == pair.begin {
-            let begin = |has_parent, detached| Class { role: Role::Begin, has_parent, detached, ..class.clone() };
-            Some(Part::Begin([false, true].map(|has_parent| [false, true].map(|detached| add(begin(has_parent, detached))))))
+            let begin = |has_parent, detached| Class {
+                role: Role::Begin,
+                has_parent,
+                detached,
+                ..class.clone()
+            };
+            Some(Part::Begin(
+                [false, true].map(|has_parent| {
+                    [false, true].map(|detached| add(begin(has_parent, detached)))
+                }),
+            ))
         } else if class.name == pair.end {
-            let bare = Class { name: pair.begin.clone(), level: class.level.clone(), ..Class::default() };
-            let fields = Vec::from_iter(class.fields.iter().filter(|it| !pair.keys.contains(&it.name)).cloned());
-            let late = (!fields.is_empty()).then(|| add(Class { role: Role::Late, fields, ..bare.clone() }));
-            Some(Part::End { late, end: add(Class { role: Role::End, context: class.context.clone(), ..bare }) })
+            let bare =
+                Class { name: pair.begin.clone(), level: class.level.clone(), ..Class::default() };
+            let fields = Vec::from_iter(
+                class.fields.iter().filter(|it| !pair.keys.contains(&it.name)).cloned(),
+            );
+            let late = (!fields.is_empty())
+                .then(|| add(Class { role: Role::Late, fields, ..bare.clone() }));
+            Some(Part::End {
+                late,
+                end: add(Class { role: Role::End, context: class.context.clone(), ..bare }),
+            })
         } else {
             None
         }
@@ -172,8 +189,12 @@ impl Pairer {
         for name in keys {
             // The two markers may give a number different types.
             match event.value(name)? {
-                Value::Unsigned(number) | Value::Pointer(number) => value.extend(i128::from(number).to_le_bytes()),
-                Value::Signed(number) | Value::Enum { value: number, .. } => value.extend(i128::from(number).to_le_bytes()),
+                Value::Unsigned(number) | Value::Pointer(number) => {
+                    value.extend(i128::from(number).to_le_bytes())
+                }
+                Value::Signed(number) | Value::Enum { value: number, .. } => {
+                    value.extend(i128::from(number).to_le_bytes())
+                }
                 _ => value.extend(event.stored_values().find(|it| it.0.name == *name)?.1),
             }
         }
@@ -202,7 +223,8 @@ impl Pairer {
     }
 
     pub fn finish_survey(&mut self) {
-        (self.unfinished, self.has_given_up) = (self.waiting.ids().collect(), self.waiting.has_given_up);
+        (self.unfinished, self.has_given_up) =
+            (self.waiting.ids().collect(), self.waiting.has_given_up);
         (self.stacks, self.overlapping) = Default::default();
         for (_, pairings) in &mut self.pairs {
             pairings.is_detached |= pairings.lacks_threads || self.has_given_up;
@@ -215,7 +237,12 @@ impl Pairer {
     }
 
     /// Gives `visit` the event, or what takes its place.
-    pub fn apply<E>(&mut self, thread: Thread, event: &Event, visit: &mut dyn FnMut(&Event) -> Result<(), E>) -> Result<(), E> {
+    pub fn apply<E>(
+        &mut self,
+        thread: Thread,
+        event: &Event,
+        visit: &mut dyn FnMut(&Event) -> Result<(), E>,
+    ) -> Result<(), E> {
         let part = self.part(thread, event);
         let Self { classes, first_index, spans, body, .. } = self;
         let mut emit = |spans: &mut Spans<()>, event: &Event| {
@@ -230,26 +257,41 @@ impl Pairer {
         let id = match part {
             Some((key, Part::Begin(indexes))) => {
                 let is_detached = self.pairs[key.pair].1.is_detached;
-                let (id, parent) = (self.waiting.begin(key, thread.tid), spans.enclosing(thread, event));
+                let (id, parent) =
+                    (self.waiting.begin(key, thread.tid), spans.enclosing(thread, event));
                 let is_detached = is_detached || self.unfinished.contains(&id);
                 let class_index = indexes[usize::from(parent.is_some())][usize::from(is_detached)];
                 body.clear();
-                body.extend([id].into_iter().chain(parent.map(|it| it.id)).flat_map(u64::to_le_bytes));
+                body.extend(
+                    [id].into_iter().chain(parent.map(|it| it.id)).flat_map(u64::to_le_bytes),
+                );
                 body.extend(&event.body[8 * usize::from(event.class.has_parent)..]);
-                return emit(spans, &Event { class: class(class_index), class_index, body, ..*event });
+                return emit(
+                    spans,
+                    &Event { class: class(class_index), class_index, body, ..*event },
+                );
             }
             Some((ref key, Part::End { .. })) => self.waiting.end(key, thread.tid).map(|it| it.id),
             None => None,
         };
-        let (Some(id), Some((key, Part::End { late, end }))) = (id, part) else { return emit(spans, event) };
+        let (Some(id), Some((key, Part::End { late, end }))) = (id, part) else {
+            return emit(spans, event);
+        };
         if let Some(class_index) = late {
-            let others = event.stored_values().filter(|it| !self.pairs[key.pair].0.keys.contains(&it.0.name));
+            let others = event
+                .stored_values()
+                .filter(|it| !self.pairs[key.pair].0.keys.contains(&it.0.name));
             body.clear();
             body.extend(id.to_le_bytes().iter().chain(others.flat_map(|it| it.1)));
-            emit(spans, &Event { class: class(class_index), class_index, body, size: 0, ..*event })?;
+            emit(
+                spans,
+                &Event { class: class(class_index), class_index, body, size: 0, ..*event },
+            )?;
         }
         body.clear();
-        body.extend([id].into_iter().chain(event.context().map(|it| it.1)).flat_map(u64::to_le_bytes));
+        body.extend(
+            [id].into_iter().chain(event.context().map(|it| it.1)).flat_map(u64::to_le_bytes),
+        );
         emit(spans, &Event { class: class(end), class_index: end, body, ..*event })
     }
 }

@@ -23,7 +23,10 @@ pub struct Redactor {
 }
 
 impl Redactor {
-    pub fn new<'a>(originals: impl Iterator<Item = (usize, &'a Arc<Class>)>, patterns: &[String]) -> Self {
+    pub fn new<'a>(
+        originals: impl Iterator<Item = (usize, &'a Arc<Class>)>,
+        patterns: &[String],
+    ) -> Self {
         let mut classes = Vec::new();
         for (index, class) in originals.filter(|_| !patterns.is_empty()) {
             let is_named =

@@ -48,13 +48,18 @@ pub struct Found {
 
 impl Scan {
     /// No pass shows the values of the fields that fit one of `redacted`.
-    pub fn open(dirs: &[impl AsRef<Path>], pairs: &[Pair], redacted: &[String]) -> Result<Self, ust_ctf::Error> {
+    pub fn open(
+        dirs: &[impl AsRef<Path>],
+        pairs: &[Pair],
+        redacted: &[String],
+    ) -> Result<Self, ust_ctf::Error> {
         let reader = Reader::open(dirs)?;
         let pairer = Pairer::new(pairs, reader.classes());
         let redactor = Redactor::new(reader.classes().chain(pairer.classes()), redacted);
         let catalog = Rc::new(Catalog::new(&reader, &pairer, &redactor));
         let watcher = Box::new(|_, _, _| ());
-        let source = Source { reader, catalog: Rc::clone(&catalog), pairer, redactor, passes: 0, watcher };
+        let source =
+            Source { reader, catalog: Rc::clone(&catalog), pairer, redactor, passes: 0, watcher };
         Ok(Self {
             source,
             catalog,
@@ -235,7 +240,11 @@ impl Source {
         let mut redact = |event: &Event| visit(&redactor.apply(event));
         pairer.rewind();
         read_all(reader, passes, watcher, |event| {
-            if pairs { pairer.apply(catalog.thread(&event), &event, &mut redact) } else { redact(&event) }
+            if pairs {
+                pairer.apply(catalog.thread(&event), &event, &mut redact)
+            } else {
+                redact(&event)
+            }
         })
     }
 }

@@ -232,6 +232,9 @@ fn of_file(path: &Path) -> Result<Vec<Listed>> {
         .zip(0..)
         .map(|(site, id)| Listed { site, enabled: false, id })
         .collect();
-    ensure!(!listed.is_empty(), "{path:?} has no ust markers, and no tracepoints of LTTng-UST 2.13 or later");
+    ensure!(
+        !listed.is_empty(),
+        "{path:?} has no ust markers, and no tracepoints of LTTng-UST 2.13 or later"
+    );
     Ok(listed)
 }

@@ -54,10 +54,13 @@ impl<'a> Flat<'a> {
         let packet = Vec::from_iter(event.packet_context().into_iter().flat_map(Field::members));
         // A kernel's trace may have both kinds of id, and only those without the `v` are unique.
         let find = |names: &[&[u8]]| {
-            names.iter().find_map(|&name| contexts.iter().chain(&packet).find(|it| it.0 == name).copied())
+            names
+                .iter()
+                .find_map(|&name| contexts.iter().chain(&packet).find(|it| it.0 == name).copied())
         };
         let id = |names| find(names).and_then(|(name, field)| Some((name, id_in(field)?))).unzip();
-        let [(pid_name, pid), (tid_name, tid), (cpu_name, cpu)] = [&[&b"pid"[..], b"vpid"][..], &[b"tid", b"vtid"], &[b"cpu_id"]].map(id);
+        let [(pid_name, pid), (tid_name, tid), (cpu_name, cpu)] =
+            [&[&b"pid"[..], b"vpid"][..], &[b"tid", b"vtid"], &[b"cpu_id"]].map(id);
         flat.place = Place { pid, tid, cpu, thread_name: None };
         for &(name, field) in &contexts {
             match field.content() {
@@ -90,7 +93,11 @@ impl<'a> Flat<'a> {
 
     /// Those that are fields, and those that share the last field because there are too many.
     fn split(&self) -> (&[Leaf<'a>], &[Leaf<'a>]) {
-        self.leaves.split_at(if self.leaves.len() > limits::FIELDS { limits::FIELDS - 1 } else { self.leaves.len() })
+        self.leaves.split_at(if self.leaves.len() > limits::FIELDS {
+            limits::FIELDS - 1
+        } else {
+            self.leaves.len()
+        })
     }
 
     fn class(&self, event: &Event<'_>) -> Class {
@@ -101,7 +108,8 @@ impl<'a> Flat<'a> {
             fields.push(ust_ctf::Field::new(name, ty.unwrap_or(Type::Text)));
         }
         let level = event.log_level().filter(|&level| level != DEFAULT_LOG_LEVEL);
-        let level = level.map(|level| catalog::LEVELS[usize::from(lttng::level(level)) - 1].to_owned());
+        let level =
+            level.map(|level| catalog::LEVELS[usize::from(lttng::level(level)) - 1].to_owned());
         Class { name: marker_name(event), fields, level, ..Class::default() }
     }
 
@@ -115,11 +123,14 @@ impl<'a> Flat<'a> {
                 (_, Content::Text(text)) => packet.text(text),
                 (_, Content::Bytes(bytes)) => packet.list(bytes, 1),
                 (Type::List(scalar), _) => {
-                    let bytes = |element| bits(element).to_le_bytes().into_iter().take(scalar.width());
+                    let bytes =
+                        |element| bits(element).to_le_bytes().into_iter().take(scalar.width());
                     packet.list(&Vec::from_iter(field.elements().flat_map(bytes)), scalar.width());
                 }
                 (Type::Texts, _) => {
-                    let text = |element: Field<'a>| if let Content::Text(text) = element.content() { text } else { &[] };
+                    let text = |element: Field<'a>| {
+                        if let Content::Text(text) = element.content() { text } else { &[] }
+                    };
                     packet.texts(Vec::from_iter(field.elements().map(text)).into_iter());
                 }
                 _ => packet.text(as_json(field).to_string().as_bytes()),
@@ -135,8 +146,11 @@ impl<'a> Flat<'a> {
 /// `provider:event` becomes `provider/event`. A name with no provider gets the trace's domain.
 fn marker_name(event: &Event<'_>) -> String {
     let (name, domain) = (event.name(), event.trace.environment(c"domain"));
-    let (channel, name) = name.split_once([':', '/']).unwrap_or((domain.as_deref().unwrap_or("ctf"), &name));
-    let part = |text: &str| if text.is_empty() { "_".to_owned() } else { text.replace([':', '/', '*'], "_") };
+    let (channel, name) =
+        name.split_once([':', '/']).unwrap_or((domain.as_deref().unwrap_or("ctf"), &name));
+    let part = |text: &str| {
+        if text.is_empty() { "_".to_owned() } else { text.replace([':', '/', '*'], "_") }
+    };
     format!("{}/{}", part(channel), part(name))
 }
 
@@ -163,7 +177,10 @@ fn as_json(field: Field<'_>) -> Value {
         Content::Text(text) => json!(String::from_utf8_lossy(text)),
         Content::Bytes(bytes) => json!(bytes),
         Content::Array => field.elements().map(as_json).collect(),
-        Content::Structure => field.members().map(|(name, member)| (String::from_utf8_lossy(name), as_json(member))).collect(),
+        Content::Structure => field
+            .members()
+            .map(|(name, member)| (String::from_utf8_lossy(name), as_json(member)))
+            .collect(),
     }
 }
 
@@ -172,7 +189,12 @@ fn as_json(field: Field<'_>) -> Value {
 pub struct Layouts(HashMap<Vec<usize>, (ClassId, Class)>);
 
 impl Layouts {
-    pub fn class(&mut self, event: &Event<'_>, flat: &Flat<'_>, classes: &Classes) -> &(ClassId, Class) {
+    pub fn class(
+        &mut self,
+        event: &Event<'_>,
+        flat: &Flat<'_>,
+        classes: &Classes,
+    ) -> &(ClassId, Class) {
         let key = flat.leaves.iter().map(|leaf| leaf.field.class.id()).chain([event.class_id()]);
         self.0.entry(key.collect()).or_insert_with(|| {
             let class = flat.class(event);

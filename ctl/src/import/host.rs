@@ -97,7 +97,11 @@ impl HostTrace {
         let (id, class) = self.layouts.class(event, &flat, self.writer.classes());
         let packet = self.packets.entry((pid, cpu)).or_insert_with(|| {
             self.packets_begun += 1;
-            Packet::new(Origin { source: Producer::from_key(self.packets_begun).source(0), pid, cpu })
+            Packet::new(Origin {
+                source: Producer::from_key(self.packets_begun).source(0),
+                pid,
+                cpu,
+            })
         });
         let before = packet.size();
         if !packet.try_event(*id, self.last_ts, tid, |packet| flat.write(class, packet)) {
@@ -111,9 +115,13 @@ impl HostTrace {
     }
 
     fn name(&mut self, pid: u32, tid: u32, thread_name: Option<&[u8]>, environment: &Environment) {
-        let Some(name) = thread_name.or(environment.program.as_deref().map(str::as_bytes)) else { return };
+        let Some(name) = thread_name.or(environment.program.as_deref().map(str::as_bytes)) else {
+            return;
+        };
         // Without an id, the name would be given to the events of other programs.
-        if pid.max(tid) == 0 || self.thread_names.get(&(pid, tid)).is_some_and(|known| known == name) {
+        if pid.max(tid) == 0
+            || self.thread_names.get(&(pid, tid)).is_some_and(|known| known == name)
+        {
             return;
         }
         self.thread_names.insert((pid, tid), name.to_owned());
@@ -128,16 +136,22 @@ impl HostTrace {
 
     pub fn lose_events(&mut self, count: Option<u64>, during: Option<Range<i64>>) {
         let Some(count) = count else {
-            return self.report_gap(GapKind::LostBeforeImport, "its tracer may have lost events, and did not count them");
+            return self.report_gap(
+                GapKind::LostBeforeImport,
+                "its tracer may have lost events, and did not count them",
+            );
         };
         self.lost_events = self.lost_events.saturating_add(count);
-        let tallies = Tallies::from([(UNKNOWN_MARKER.to_owned(), Tally::of_dropped(self.lost_events))]);
-        let during = during.map_or(self.last_ts..self.last_ts, |it| self.ts(it.start)..self.ts(it.end));
+        let tallies =
+            Tallies::from([(UNKNOWN_MARKER.to_owned(), Tally::of_dropped(self.lost_events))]);
+        let during =
+            during.map_or(self.last_ts..self.last_ts, |it| self.ts(it.start)..self.ts(it.end));
         self.writer.account().apply(Update::Tallies { producer: TRACER, tallies, during });
     }
 
     fn flush(&mut self) -> Result<()> {
-        let mut packets = Vec::from_iter(self.packets.drain().map(|it| it.1).filter(|it| it.events() > 0));
+        let mut packets =
+            Vec::from_iter(self.packets.drain().map(|it| it.1).filter(|it| it.events() > 0));
         packets.sort_by_key(Packet::first_ts);
         for mut packet in packets {
             packet.covers = 0..packet.events().into();

@@ -44,7 +44,10 @@ impl Import {
                 "{:?} is a ust trace already, which every reader opens as it is",
                 self.source
             );
-            bail!("{:?} holds no CTF trace: no folder in it has a file named metadata", self.source);
+            bail!(
+                "{:?} holds no CTF trace: no folder in it has a file named metadata",
+                self.source
+            );
         }
         let fresh = || default_root().map(|root| fresh_folder(&root, std::process::id()));
         let dir = self.output.map_or_else(fresh, Ok)?;
@@ -61,7 +64,8 @@ impl Import {
         importer.progress.finish_and_clear();
         for (name, host) in importer.hosts {
             if let Some(&lost) = importer.lost_packets.get(&name) {
-                let reason = format!("its tracer lost or overwrote {} of events", Count(lost).of("packet"));
+                let reason =
+                    format!("its tracer lost or overwrote {} of events", Count(lost).of("packet"));
                 host.report_gap(GapKind::LostBeforeImport, reason);
             }
             if let Err(error) = &read {
@@ -70,14 +74,22 @@ impl Import {
             host.finish()?;
         }
         summarize(&dir)?;
-        ensure!(read.is_ok(), "{:?} is damaged, so only the events before the damage were imported", self.source);
+        ensure!(
+            read.is_ok(),
+            "{:?} is damaged, so only the events before the damage were imported",
+            self.source
+        );
         Ok(())
     }
 }
 
 fn summarize(dir: &Path) -> Result<()> {
     let (Summary { events, totals, .. }, place) = (Summary::of(dir)?, plain::shell_word(dir));
-    note(format!("imported {}, {} dropped, to {place}", Count(events).of("event"), Count(totals.all.dropped)));
+    note(format!(
+        "imported {}, {} dropped, to {place}",
+        Count(events).of("event"),
+        Count(totals.all.dropped)
+    ));
     gaps::warn(&totals.gaps);
     totals.warnings.iter().for_each(|warning| note(format!("warning: {warning}")));
     note(format!("next: ustctl stats {place}"));
@@ -97,9 +109,18 @@ struct Importer<'a> {
 
 impl<'a> Importer<'a> {
     fn new(dir: &'a Path) -> Self {
-        let style = ProgressStyle::with_template("importing: {human_pos} events").expect("the template is valid");
-        let progress = ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear);
-        Self { dir, environments: HashMap::default(), hosts: BTreeMap::new(), lost_packets: BTreeMap::new(), events: 0, progress }
+        let style = ProgressStyle::with_template("importing: {human_pos} events")
+            .expect("the template is valid");
+        let progress =
+            ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear);
+        Self {
+            dir,
+            environments: HashMap::default(),
+            hosts: BTreeMap::new(),
+            lost_packets: BTreeMap::new(),
+            events: 0,
+            progress,
+        }
     }
 
     fn take(&mut self, message: Message<'_>) -> Result<()> {
@@ -124,7 +145,10 @@ impl<'a> Importer<'a> {
                 self.host(trace, during.as_ref().map(|it| it.start))?.0.lose_events(count, during);
             }
             Message::LostPackets { trace, count } => {
-                let lost = self.lost_packets.entry(self.environments[&trace.id()].host.clone()).or_default();
+                let lost = self
+                    .lost_packets
+                    .entry(self.environments[&trace.id()].host.clone())
+                    .or_default();
                 *lost = lost.saturating_add(count.unwrap_or(1));
             }
         }
@@ -132,14 +156,22 @@ impl<'a> Importer<'a> {
     }
 
     /// The trace of the host that `trace` is from. With several hosts, each has a folder.
-    fn host(&mut self, trace: Trace<'_>, ns: Option<i64>) -> Result<(&mut HostTrace, &Environment)> {
+    fn host(
+        &mut self,
+        trace: Trace<'_>,
+        ns: Option<i64>,
+    ) -> Result<(&mut HostTrace, &Environment)> {
         let environment = &self.environments[&trace.id()];
         let host = match self.hosts.entry(environment.host.clone()) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(place) => {
                 let names = BTreeSet::from_iter(self.environments.values().map(|it| &it.host));
                 let number = names.range::<&String, _>(..=&environment.host).count();
-                let dir = if names.len() == 1 { self.dir.to_owned() } else { self.dir.join(format!("host-{number}")) };
+                let dir = if names.len() == 1 {
+                    self.dir.to_owned()
+                } else {
+                    self.dir.join(format!("host-{number}"))
+                };
                 place.insert(HostTrace::create(&dir, environment, ns.unwrap_or(0))?)
             }
         };

@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use object::read::ReadRef;
-use object::{Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, ReadCache, RelocationTarget, SectionKind};
+use object::{
+    Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, ReadCache, RelocationTarget,
+    SectionKind,
+};
 use ust_abi::catalog::Site;
 use ust_abi::lttng::{self, Memory, Provider};
 
@@ -23,18 +26,33 @@ struct Loaded {
 impl Loaded {
     fn new<'a, R: ReadRef<'a>>(elf: &object::File<'a, R>) -> Self {
         let sections = elf.sections().filter_map(|section| {
-            let is_data = matches!(section.kind(), SectionKind::Data | SectionKind::ReadOnlyData | SectionKind::ReadOnlyString);
+            let is_data = matches!(
+                section.kind(),
+                SectionKind::Data | SectionKind::ReadOnlyData | SectionKind::ReadOnlyString
+            );
             let data = Some(&section).filter(|it| is_data && it.address() != 0)?.data().ok()?;
-            Some((section.address(), (data.to_vec(), section.kind() != SectionKind::ReadOnlyString)))
+            Some((
+                section.address(),
+                (data.to_vec(), section.kind() != SectionKind::ReadOnlyString),
+            ))
         });
-        let mut loaded = Self { pointer_bytes: if elf.is_64() { 8 } else { 4 }, sections: sections.collect() };
+        let mut loaded =
+            Self { pointer_bytes: if elf.is_64() { 8 } else { 4 }, sections: sections.collect() };
         for (address, relocation) in elf.dynamic_relocations().into_iter().flatten() {
             let base = match relocation.target() {
-                RelocationTarget::Symbol(index) => elf.dynamic_symbol_table().and_then(|it| it.symbol_by_index(index).ok()).map(|it| it.address()),
+                RelocationTarget::Symbol(index) => elf
+                    .dynamic_symbol_table()
+                    .and_then(|it| it.symbol_by_index(index).ok())
+                    .map(|it| it.address()),
                 _ => Some(0),
             };
-            let addend = if relocation.has_implicit_addend() { loaded.pointer(address) } else { Some(relocation.addend() as u64) };
-            base.zip(addend).and_then(|(base, addend)| loaded.store(address, base.wrapping_add(addend)));
+            let addend = if relocation.has_implicit_addend() {
+                loaded.pointer(address)
+            } else {
+                Some(relocation.addend() as u64)
+            };
+            base.zip(addend)
+                .and_then(|(base, addend)| loaded.store(address, base.wrapping_add(addend)));
         }
         loaded
     }
@@ -46,13 +64,16 @@ impl Loaded {
 
     fn pointer(&self, address: u64) -> Option<u64> {
         let mut word = [0; 8];
-        word[..self.pointer_bytes as usize].copy_from_slice(self.bytes(address, self.pointer_bytes as usize)?);
+        word[..self.pointer_bytes as usize]
+            .copy_from_slice(self.bytes(address, self.pointer_bytes as usize)?);
         Some(u64::from_le_bytes(word))
     }
 
     fn store(&mut self, address: u64, pointer: u64) -> Option<()> {
         let (start, (bytes, _)) = self.sections.range_mut(..=address).next_back()?;
-        let place = bytes.get_mut(usize::try_from(address - start).ok()?..)?.get_mut(..self.pointer_bytes as usize)?;
+        let place = bytes
+            .get_mut(usize::try_from(address - start).ok()?..)?
+            .get_mut(..self.pointer_bytes as usize)?;
         place.copy_from_slice(&pointer.to_le_bytes()[..place.len()]);
         Some(())
     }
@@ -64,7 +85,8 @@ impl Loaded {
     /// A provider has no symbol in a stripped file. It is known by its events, which point back to it.
     fn events(&self) -> impl Iterator<Item = lttng::Event> {
         let sections = self.sections.iter().filter(|(_, (_, has_pointers))| *has_pointers);
-        let addresses = sections.flat_map(|(&start, (bytes, _))| self.words(start, bytes.len() as u64));
+        let addresses =
+            sections.flat_map(|(&start, (bytes, _))| self.words(start, bytes.len() as u64));
         let providers = addresses.filter_map(|address| Provider::read(self, address));
         providers.filter(|it| it.check_version().is_ok()).filter_map(|it| it.events(self)).flatten()
     }
@@ -88,11 +110,13 @@ impl Memory for Loaded {
 }
 
 fn uses_lttng<'a, R: ReadRef<'a>>(elf: &object::File<'a, R>) -> bool {
-    elf.section_by_name(TRACEPOINTS).is_some_and(|it| it.size() > 0) || elf.dynamic_symbols().any(|it| it.name() == Ok(REGISTER))
+    elf.section_by_name(TRACEPOINTS).is_some_and(|it| it.size() > 0)
+        || elf.dynamic_symbols().any(|it| it.name() == Ok(REGISTER))
 }
 
 pub fn has_tracepoints(path: &Path) -> bool {
-    let is_user = |file| object::File::parse(&ReadCache::new(file)).is_ok_and(|elf| uses_lttng(&elf));
+    let is_user =
+        |file| object::File::parse(&ReadCache::new(file)).is_ok_and(|elf| uses_lttng(&elf));
     ust_ctf::open_regular(path).is_ok_and(is_user)
 }
 
@@ -102,9 +126,16 @@ pub fn sites<'a, R: ReadRef<'a>>(elf: &object::File<'a, R>) -> Vec<Site> {
         return Vec::new();
     }
     let loaded = Loaded::new(elf);
-    let mut sites = BTreeMap::from_iter(loaded.events().map(|event| (event.site.name.clone(), event.site)));
-    let pointers = elf.section_by_name(TRACEPOINTS).into_iter().flat_map(|it| loaded.words(it.address(), it.size()));
-    for name in pointers.map_while(|at| loaded.pointer(at)).filter_map(|it| lttng::tracepoint_name(&loaded, it)) {
+    let mut sites =
+        BTreeMap::from_iter(loaded.events().map(|event| (event.site.name.clone(), event.site)));
+    let pointers = elf
+        .section_by_name(TRACEPOINTS)
+        .into_iter()
+        .flat_map(|it| loaded.words(it.address(), it.size()));
+    for name in pointers
+        .map_while(|at| loaded.pointer(at))
+        .filter_map(|it| lttng::tracepoint_name(&loaded, it))
+    {
         sites.entry(name.clone()).or_insert(Site { name, is_untyped: true, ..Site::default() });
     }
     sites.into_values().collect()

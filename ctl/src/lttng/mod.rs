@@ -13,7 +13,8 @@ use ust_control::procfs;
 use crate::record::preload::{library, locate};
 
 /// Our library stands in for each of these.
-const LIBRARIES: [&str; 3] = ["liblttng-ust.so.1", "liblttng-ust-tracepoint.so.1", "liblttng-ust-common.so.1"];
+const LIBRARIES: [&str; 3] =
+    ["liblttng-ust.so.1", "liblttng-ust-tracepoint.so.1", "liblttng-ust-common.so.1"];
 const OLD_LIBRARY: &str = "liblttng-ust.so.0";
 const OLD_TRACEPOINT_LIBRARY: &str = "liblttng-ust-tracepoint.so.0";
 
@@ -32,8 +33,10 @@ impl DropIn {
         let folder = Path::new(&library("libust_lttng.so")?).with_file_name("lttng");
         // An installation has these links, and Cargo's build folder gets them here.
         for link in LIBRARIES.map(|name| folder.join(name)).iter().filter(|link| !link.exists()) {
-            let made = fs::create_dir_all(&folder).and_then(|()| std::os::unix::fs::symlink("../libust_lttng.so", link));
-            made.or_else(|error| if link.exists() { Ok(()) } else { Err(error) }).with_context(|| format!("cannot make {link:?}"))?;
+            let made = fs::create_dir_all(&folder)
+                .and_then(|()| std::os::unix::fs::symlink("../libust_lttng.so", link));
+            made.or_else(|error| if link.exists() { Ok(()) } else { Err(error) })
+                .with_context(|| format!("cannot make {link:?}"))?;
         }
         let others = std::env::var_os("LD_LIBRARY_PATH").filter(|path| !path.is_empty());
         let folders = Vec::from_iter([folder.into_os_string()].into_iter().chain(others));
@@ -43,7 +46,8 @@ impl DropIn {
 
     /// A warning, if one of the processes has loaded LTTng's own library.
     pub fn notice_among(self, pids: impl IntoIterator<Item = u32>) -> Option<String> {
-        let (pid, path) = pids.into_iter().find_map(|pid| Some((pid, procfs::lttng_library(pid)?)))?;
+        let (pid, path) =
+            pids.into_iter().find_map(|pid| Some((pid, procfs::lttng_library(pid)?)))?;
         let who = format!("process {pid}");
         self.advice(&who, &path).or_else(|| {
             Some(format!("{who} has loaded LTTng's own {path}, so its tracepoints are not recorded; an RPATH, a setuid bit, another word size or a script that sets LD_LIBRARY_PATH can be the cause"))
@@ -53,7 +57,8 @@ impl DropIn {
     /// The same, for a command that has ended too soon to be looked at.
     pub fn notice_in(self, program: &OsStr) -> Option<String> {
         let path = locate(program)?;
-        let needed = String::from_utf8_lossy(&Command::new("ldd").arg(&path).output().ok()?.stdout).into_owned();
+        let needed = String::from_utf8_lossy(&Command::new("ldd").arg(&path).output().ok()?.stdout)
+            .into_owned();
         let library = [OLD_LIBRARY, LIBRARIES[0]].into_iter().find(|name| needed.contains(name));
         let library = library.or_else(|| file::has_tracepoints(&path).then_some(LIBRARIES[1]))?;
         self.advice(&format!("{program:?}"), library)
@@ -61,8 +66,12 @@ impl DropIn {
 
     fn advice(self, who: &str, library: &str) -> Option<String> {
         if library.contains(OLD_LIBRARY) || library.contains(OLD_TRACEPOINT_LIBRARY) {
-            return Some(format!("{who} is built for {OLD_LIBRARY}, of LTTng-UST 2.12 or older, whose tracepoints ust cannot record; rebuild it with 2.13 or later"));
+            return Some(format!(
+                "{who} is built for {OLD_LIBRARY}, of LTTng-UST 2.12 or older, whose tracepoints ust cannot record; rebuild it with 2.13 or later"
+            ));
         }
-        (!self.lttng).then(|| format!("{who} is built for LTTng; run it with --lttng to record its tracepoints"))
+        (!self.lttng).then(|| {
+            format!("{who} is built for LTTng; run it with --lttng to record its tracepoints")
+        })
     }
 }

@@ -52,7 +52,8 @@ impl Input {
         } else {
             Scan::open(dirs, &choice.pairs, redacted)?
         };
-        let mut input = Self { scan, bar: ProgressBar::hidden().with_finish(ProgressFinish::AndClear) };
+        let mut input =
+            Self { scan, bar: ProgressBar::hidden().with_finish(ProgressFinish::AndClear) };
         super::pairs::survey(&choice.pairs, &mut input)?;
         Ok(input)
     }

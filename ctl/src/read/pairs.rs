@@ -12,11 +12,19 @@ use crate::words::{self, Misuse};
 pub fn parse(text: &str) -> Result<Pair, String> {
     let (begin, rest) = text.split_once("..").ok_or("a pair is BEGIN..END or BEGIN..END:KEY")?;
     let (channel, event) = rest.split_once(['/', ':']).ok_or("END is a marker, CHANNEL/EVENT")?;
-    let (event, keys) = event.split_once(':').map_or((event, None), |(event, keys)| (event, Some(keys)));
-    let keys = keys.into_iter().flat_map(|keys| keys.split(',')).map(words::field).collect::<Result<_, _>>()?;
-    let (begin, end) = (words::marker(begin.trim())?, format!("{}/{}", channel.trim(), event.trim()));
+    let (event, keys) =
+        event.split_once(':').map_or((event, None), |(event, keys)| (event, Some(keys)));
+    let keys = keys
+        .into_iter()
+        .flat_map(|keys| keys.split(','))
+        .map(words::field)
+        .collect::<Result<_, _>>()?;
+    let (begin, end) =
+        (words::marker(begin.trim())?, format!("{}/{}", channel.trim(), event.trim()));
     if begin.contains('*') || end.contains('*') {
-        return Err("a pair names two markers, with no wildcard; give --pair once for each".to_owned());
+        return Err(
+            "a pair names two markers, with no wildcard; give --pair once for each".to_owned()
+        );
     }
     Ok(Pair { begin, end, keys })
 }
@@ -25,12 +33,16 @@ pub fn parse(text: &str) -> Result<Pair, String> {
 pub fn survey(pairs: &[Pair], input: &mut Input) -> Result<()> {
     let (catalog, mut named) = (input.scan.catalog(), Vec::new());
     for (marker, keys) in pairs.iter().flat_map(|it| [(&it.begin, &it.keys), (&it.end, &it.keys)]) {
-        ensure!(!named.contains(&marker), Misuse(format!("--pair names {marker} twice, and an event can have only one part")));
+        ensure!(
+            !named.contains(&marker),
+            Misuse(format!("--pair names {marker} twice, and an event can have only one part"))
+        );
         named.push(marker);
         if let Some(mistake) = input::misspelling(&catalog, marker) {
             bail!(mistake);
         }
-        let classes = || input.scan.reader().classes().map(|it| it.1).filter(|class| class.name == *marker);
+        let classes =
+            || input.scan.reader().classes().map(|it| it.1).filter(|class| class.name == *marker);
         ensure!(classes().all(|class| class.role == Role::Instant), "{marker} is a span already");
         let fields = || classes().flat_map(|class| &class.fields).map(|field| &*field.name);
         if let Some(key) = keys.iter().find(|&key| fields().all(|name| name != key)) {
@@ -39,18 +51,26 @@ pub fn survey(pairs: &[Pair], input: &mut Input) -> Result<()> {
     }
     let totals = input.scan.reader().totals();
     for (pair, pairings) in input.with_progress(|scan| scan.survey_pairs().to_vec()) {
-        let (Pair { begin, end, keys }, Pairings { ends_without_begin, lacks_threads, .. }) = (pair, pairings);
+        let (Pair { begin, end, keys }, Pairings { ends_without_begin, lacks_threads, .. }) =
+            (pair, pairings);
         let warn = |text: String| note(format_args!("warning: {text}"));
         if ends_without_begin > 0 {
-            warn(format!("{} of {end} had no {begin} to end", Count(ends_without_begin).of("event")));
+            warn(format!(
+                "{} of {end} had no {begin} to end",
+                Count(ends_without_begin).of("event")
+            ));
         }
         if lacks_threads && keys.is_empty() {
-            warn(format!("the trace does not tell threads apart, so {begin} may be paired with another thread's end; name a KEY, or record with LTTng's contexts vpid and vtid"));
+            warn(format!(
+                "the trace does not tell threads apart, so {begin} may be paired with another thread's end; name a KEY, or record with LTTng's contexts vpid and vtid"
+            ));
         }
         let names = [&*begin, &*end, ust_ctf::account::UNKNOWN_MARKER];
         let mut tallies = names.into_iter().filter_map(|name| totals.by_marker.get(name));
         if tallies.any(|tally| *tally != Default::default()) || !totals.gaps.is_empty() {
-            warn(format!("the trace lacks some events, so {begin} may be paired with a later end than its own"));
+            warn(format!(
+                "the trace lacks some events, so {begin} may be paired with a later end than its own"
+            ));
         }
     }
     Ok(())

@@ -21,7 +21,9 @@ fn folder() -> PathBuf {
 }
 
 fn has_own_folder() -> bool {
-    let is_own = |it: fs::Metadata| it.is_dir() && it.uid() == nix::unistd::geteuid().as_raw() && it.mode() & 0o077 == 0;
+    let is_own = |it: fs::Metadata| {
+        it.is_dir() && it.uid() == nix::unistd::geteuid().as_raw() && it.mode() & 0o077 == 0
+    };
     fs::symlink_metadata(folder()).is_ok_and(is_own)
 }
 
@@ -33,7 +35,10 @@ impl Invitation {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
             created => created.with_context(failed)?,
         }
-        ensure!(has_own_folder(), "{folder:?} is not yours alone, so your programs would not heed it; have it removed");
+        ensure!(
+            has_own_folder(),
+            "{folder:?} is not yours alone, so your programs would not heed it; have it removed"
+        );
         let path = folder.join(Uuid::new_v4().to_string());
         let write = || {
             // Its name begins with a dot, so programs pass it over until it is whole.
@@ -57,7 +62,9 @@ pub fn sweep() {
     let entries = has_own_folder().then(|| fs::read_dir(folder()).ok()).flatten();
     for entry in entries.into_iter().flatten().flatten() {
         let is_draft = entry.file_name().as_encoded_bytes().starts_with(b".");
-        if !is_draft && ust_ctf::open_regular(&entry.path()).is_ok_and(|file| file.try_lock().is_ok()) {
+        if !is_draft
+            && ust_ctf::open_regular(&entry.path()).is_ok_and(|file| file.try_lock().is_ok())
+        {
             _ = fs::remove_file(entry.path());
         }
     }

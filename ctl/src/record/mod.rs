@@ -98,7 +98,11 @@ impl Record {
         };
         let has_addresses = preloads.functions || self.options.context.contains(&Ip);
         // The sampler comes first, or the first spans would have no explanation.
-        let watched = if self.target.all { ust_perf::Target::Processes(Vec::new()) } else { sampling::target(pids) };
+        let watched = if self.target.all {
+            ust_perf::Target::Processes(Vec::new())
+        } else {
+            sampling::target(pids)
+        };
         let mut session = Session::start(request, pids, Output::to_disk, |recording| {
             profiler::start(recording, &watched, has_addresses)
         })?;

@@ -212,10 +212,15 @@ impl TraceOptions {
             settings.set(Flag::Realtime);
         }
         if settings.has(Flag::Realtime) {
-            ensure!(settings.mode() != Mode::Block, Misuse("--realtime never has a program wait; leave out --mode block".to_owned()));
+            ensure!(
+                settings.mode() != Mode::Block,
+                Misuse("--realtime never has a program wait; leave out --mode block".to_owned())
+            );
             let counter = settings.context().find(|&value| value != Context::Ip);
             if let Some(name) = counter.map(Context::name) {
-                bail!(Misuse(format!("--realtime makes no system call, and --context {name} may need one")));
+                bail!(Misuse(format!(
+                    "--realtime makes no system call, and --context {name} may need one"
+                )));
             }
         }
         Ok(())

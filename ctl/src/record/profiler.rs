@@ -8,7 +8,11 @@ use ust_consumerd::recording::Recording;
 use crate::render::sampling::unevenness;
 
 /// With `names_addresses`, the addresses in the recording's markers get their names.
-pub fn start(recording: &Arc<Recording>, watched: &ust_perf::Target, names_addresses: bool) -> Result<()> {
+pub fn start(
+    recording: &Arc<Recording>,
+    watched: &ust_perf::Target,
+    names_addresses: bool,
+) -> Result<()> {
     let is_wanted = recording.config.sampler.is_on();
     if !is_wanted && !names_addresses {
         return Ok(());

@@ -28,11 +28,11 @@ use self::markers::{Markers, Row};
 use self::report::{Order, Report};
 use self::terminal::{Input, Restorer, Screen};
 use self::view::View;
+use crate::lttng::DropIn;
 use crate::plain::{Plain, note};
 use crate::profile::Weighing;
 use crate::record::session::Session;
 use crate::record::target::Target;
-use crate::lttng::DropIn;
 use crate::sampling::{self, SampleOptions};
 use crate::selection::Selection;
 
@@ -81,8 +81,7 @@ impl Top {
         let restorer = (io::stdin().is_terminal() && io::stdout().is_terminal() && !is_dumb)
             .then(Restorer::start);
 
-        let (mut session, items) =
-            Session::live("top", RING_BYTES, self.selection, &pids, true)?;
+        let (mut session, items) = Session::live("top", RING_BYTES, self.selection, &pids, true)?;
         let mut figures =
             Figures::new(self.weighing, items, Arc::clone(&session.recording.output.classes));
         let watched = if self.target.all {

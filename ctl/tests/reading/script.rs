@@ -111,7 +111,7 @@ impl Script {
             Arg::Bits(scalar, _) => Type::Scalar(scalar),
             Arg::Text(_) => Type::Text,
             Arg::List(scalar, _) => Type::List(scalar),
-            Arg::Colour(_) => Type::Enum(vec![("Red".into(), 1), ("Green".into(), -2)]),
+            Arg::Colour(_) => Type::Enum(vec![("Red".into(), 1..=1), ("Green".into(), -2..=-2)]),
         };
         class.fields = fields
             .iter()

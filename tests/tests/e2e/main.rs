@@ -19,4 +19,5 @@ mod record;
 mod scale;
 mod soak;
 mod streams;
+mod targets;
 mod values;

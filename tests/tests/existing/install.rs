@@ -27,6 +27,20 @@ fn copy_hello(sandbox: &Sandbox) {
     fs::copy(built::repository().join("tests/c/hello.c"), sandbox.join("hello.c")).unwrap();
 }
 
+/// Builds `hello.c` with each of our CMake targets, and records both programs.
+fn assert_cmake_finds_us(sandbox: &Sandbox, prefix: &str) {
+    let project = "cmake_minimum_required(VERSION 3.10)\nproject(hello C)\n\
+        find_package(ust 0.1 REQUIRED)\nfind_package(ust)\n\
+        add_executable(shared hello.c)\ntarget_link_libraries(shared PRIVATE ust::ust)\n\
+        add_executable(static hello.c)\ntarget_link_libraries(static PRIVATE ust::static -static)\n";
+    fs::write(sandbox.join("CMakeLists.txt"), project).unwrap();
+    assert_eq!(user(sandbox, prefix, "cmake -B build; cmake --build build").run().ok().stderr, "");
+    user(sandbox, prefix, "ustctl record -o cmake -- sh -c 'build/shared; build/static'")
+        .run()
+        .ok();
+    assert_eq!(sandbox.trace("cmake").values("ust/newevent", "ret"), [100, 100]);
+}
+
 #[test]
 fn a_prefix_has_all_that_a_user_needs() {
     let sandbox = Sandbox::default();
@@ -34,7 +48,14 @@ fn a_prefix_has_all_that_a_user_needs() {
     let run = |line: &str| user(&sandbox, "opt", line).run().ok().stdout;
     copy_hello(&sandbox);
     run("cc hello.c -o shared $(pkg-config --cflags --libs ust)");
-    run("cc -static hello.c -o static $(pkg-config --static --cflags --libs ust)");
+    let link = "cc -static hello.c -o static $(pkg-config --static --cflags --libs ust) 2>&1";
+    assert_eq!(run(link), "");
+    assert_eq!(
+        run("nm -gj --defined-only opt/lib/libust.a"),
+        run("nm -Dj --defined-only opt/lib/libust.so")
+    );
+    assert_cmake_finds_us(&sandbox, "opt");
+    run("test -f opt/lib/ust/lttng/liblttng-ust-tracepoint.so.1");
     assert!(run("ldd shared").contains(sandbox.join("opt/lib/libust.so").to_str().unwrap()));
     run(&format!(
         "usttrace -m -o t sh -c './shared; ./static; {}'",
@@ -94,6 +115,8 @@ fn the_debian_package_holds_a_working_copy() {
         "cc hello.c -Iroot/usr/include root/usr/lib/libust.a -o app; ustctl record --malloc -o t -- ./app",
     );
     assert_eq!(sandbox.trace("t").values("ust/newevent", "ret"), [100]);
+    assert_cmake_finds_us(&sandbox, "root/usr");
+    run("test -f root/usr/lib/ust/lttng/liblttng-ust.so.1");
     assert!(run("man -w ustctl-record").ends_with("ustctl-record.1.gz\n"));
 }
 

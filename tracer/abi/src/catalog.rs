@@ -116,7 +116,10 @@ impl Scalar {
     }
 
     pub const fn is_signed(self) -> bool {
-        matches!(self, Self::I8 | Self::I16 | Self::I32 | Self::I64 | Self::Time | Self::SignedDuration)
+        matches!(
+            self,
+            Self::I8 | Self::I16 | Self::I32 | Self::I64 | Self::Time | Self::SignedDuration
+        )
     }
 }
 

@@ -108,11 +108,17 @@ pub struct Event {
 /// What one of a probe's writes holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
-    Number { is_signed: bool, is_swapped: bool },
+    Number {
+        is_signed: bool,
+        is_swapped: bool,
+    },
     /// That of the sequence which follows. It makes no field of its own.
     Length,
     Text,
-    List { width: usize, is_swapped: bool },
+    List {
+        width: usize,
+        is_swapped: bool,
+    },
 }
 
 impl Provider {
@@ -156,12 +162,16 @@ impl Provider {
 }
 
 /// Each address is of a `struct lttng_ust_event_field`.
-fn describe_fields(memory: &impl Memory, addresses: &[u64]) -> Result<(Vec<Field>, Vec<Step>), String> {
+fn describe_fields(
+    memory: &impl Memory,
+    addresses: &[u64],
+) -> Result<(Vec<Field>, Vec<Step>), String> {
     const NOT_WRITTEN: u32 = 1;
     const IS_LENGTH: u32 = 2;
     let (mut fields, mut steps) = (Vec::<Field>::new(), Vec::new());
     for &address in addresses {
-        let read = |mut field: Members<'_, _>| Some((field.text()?, field.pointer()?, field.u32()?));
+        let read =
+            |mut field: Members<'_, _>| Some((field.text()?, field.pointer()?, field.u32()?));
         let (name, ty, flags) = Members::after_size(memory, address)
             .and_then(read)
             .ok_or("its fields cannot be read")?;
@@ -205,11 +215,18 @@ fn open_type<M: Memory>(memory: &M, address: u64) -> Option<(u32, Members<'_, M>
 
 fn describe_type(memory: &impl Memory, address: u64) -> Option<(Kind, Vec<Label>, Step)> {
     let (kind, mut members) = open_type(memory, address)?;
-    let number = |(scalar, is_swapped): (Scalar, bool)| Step::Number { is_signed: scalar.is_signed(), is_swapped };
+    let number = |(scalar, is_swapped): (Scalar, bool)| Step::Number {
+        is_signed: scalar.is_signed(),
+        is_swapped,
+    };
     let list = |element: u64, encoding: u32| {
         let (scalar, is_swapped) = integer(memory, element)?;
         let width = scalar.width();
-        Some(if encoding == 0 { (Kind::List(scalar), Step::List { width, is_swapped }) } else { (Kind::Text, Step::Text) })
+        Some(if encoding == 0 {
+            (Kind::List(scalar), Step::List { width, is_swapped })
+        } else {
+            (Kind::Text, Step::Text)
+        })
     };
     let (kind, step) = match kind {
         ty::INTEGER => integer(memory, address).map(|it| (Kind::Scalar(it.0), number(it)))?,
@@ -223,18 +240,27 @@ fn describe_type(memory: &impl Memory, address: u64) -> Option<(Kind, Vec<Label>
             (Kind::Scalar(scalar), number((scalar, false)))
         }
         ty::ENUM => {
-            let (description, container) = (members.pointer()?, integer(memory, members.pointer()?)?);
-            return Some((Kind::Enum, labels(memory, description, container.0.is_signed())?, number(container)));
+            let (description, container) =
+                (members.pointer()?, integer(memory, members.pointer()?)?);
+            return Some((
+                Kind::Enum,
+                labels(memory, description, container.0.is_signed())?,
+                number(container),
+            ));
         }
         ty::ARRAY => {
-            let (element, _length, _alignment) = (members.pointer()?, members.u32()?, members.u32()?);
+            let (element, _length, _alignment) =
+                (members.pointer()?, members.u32()?, members.u32()?);
             list(element, members.u32()?)?
         }
         ty::SEQUENCE => {
-            let (_length_name, element, _alignment) = (members.pointer()?, members.pointer()?, members.u32()?);
+            let (_length_name, element, _alignment) =
+                (members.pointer()?, members.pointer()?, members.u32()?);
             list(element, members.u32()?)?
         }
-        ty::FIXED_BLOB | ty::VARIABLE_BLOB => (Kind::List(Scalar::U8), Step::List { width: 1, is_swapped: false }),
+        ty::FIXED_BLOB | ty::VARIABLE_BLOB => {
+            (Kind::List(Scalar::U8), Step::List { width: 1, is_swapped: false })
+        }
         _ => return None,
     };
     Some((kind, Vec::new(), step))
@@ -258,7 +284,8 @@ fn integer(memory: &impl Memory, address: u64) -> Option<(Scalar, bool)> {
 fn labels(memory: &impl Memory, address: u64, is_signed: bool) -> Option<Vec<Label>> {
     const FOLLOWS_THE_LAST: u32 = 1;
     let mut description = Members::after_size(memory, address)?;
-    let (_name, entries, count) = (description.pointer()?, description.pointer()?, description.u32()?);
+    let (_name, entries, count) =
+        (description.pointer()?, description.pointer()?, description.u32()?);
     let (mut labels, mut next) = (Vec::new(), 0_u64);
     for entry in pointers(memory, entries, count.into())? {
         let mut entry = Members::after_size(memory, entry)?;
@@ -275,7 +302,12 @@ fn labels(memory: &impl Memory, address: u64, is_signed: bool) -> Option<Vec<Lab
 }
 
 /// An enum is stored as an `i64`, so an unsigned range that passes `i64::MAX` becomes two.
-pub fn label_range(name: &str, first: u64, last: u64, is_signed: bool) -> impl Iterator<Item = Label> {
+pub fn label_range(
+    name: &str,
+    first: u64,
+    last: u64,
+    is_signed: bool,
+) -> impl Iterator<Item = Label> {
     let wraps = !is_signed && first <= last && (first as i64) > (last as i64);
     let (first, last) = (first as i64, last as i64);
     let ranges = if wraps { vec![first..=i64::MAX, i64::MIN..=last] } else { vec![first..=last] };

@@ -37,7 +37,13 @@ impl DetachedSpan {
     pub fn new(mut span: Span) -> Self {
         let link = span.detach();
         let state = if link.is_some() { OPEN } else { 0 };
-        Self { state, span: MaybeUninit::new(span), link: link.unwrap_or(Link::NONE), thread: 0, depth: 0 }
+        Self {
+            state,
+            span: MaybeUninit::new(span),
+            link: link.unwrap_or(Link::NONE),
+            thread: 0,
+            depth: 0,
+        }
     }
 
     fn open_span(&self) -> Option<&Span> {
@@ -59,7 +65,13 @@ impl DetachedSpan {
 /// # Safety
 /// As for [`ust_mark`](crate::ust_mark).
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn ust_begin_detached_span(site: &'static Site, words: *const u64, count: usize, ip: usize, span: &mut MaybeUninit<DetachedSpan>) {
+pub unsafe extern "C" fn ust_begin_detached_span(
+    site: &'static Site,
+    words: *const u64,
+    count: usize,
+    ip: usize,
+    span: &mut MaybeUninit<DetachedSpan>,
+) {
     // SAFETY: as the caller vouches.
     span.write(DetachedSpan::new(unsafe { site.begin(ip, slice::from_raw_parts(words, count)) }));
 }
@@ -67,7 +79,12 @@ pub unsafe extern "C" fn ust_begin_detached_span(site: &'static Site, words: *co
 /// # Safety
 /// As for [`ust_mark`](crate::ust_mark).
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn ust_add_fields(site: &'static Site, words: *const u64, count: usize, span: &DetachedSpan) {
+pub unsafe extern "C" fn ust_add_fields(
+    site: &'static Site,
+    words: *const u64,
+    count: usize,
+    span: &DetachedSpan,
+) {
     if let Some(span) = span.open_span() {
         // SAFETY: as the caller vouches.
         unsafe { site.add_fields(span.handle(), slice::from_raw_parts(words, count)) };

@@ -111,7 +111,9 @@ impl Field {
             Source::Slice { length_at, width } => {
                 let length = words.get(length_at).map_or(0, |&length| length as i64);
                 // SAFETY: as the caller vouches.
-                unsafe { slice_argument(ptr::with_exposed_provenance(word as usize), length, width) }
+                unsafe {
+                    slice_argument(ptr::with_exposed_provenance(word as usize), length, width)
+                }
             }
             Source::Errno => {
                 // SAFETY: it is this thread's `errno`.
@@ -139,7 +141,8 @@ impl Field {
 unsafe fn slice_argument<'a>(start: *const u8, length: i64, width: Option<u8>) -> Argument<'a> {
     let at_most = |count: i64| count.clamp(0, MOST_BYTES as i64) as usize;
     // SAFETY: as the caller vouches.
-    let bytes = |len| if start.is_null() { &[][..] } else { unsafe { slice::from_raw_parts(start, len) } };
+    let bytes =
+        |len| if start.is_null() { &[][..] } else { unsafe { slice::from_raw_parts(start, len) } };
     match width.map(usize::from) {
         Some(width) => Argument::list(bytes(at_most(length) * width), width),
         None if length >= 0 => Argument::text(bytes(at_most(length))),

@@ -32,7 +32,10 @@ pub enum Source {
     Text(Limit),
     WideText(Limit),
     /// Text, or with a width a list, whose length is the word at an index. `fields.h` says how.
-    Slice { length_at: usize, width: Option<u8> },
+    Slice {
+        length_at: usize,
+        width: Option<u8>,
+    },
     /// It has no word.
     Errno,
 }
@@ -110,7 +113,9 @@ impl Source {
     fn of_kind(kind: Kind, length_at: usize) -> Self {
         match kind {
             Kind::Scalar(Scalar::F32) => Self::Narrowed,
-            Kind::Scalar(scalar) => Self::Number(Extension::new(scalar.width(), scalar.is_signed())),
+            Kind::Scalar(scalar) => {
+                Self::Number(Extension::new(scalar.width(), scalar.is_signed()))
+            }
             Kind::Text => Self::Slice { length_at, width: None },
             Kind::List(element) => Self::Slice { length_at, width: Some(element.width() as u8) },
             _ => Self::Number(Extension::new(1, false)),

@@ -67,12 +67,15 @@ impl Description {
         let described = match self.field_count {
             0 => &[][..],
             // SAFETY: as the caller vouches.
-            ..=limits::FIELDS if !self.fields.is_null() => unsafe { slice::from_raw_parts(self.fields, self.field_count) },
+            ..=limits::FIELDS if !self.fields.is_null() => unsafe {
+                slice::from_raw_parts(self.fields, self.field_count)
+            },
             _ => return None,
         };
         let mut fields = Vec::<catalog::Field>::new();
         for field in described {
-            let is_free = |name: &String| !name.is_empty() && fields.iter().all(|it| it.name != *name);
+            let is_free =
+                |name: &String| !name.is_empty() && fields.iter().all(|it| it.name != *name);
             let is_offered = |kind: &Kind| match *kind {
                 Kind::List(element) => element as u8 <= Scalar::Bool as u8,
                 _ => matches!(kind, Kind::Scalar(_) | Kind::Text),
@@ -86,7 +89,9 @@ impl Description {
             line: self.line,
             form: if self.is_span != 0 { Form::Span } else { Form::Instant },
             is_detached: true,
-            level: u8::try_from(self.level).ok().filter(|&level| usize::from(level) <= LEVELS.len())?,
+            level: u8::try_from(self.level)
+                .ok()
+                .filter(|&level| usize::from(level) <= LEVELS.len())?,
             fields,
             ..Site::default()
         })
@@ -96,7 +101,11 @@ impl Description {
 impl Marker {
     /// # Safety
     /// There is a value for each field, in the member that suits its type.
-    unsafe fn with_arguments<T>(&self, values: *const Value, record: impl FnOnce(&[Argument]) -> T) -> T {
+    unsafe fn with_arguments<T>(
+        &self,
+        values: *const Value,
+        record: impl FnOnce(&[Argument]) -> T,
+    ) -> T {
         let mut words = [0; 2 * limits::FIELDS + 1];
         // SAFETY: as the caller vouches. The words are then those that the plan was made for.
         unsafe {
@@ -104,7 +113,8 @@ impl Marker {
                 let value = &*values.add(field.at);
                 match field.source {
                     Source::Slice { length_at, .. } => {
-                        (words[field.at], words[length_at]) = (value.slice[0] as u64, value.slice[1] as u64);
+                        (words[field.at], words[length_at]) =
+                            (value.slice[0] as u64, value.slice[1] as u64);
                     }
                     _ => words[field.at] = value.word,
                 }
@@ -117,13 +127,21 @@ impl Marker {
 /// # Safety
 /// Each pointer of the description is null, or valid.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn ust_marker_create(description: Option<&Description>, marker: &mut MaybeUninit<Option<Box<Marker>>>) -> c_int {
+pub unsafe extern "C" fn ust_marker_create(
+    description: Option<&Description>,
+    marker: &mut MaybeUninit<Option<Box<Marker>>>,
+) -> c_int {
     ust_cancel::link();
     let (_errno, _paused, marker) = (KeepErrno::new(), CheckersPaused::begin(), marker.write(None));
     // SAFETY: as the caller vouches.
-    let Some(described) = description.and_then(|it| unsafe { it.site() }) else { return libc::EINVAL };
+    let Some(described) = description.and_then(|it| unsafe { it.site() }) else {
+        return libc::EINVAL;
+    };
     let Some(site) = RuntimeSite::new(&described) else { return libc::ENOSPC };
-    let plan = plans::share(Plan::of_kinds(described.fields.iter().map(|field| field.kind), &mut Vec::new()));
+    let plan = plans::share(Plan::of_kinds(
+        described.fields.iter().map(|field| field.kind),
+        &mut Vec::new(),
+    ));
     *marker = Some(Box::new(Marker { site, plan }));
     0
 }
@@ -152,8 +170,16 @@ pub unsafe extern "C" fn ust_marker_emit(marker: Option<&Marker>, values: *const
 /// # Safety
 /// As for [`ust_marker_emit`].
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn ust_marker_begin(marker: Option<&Marker>, values: *const Value, span: &mut MaybeUninit<DetachedSpan>) {
+pub unsafe extern "C" fn ust_marker_begin(
+    marker: Option<&Marker>,
+    values: *const Value,
+    span: &mut MaybeUninit<DetachedSpan>,
+) {
     // SAFETY: as the caller vouches.
-    let begin = |marker: &Marker| unsafe { marker.with_arguments(values, |arguments| marker.site.begin(arguments)) };
-    span.write(DetachedSpan::new(marker.filter(|marker| marker.site.is_on()).map_or(Span::none(), begin)));
+    let begin = |marker: &Marker| unsafe {
+        marker.with_arguments(values, |arguments| marker.site.begin(arguments))
+    };
+    span.write(DetachedSpan::new(
+        marker.filter(|marker| marker.site.is_on()).map_or(Span::none(), begin),
+    ));
 }

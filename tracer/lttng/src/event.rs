@@ -115,10 +115,33 @@ impl OwnedEvent {
             let (buffer, channel) = (&raw const (*event).buffer, &raw const (*event).channel);
             event.write(Event {
                 recorder: Recorder { size: size::<Recorder>(), common, private: 0, buffer },
-                common: Common { size: size::<Common>(), private: 0, kind: 0, recorder, is_enabled: 1, has_filter: 0, run_filter: 0 },
-                buffer: Buffer { size: size::<Buffer>(), channel, private: 0, operations: &OPERATIONS },
-                channel: Channel { size: size::<Channel>(), private: 0, kind: 0, buffer, is_enabled: 1, session },
-                probes: [Probe { function: probe, data: common.cast() }, Probe { function: 0, data: ptr::null() }],
+                common: Common {
+                    size: size::<Common>(),
+                    private: 0,
+                    kind: 0,
+                    recorder,
+                    is_enabled: 1,
+                    has_filter: 0,
+                    run_filter: 0,
+                },
+                buffer: Buffer {
+                    size: size::<Buffer>(),
+                    channel,
+                    private: 0,
+                    operations: &OPERATIONS,
+                },
+                channel: Channel {
+                    size: size::<Channel>(),
+                    private: 0,
+                    kind: 0,
+                    buffer,
+                    is_enabled: 1,
+                    session,
+                },
+                probes: [
+                    Probe { function: probe, data: common.cast() },
+                    Probe { function: 0, data: ptr::null() },
+                ],
                 marker,
                 steps: steps.into(),
             });

@@ -35,7 +35,8 @@ struct Counter {
     thread: AtomicUsize,
 }
 
-static ALL: [Counter; COUNTERS + 1] = [const { Counter { count: AtomicUsize::new(0), thread: AtomicUsize::new(0) } }; COUNTERS + 1];
+static ALL: [Counter; COUNTERS + 1] =
+    [const { Counter { count: AtomicUsize::new(0), thread: AtomicUsize::new(0) } }; COUNTERS + 1];
 static CLAIMED: AtomicUsize = AtomicUsize::new(0);
 
 fn claimed() -> &'static [Counter] {
@@ -79,7 +80,8 @@ pub fn wait() -> bool {
         return true;
     }
     fence_all_threads();
-    let generation = OUTERMOST.0.fetch_add(GENERATION, Relaxed).wrapping_add(GENERATION) / GENERATION;
+    let generation =
+        OUTERMOST.0.fetch_add(GENERATION, Relaxed).wrapping_add(GENERATION) / GENERATION;
     let began = Instant::now();
     for count in of_other_threads() {
         let is_in_old_section = |count| count % GENERATION != 0 && count / GENERATION != generation;
@@ -98,8 +100,11 @@ pub fn wait() -> bool {
 
 fn fence_all_threads() {
     // SAFETY: it takes no pointers.
-    let ask = |command: libc::c_int| unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) } == 0;
-    if !(ask(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED) && ask(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED)) {
+    let ask =
+        |command: libc::c_int| unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) } == 0;
+    if !(ask(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED)
+        && ask(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED))
+    {
         // By then each CPU has had a timer's interrupt.
         std::thread::sleep(Duration::from_millis(20));
     }

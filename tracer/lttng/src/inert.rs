@@ -69,17 +69,26 @@ extern "C" fn lttng_ust_add_fd_to_tracker(descriptor: c_int) -> c_int {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn lttng_ust_safe_close_fd(descriptor: c_int, close: extern "C" fn(c_int) -> c_int) -> c_int {
+extern "C" fn lttng_ust_safe_close_fd(
+    descriptor: c_int,
+    close: extern "C" fn(c_int) -> c_int,
+) -> c_int {
     close(descriptor)
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn lttng_ust_safe_fclose_stream(stream: *mut c_void, close: extern "C" fn(*mut c_void) -> c_int) -> c_int {
+extern "C" fn lttng_ust_safe_fclose_stream(
+    stream: *mut c_void,
+    close: extern "C" fn(*mut c_void) -> c_int,
+) -> c_int {
     close(stream)
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn lttng_ust_safe_closefrom_fd(first: c_int, close: extern "C" fn(c_int) -> c_int) -> c_int {
+extern "C" fn lttng_ust_safe_closefrom_fd(
+    first: c_int,
+    close: extern "C" fn(c_int) -> c_int,
+) -> c_int {
     // SAFETY: any key may be asked for.
     let limit = unsafe { libc::sysconf(libc::_SC_OPEN_MAX) };
     for descriptor in first..limit.try_into().unwrap_or(c_int::MAX) {
@@ -104,17 +113,27 @@ extern "C" fn lttng_ust_rcu_dereference_sym(pointer: *mut c_void) -> *mut c_void
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn lttng_ust_rcu_set_pointer_sym(place: &AtomicPtr<c_void>, new: *mut c_void) -> *mut c_void {
+extern "C" fn lttng_ust_rcu_set_pointer_sym(
+    place: &AtomicPtr<c_void>,
+    new: *mut c_void,
+) -> *mut c_void {
     place.store(new, Release);
     new
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn lttng_ust_rcu_xchg_pointer_sym(place: &AtomicPtr<c_void>, new: *mut c_void) -> *mut c_void {
+extern "C" fn lttng_ust_rcu_xchg_pointer_sym(
+    place: &AtomicPtr<c_void>,
+    new: *mut c_void,
+) -> *mut c_void {
     place.swap(new, SeqCst)
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn lttng_ust_rcu_cmpxchg_pointer_sym(place: &AtomicPtr<c_void>, old: *mut c_void, new: *mut c_void) -> *mut c_void {
+extern "C" fn lttng_ust_rcu_cmpxchg_pointer_sym(
+    place: &AtomicPtr<c_void>,
+    old: *mut c_void,
+    new: *mut c_void,
+) -> *mut c_void {
     place.compare_exchange(old, new, SeqCst, SeqCst).unwrap_or_else(|found| found)
 }

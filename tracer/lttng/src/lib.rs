@@ -56,7 +56,10 @@ pub extern "C" fn lttng_ust_probe_unregister(provider: *const u8) {
 /// # Safety
 /// There are `count` pointers, which stay with their tracepoints until they are unregistered.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn lttng_ust_tracepoint_module_register(first: *const Option<&'static Tracepoint>, count: c_int) -> c_int {
+pub unsafe extern "C" fn lttng_ust_tracepoint_module_register(
+    first: *const Option<&'static Tracepoint>,
+    count: c_int,
+) -> c_int {
     if count > 0 {
         // SAFETY: as the caller vouches.
         registry::add_module(unsafe { slice::from_raw_parts(first, count as usize) });

@@ -37,13 +37,28 @@ pub fn start() {
         return;
     }
     let field = |(name, kind): (&str, Kind)| Field::new(name.to_owned(), kind);
-    let fields = [("line", Kind::Scalar(Scalar::I32)), ("file", Kind::Text), ("func", Kind::Text), ("msg", Kind::Text)].map(field);
+    let fields = [
+        ("line", Kind::Scalar(Scalar::I32)),
+        ("file", Kind::Text),
+        ("func", Kind::Text),
+        ("msg", Kind::Text),
+    ]
+    .map(field);
     let logs = LOG_LEVELS.iter().map(|&(level, tracepoint)| {
-        (format!("lttng_ust_tracelog/LTTNG_UST_TRACEPOINT_LOGLEVEL_{level}"), &fields[..], tracepoint)
+        (
+            format!("lttng_ust_tracelog/LTTNG_UST_TRACEPOINT_LOGLEVEL_{level}"),
+            &fields[..],
+            tracepoint,
+        )
     });
     let all = logs.chain([("lttng_ust_tracef/event".to_owned(), &fields[3..], &OF_TRACEF)]);
     let markers = all.zip(0..).map(|((name, fields, tracepoint), log_level)| {
-        let site = Site { name, level: lttng::level(log_level), fields: fields.to_vec(), ..Site::default() };
+        let site = Site {
+            name,
+            level: lttng::level(log_level),
+            fields: fields.to_vec(),
+            ..Site::default()
+        };
         Marker::new(&site).inspect(|marker| tracepoint.set_state(marker.is_awake))
     });
     MARKERS.get_or_init(|| markers.collect());
@@ -72,10 +87,13 @@ unsafe extern "C" fn ust_lttng_log(marker: c_uint, message: *mut Message) {
     let (_errno, _paused) = (KeepErrno::new(), CheckersPaused::begin());
     let Some(mut buffer) = Scratch::take() else { return site.count_as_dropped() };
     // SAFETY: as the caller vouches. The call writes no more than it is told to.
-    let (len, message) = unsafe { (ust_lttng_format(buffer.as_mut_ptr(), buffer.len(), message), &*message) };
+    let (len, message) =
+        unsafe { (ust_lttng_format(buffer.as_mut_ptr(), buffer.len(), message), &*message) };
     let Ok(len) = usize::try_from(len) else { return site.count_as_dropped() };
     // SAFETY: as the caller vouches.
-    let text = |text: *const c_char| unsafe { text.as_ref().map_or(c"(null)", |_| CStr::from_ptr(text)) }.to_bytes();
+    let text = |text: *const c_char| {
+        unsafe { text.as_ref().map_or(c"(null)", |_| CStr::from_ptr(text)) }.to_bytes()
+    };
     let arguments = [
         Argument::scalar(i64::from(message.line) as u64),
         Argument::text(text(message.file)),

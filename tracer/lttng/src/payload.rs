@@ -105,7 +105,9 @@ impl Payload {
     unsafe fn keep(&mut self, source: *const u8, len: usize) -> &'static mut [u8] {
         let len = len.min(MOST_BYTES);
         if len > self.room.len() {
-            let Some((place, buffer)) = self.buffers.get_mut(self.buffer_count).zip(Scratch::take()) else {
+            let Some((place, buffer)) =
+                self.buffers.get_mut(self.buffer_count).zip(Scratch::take())
+            else {
                 self.is_whole = false;
                 return &mut [];
             };
@@ -127,7 +129,12 @@ impl Payload {
 
 /// # Safety
 /// `reserve` has succeeded with this context, and there are `len` bytes at `source`.
-unsafe extern "C" fn write(context: &mut Context, source: *const u8, len: usize, _alignment: usize) {
+unsafe extern "C" fn write(
+    context: &mut Context,
+    source: *const u8,
+    len: usize,
+    _alignment: usize,
+) {
     // SAFETY: as the caller vouches.
     unsafe {
         let payload = &mut *context.payload;
@@ -135,7 +142,9 @@ unsafe extern "C" fn write(context: &mut Context, source: *const u8, len: usize,
             Some(&Step::Number { is_signed, is_swapped }) => {
                 payload.push(Argument::scalar(number(source, len, is_signed, is_swapped)));
             }
-            Some(&Step::List { width, is_swapped }) => write_list(payload, source, len, width, is_swapped),
+            Some(&Step::List { width, is_swapped }) => {
+                write_list(payload, source, len, width, is_swapped)
+            }
             Some(Step::Length) => {}
             Some(Step::Text) | None => payload.is_whole = false,
         }
@@ -162,7 +171,13 @@ unsafe fn number(source: *const u8, len: usize, is_signed: bool, is_swapped: boo
 /// # Safety
 /// There are `len` bytes at `source`.
 #[inline(never)]
-unsafe fn write_list(payload: &mut Payload, source: *const u8, len: usize, width: usize, is_swapped: bool) {
+unsafe fn write_list(
+    payload: &mut Payload,
+    source: *const u8,
+    len: usize,
+    width: usize,
+    is_swapped: bool,
+) {
     // SAFETY: as the caller vouches.
     let copy = unsafe { payload.keep(source, len) };
     if is_swapped {
@@ -201,7 +216,10 @@ unsafe extern "C" fn commit(context: &mut Context) {
         if (*payload).is_whole && (*payload).steps.len() == 0 {
             let _paused = CheckersPaused::begin();
             let arguments = (&raw const (*payload).arguments).cast();
-            site.mark(context.caller.ip, slice::from_raw_parts(arguments, (*payload).argument_count));
+            site.mark(
+                context.caller.ip,
+                slice::from_raw_parts(arguments, (*payload).argument_count),
+            );
         } else {
             site.count_as_dropped();
         }

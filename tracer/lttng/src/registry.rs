@@ -60,7 +60,11 @@ impl Named {
             tracepoint.connect(offer.map_or(ptr::null(), |offer| offer.event.probes()));
             if let (None, Some(other)) = (offer, self.offers.first()) {
                 let expected = &other.signature;
-                refuse(name.to_owned(), 0, format!("it is called with ({signature}), and its provider takes ({expected})"));
+                refuse(
+                    name.to_owned(),
+                    0,
+                    format!("it is called with ({signature}), and its provider takes ({expected})"),
+                );
             }
         }
     }
@@ -90,12 +94,15 @@ impl Memory for OwnMemory {
 pub unsafe fn add_provider(provider: usize) -> Option<()> {
     edit(|registry| {
         let description = Provider::read(&OwnMemory, provider as u64)?;
-        let read = || description.events(&OwnMemory).ok_or("its description cannot be read".to_owned());
+        let read =
+            || description.events(&OwnMemory).ok_or("its description cannot be read".to_owned());
         let events = description.check_version().and_then(|()| read());
         for event in events.map_err(|why| refuse(format!("{}/*", description.name), 0, why)).ok()? {
             let (site, signature) = (event.site, event.signature);
             let steps = event.steps.map_err(|why| refuse(site.name.clone(), site.level, why));
-            if let Some((steps, marker)) = steps.ok().and_then(|steps| Some((steps, Marker::new(&site)?))) {
+            if let Some((steps, marker)) =
+                steps.ok().and_then(|steps| Some((steps, Marker::new(&site)?)))
+            {
                 let event = OwnedEvent::new(marker, event.probe as usize, steps);
                 let named = registry.entry(site.name.clone()).or_default();
                 named.offers.push(Offer { provider, signature, event });
@@ -128,7 +135,11 @@ pub fn add_module(tracepoints: &[Option<&'static Tracepoint>]) {
         for &tracepoint in tracepoints.iter().flatten() {
             let (name, signature) = tracepoint.name_and_signature();
             let named = registry.entry(name.clone()).or_default();
-            named.callers.push(Caller { module: tracepoints.as_ptr().addr(), signature, tracepoint });
+            named.callers.push(Caller {
+                module: tracepoints.as_ptr().addr(),
+                signature,
+                tracepoint,
+            });
             named.connect(&name);
         }
     });

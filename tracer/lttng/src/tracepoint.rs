@@ -46,7 +46,8 @@ impl Tracepoint {
     /// `provider/event`, and the types and names of its arguments.
     pub fn name_and_signature(&self) -> (String, String) {
         // SAFETY: each is a C string that lives as long as the tracepoint.
-        let [provider, event, signature] = [self.provider, self.event, self.signature].map(|text| unsafe { CStr::from_ptr(text) }.to_string_lossy());
+        let [provider, event, signature] = [self.provider, self.event, self.signature]
+            .map(|text| unsafe { CStr::from_ptr(text) }.to_string_lossy());
         (format!("{provider}/{event}"), signature.into_owned())
     }
 

@@ -33,7 +33,9 @@ pub fn traces(siblings: bool) -> Vec<Spec> {
 /// Those of `record -a`. While there is none, this costs one failed `open`.
 fn invited() -> Vec<Spec> {
     let path = CString::new(inbox::invitations_folder(os::uid())).ok().filter(|_| !os::is_setuid());
-    let Some(folder) = path.and_then(|path| Descriptor::open_folder(&path)) else { return Vec::new() };
+    let Some(folder) = path.and_then(|path| Descriptor::open_folder(&path)) else {
+        return Vec::new();
+    };
     let read = |name: &CStr| {
         let file = folder.open_within(name)?;
         let len = file.len_if_private().filter(|&len| len <= limits::SPEC_BYTES);

@@ -70,9 +70,11 @@ pub fn start() -> bool {
 
 /// Whether the process is within a command that `ustctl` has launched, and is still being recorded.
 pub fn was_launched() -> bool {
-    let is_running = |base: &Base, slot| base.settings(slot).is_some_and(|it| it.state() == State::Running);
+    let is_running =
+        |base: &Base, slot| base.settings(slot).is_some_and(|it| it.state() == State::Running);
     os::variable(SPECS_VARIABLE).is_some()
-        && process::base_for_writing().is_some_and(|base| (0..limits::TRACES).any(|slot| is_running(base, slot)))
+        && process::base_for_writing()
+            .is_some_and(|base| (0..limits::TRACES).any(|slot| is_running(base, slot)))
 }
 
 /// Adds the sites of an executable or library. Each call is matched by [`unregister_module`].

@@ -328,7 +328,9 @@ impl Descriptor {
     fn status(number: c_int) -> Option<stat> {
         let mut status = MaybeUninit::zeroed();
         // SAFETY: the call fills the local if it succeeds.
-        unsafe { (number >= 0 && fstat(number, status.as_mut_ptr()) == 0).then(|| status.assume_init()) }
+        unsafe {
+            (number >= 0 && fstat(number, status.as_mut_ptr()) == 0).then(|| status.assume_init())
+        }
     }
 
     fn identify(number: c_int) -> Option<(u64, u64)> {
@@ -337,7 +339,8 @@ impl Descriptor {
 
     /// Its length, if it belongs to this user and no other can read or write it.
     pub fn len_if_private(self) -> Option<usize> {
-        let status = Self::status(self.number).filter(|it| it.st_uid == uid() && it.st_mode & 0o077 == 0)?;
+        let status =
+            Self::status(self.number).filter(|it| it.st_uid == uid() && it.st_mode & 0o077 == 0)?;
         status.st_size.try_into().ok()
     }
 

@@ -16,7 +16,8 @@ const PLACES: usize = 64;
 /// In a place whose buffer is in use. One that has never had a buffer holds null.
 const TAKEN: *mut u8 = ptr::dangling_mut();
 
-static POOL: [CachePadded<AtomicPtr<u8>>; PLACES] = [const { CachePadded::new(AtomicPtr::new(ptr::null_mut())) }; PLACES];
+static POOL: [CachePadded<AtomicPtr<u8>>; PLACES] =
+    [const { CachePadded::new(AtomicPtr::new(ptr::null_mut())) }; PLACES];
 
 /// Aligned to a page.
 pub struct Scratch(Mapping);
@@ -34,7 +35,11 @@ impl Scratch {
         fn elsewhere() -> Option<Mapping> {
             let fresh = || Mapping::anonymous(SCRATCH_BYTES);
             let pooled = || POOL.iter().find_map(|place| take_from(place));
-            if own_place().load(Relaxed).is_null() { fresh().or_else(pooled) } else { pooled().or_else(fresh) }
+            if own_place().load(Relaxed).is_null() {
+                fresh().or_else(pooled)
+            } else {
+                pooled().or_else(fresh)
+            }
         }
         take_from(own_place()).or_else(elsewhere).map(Self)
     }
@@ -61,7 +66,8 @@ fn take_from(place: &AtomicPtr<u8>) -> Option<Mapping> {
 fn put_in(place: &AtomicPtr<u8>, buffer: Mapping) -> bool {
     let old = place.load(Relaxed);
     // Release, with the swap in `take_from`.
-    buffer_at(old).is_none() && place.compare_exchange(old, buffer.start.as_ptr(), Release, Relaxed).is_ok()
+    buffer_at(old).is_none()
+        && place.compare_exchange(old, buffer.start.as_ptr(), Release, Relaxed).is_ok()
 }
 
 impl Drop for Scratch {

@@ -120,7 +120,10 @@ fn event(id: usize, class: &Class) -> Value {
             Type::Enum(labels) => {
                 let mut layout = scalar(Scalar::I64);
                 for (label, values) in labels {
-                    let (ranges, range) = (&mut layout["mappings"][names::printable(label)], json!([values.start(), values.end()]));
+                    let (ranges, range) = (
+                        &mut layout["mappings"][names::printable(label)],
+                        json!([values.start(), values.end()]),
+                    );
                     match ranges.as_array_mut() {
                         Some(ranges) => ranges.push(range),
                         None => *ranges = json!([range]),

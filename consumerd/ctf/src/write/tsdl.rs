@@ -124,7 +124,9 @@ fn event(out: &mut dyn Write, id: usize, class: &Class) -> io::Result<()> {
                 out.write_all(b"\t\tenum : int64_t {")?;
                 for (label, values) in labels {
                     match (values.start(), values.end()) {
-                        (first, last) if first == last => write!(out, " {} = {first},", Quoted(label))?,
+                        (first, last) if first == last => {
+                            write!(out, " {} = {first},", Quoted(label))?
+                        }
                         (first, last) => write!(out, " {} = {first} ... {last},", Quoted(label))?,
                     }
                 }

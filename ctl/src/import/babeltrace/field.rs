@@ -49,7 +49,8 @@ impl<'a> FieldClass<'a> {
     fn scalar(self) -> Option<Scalar> {
         use Scalar::*;
         if !self.is(kind::UNSIGNED | kind::SIGNED) {
-            let others = [(kind::BOOL, Bool), (kind::BIT_ARRAY, U64), (kind::F32, F32), (kind::F64, F64)];
+            let others =
+                [(kind::BOOL, Bool), (kind::BIT_ARRAY, U64), (kind::F32, F32), (kind::F64, F64)];
             return others.into_iter().find(|it| self.is(it.0)).map(|it| it.1);
         }
         // SAFETY: it is a class of integers.
@@ -58,7 +59,8 @@ impl<'a> FieldClass<'a> {
             (bits, (self.library.field_class_integer_get_preferred_display_base)(self.object))
         };
         let widest = if base == 16 { Pointer } else { U64 };
-        let scalars = if self.is(kind::SIGNED) { [I8, I16, I32, I64] } else { [U8, U16, U32, widest] };
+        let scalars =
+            if self.is(kind::SIGNED) { [I8, I16, I32, I64] } else { [U8, U16, U32, widest] };
         scalars.into_iter().find(|scalar| 8 * scalar.width() as u64 >= bits)
     }
 
@@ -67,9 +69,15 @@ impl<'a> FieldClass<'a> {
         if self.is(kind::ARRAY) {
             // SAFETY: it is a class of arrays, which holds that of their elements.
             let element = unsafe {
-                Self::new(self.library, (self.library.field_class_array_borrow_element_field_class_const)(self.object))
+                Self::new(
+                    self.library,
+                    (self.library.field_class_array_borrow_element_field_class_const)(self.object),
+                )
             };
-            return element.scalar().map(Type::List).or(element.is(kind::STRING).then_some(Type::Texts));
+            return element
+                .scalar()
+                .map(Type::List)
+                .or(element.is(kind::STRING).then_some(Type::Texts));
         }
         match self {
             _ if self.is(kind::ENUMERATION) => Some(Type::Enum(self.labels())),
@@ -88,20 +96,44 @@ impl<'a> FieldClass<'a> {
             for at in 0..(library.field_class_enumeration_get_mapping_count)(object) {
                 let (mapping, ranges);
                 if is_signed {
-                    mapping = (library.field_class_enumeration_signed_borrow_mapping_by_index_const)(object, at);
-                    ranges = (library.field_class_enumeration_signed_mapping_borrow_ranges_const)(mapping);
+                    mapping = (library
+                        .field_class_enumeration_signed_borrow_mapping_by_index_const)(
+                        object, at
+                    );
+                    ranges = (library.field_class_enumeration_signed_mapping_borrow_ranges_const)(
+                        mapping,
+                    );
                 } else {
-                    mapping = (library.field_class_enumeration_unsigned_borrow_mapping_by_index_const)(object, at);
-                    ranges = (library.field_class_enumeration_unsigned_mapping_borrow_ranges_const)(mapping);
+                    mapping = (library
+                        .field_class_enumeration_unsigned_borrow_mapping_by_index_const)(
+                        object, at,
+                    );
+                    ranges = (library.field_class_enumeration_unsigned_mapping_borrow_ranges_const)(
+                        mapping,
+                    );
                 }
-                let name = String::from_utf8_lossy(text((library.field_class_enumeration_mapping_get_label)(mapping)));
+                let name = String::from_utf8_lossy(text((library
+                    .field_class_enumeration_mapping_get_label)(
+                    mapping
+                )));
                 for at in 0..(library.integer_range_set_get_range_count)(ranges) {
                     let (first, last) = if is_signed {
-                        let range = (library.integer_range_set_signed_borrow_range_by_index_const)(ranges, at);
-                        ((library.integer_range_signed_get_lower)(range) as u64, (library.integer_range_signed_get_upper)(range) as u64)
+                        let range = (library.integer_range_set_signed_borrow_range_by_index_const)(
+                            ranges, at,
+                        );
+                        (
+                            (library.integer_range_signed_get_lower)(range) as u64,
+                            (library.integer_range_signed_get_upper)(range) as u64,
+                        )
                     } else {
-                        let range = (library.integer_range_set_unsigned_borrow_range_by_index_const)(ranges, at);
-                        ((library.integer_range_unsigned_get_lower)(range), (library.integer_range_unsigned_get_upper)(range))
+                        let range = (library
+                            .integer_range_set_unsigned_borrow_range_by_index_const)(
+                            ranges, at
+                        );
+                        (
+                            (library.integer_range_unsigned_get_lower)(range),
+                            (library.integer_range_unsigned_get_upper)(range),
+                        )
                     };
                     labels.extend(label_range(&name, first, last, is_signed));
                 }
@@ -140,10 +172,18 @@ impl<'a> Field<'a> {
     pub(super) unsafe fn new(library: &'a Library, object: Object) -> Option<Self> {
         // SAFETY: by the contract; and each function is for the field's kind.
         unsafe {
-            let class = FieldClass::new(library, (library.field_borrow_class_const)(Some(object).filter(|it| !it.is_null())?));
+            let class = FieldClass::new(
+                library,
+                (library.field_borrow_class_const)(Some(object).filter(|it| !it.is_null())?),
+            );
             match class {
-                _ if class.is(kind::OPTION) => Self::new(library, (library.field_option_borrow_field_const)(object)),
-                _ if class.is(kind::VARIANT) => Self::new(library, (library.field_variant_borrow_selected_option_field_const)(object)),
+                _ if class.is(kind::OPTION) => {
+                    Self::new(library, (library.field_option_borrow_field_const)(object))
+                }
+                _ if class.is(kind::VARIANT) => Self::new(
+                    library,
+                    (library.field_variant_borrow_selected_option_field_const)(object),
+                ),
                 _ => Some(Self { object, class }),
             }
         }
@@ -154,13 +194,27 @@ impl<'a> Field<'a> {
         // SAFETY: each function is for the field's kind, and what it borrows lives as long as the field.
         unsafe {
             match library.field_blob_get_data_const.zip(library.field_blob_get_length) {
-                _ if class.is(kind::UNSIGNED) => Content::Unsigned((library.field_integer_unsigned_get_value)(object)),
-                _ if class.is(kind::SIGNED) => Content::Signed((library.field_integer_signed_get_value)(object)),
-                _ if class.is(kind::STRING) => Content::Text(text((library.field_string_get_value)(object))),
-                _ if class.is(kind::BOOL) => Content::Bool((library.field_bool_get_value)(object) != 0),
-                _ if class.is(kind::BIT_ARRAY) => Content::Unsigned((library.field_bit_array_get_value_as_integer)(object)),
-                _ if class.is(kind::F32) => Content::F32((library.field_real_single_precision_get_value)(object)),
-                _ if class.is(kind::F64) => Content::F64((library.field_real_double_precision_get_value)(object)),
+                _ if class.is(kind::UNSIGNED) => {
+                    Content::Unsigned((library.field_integer_unsigned_get_value)(object))
+                }
+                _ if class.is(kind::SIGNED) => {
+                    Content::Signed((library.field_integer_signed_get_value)(object))
+                }
+                _ if class.is(kind::STRING) => {
+                    Content::Text(text((library.field_string_get_value)(object)))
+                }
+                _ if class.is(kind::BOOL) => {
+                    Content::Bool((library.field_bool_get_value)(object) != 0)
+                }
+                _ if class.is(kind::BIT_ARRAY) => {
+                    Content::Unsigned((library.field_bit_array_get_value_as_integer)(object))
+                }
+                _ if class.is(kind::F32) => {
+                    Content::F32((library.field_real_single_precision_get_value)(object))
+                }
+                _ if class.is(kind::F64) => {
+                    Content::F64((library.field_real_double_precision_get_value)(object))
+                }
                 _ if class.is(kind::ARRAY) => Content::Array,
                 Some((data, len)) if class.is(kind::BLOB) => Content::Bytes(match len(object) {
                     0 => &[],
@@ -175,10 +229,16 @@ impl<'a> Field<'a> {
     pub fn elements(self) -> impl Iterator<Item = Self> {
         let library = self.class.library;
         // SAFETY: it is an array.
-        let len = self.class.is(kind::ARRAY).then(|| unsafe { (library.field_array_get_length)(self.object) });
+        let len = self
+            .class
+            .is(kind::ARRAY)
+            .then(|| unsafe { (library.field_array_get_length)(self.object) });
         // SAFETY: the index is below its length.
         (0..len.unwrap_or(0)).filter_map(move |at| unsafe {
-            Self::new(library, (library.field_array_borrow_element_field_by_index_const)(self.object, at))
+            Self::new(
+                library,
+                (library.field_array_borrow_element_field_by_index_const)(self.object, at),
+            )
         })
     }
 
@@ -186,11 +246,17 @@ impl<'a> Field<'a> {
     pub fn members(self) -> impl Iterator<Item = (&'a [u8], Self)> + Clone {
         let FieldClass { library, object: class, .. } = self.class;
         // SAFETY: it is a structure.
-        let count = self.class.is(kind::STRUCTURE).then(|| unsafe { (library.field_class_structure_get_member_count)(class) });
+        let count = self
+            .class
+            .is(kind::STRUCTURE)
+            .then(|| unsafe { (library.field_class_structure_get_member_count)(class) });
         // SAFETY: the index is below its count.
         (0..count.unwrap_or(0)).filter_map(move |at| unsafe {
             let member = (library.field_class_structure_borrow_member_by_index_const)(class, at);
-            let field = Self::new(library, (library.field_structure_borrow_member_field_by_index_const)(self.object, at))?;
+            let field = Self::new(
+                library,
+                (library.field_structure_borrow_member_field_by_index_const)(self.object, at),
+            )?;
             Some((text((library.field_class_structure_member_get_name)(member)), field))
         })
     }

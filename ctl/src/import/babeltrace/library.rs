@@ -17,7 +17,7 @@ pub const ERROR: Status = -1;
 pub const AGAIN: Status = 11;
 
 macro_rules! library {
-    ($($name:ident($($argument:ty),*) $(-> $result:ty)?;)* since 2.1: $($new:ident($new_argument:ty) -> $new_result:ty;)*) => {
+    ($($name:ident($($argument:ty),*) $(-> $result:ty)?;)* @since 2.1: $($new:ident($new_argument:ty) -> $new_result:ty;)*) => {
         pub struct Library {
             $(pub $name: unsafe extern "C" fn($($argument),*) $(-> $result)?,)*
             $(pub $new: Option<unsafe extern "C" fn($new_argument) -> $new_result>,)*
@@ -137,7 +137,7 @@ library! {
     integer_range_signed_get_lower(Object) -> i64;
     integer_range_signed_get_upper(Object) -> i64;
 
-    since 2.1:
+    @since 2.1:
     field_blob_get_data_const(Object) -> *const u8;
     field_blob_get_length(Object) -> u64;
 }

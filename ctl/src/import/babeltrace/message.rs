@@ -26,7 +26,8 @@ impl<'a> Message<'a> {
         const DISCARDED_PACKETS: c_int = 1 << 6;
         // SAFETY: each function is for the message's type, and a clock is read only where there is one.
         unsafe {
-            let trace = |stream| Trace { library, object: (library.stream_borrow_trace_const)(stream) };
+            let trace =
+                |stream| Trace { library, object: (library.stream_borrow_trace_const)(stream) };
             let count = |get: unsafe extern "C" fn(Object, *mut u64) -> c_int| {
                 let mut count = 0;
                 (get(message, &mut count) != 0).then_some(count)
@@ -40,23 +41,35 @@ impl<'a> Message<'a> {
                 })
             };
             Some(match (library.message_get_type)(message) {
-                STREAM_BEGINNING => Self::StreamBegins(trace((library.message_stream_beginning_borrow_stream_const)(message))),
+                STREAM_BEGINNING => Self::StreamBegins(trace((library
+                    .message_stream_beginning_borrow_stream_const)(
+                    message
+                ))),
                 EVENT => {
                     let object = (library.message_event_borrow_event_const)(message);
-                    let clock = (library.message_event_borrow_stream_class_default_clock_class_const)(message);
-                    let ns = (!clock.is_null()).then(|| time(library.message_event_borrow_default_clock_snapshot_const));
+                    let clock = (library
+                        .message_event_borrow_stream_class_default_clock_class_const)(
+                        message
+                    );
+                    let ns = (!clock.is_null())
+                        .then(|| time(library.message_event_borrow_default_clock_snapshot_const));
                     let trace = trace((library.event_borrow_stream_const)(object));
                     Self::Event(Event { library, object, trace, ns: ns.flatten() })
                 }
                 DISCARDED_EVENTS => {
                     let stream = (library.message_discarded_events_borrow_stream_const)(message);
                     let class = (library.stream_borrow_class_const)(stream);
-                    let has_times = (library.stream_class_discarded_events_have_default_clock_snapshots)(class) != 0;
+                    let has_times =
+                        (library.stream_class_discarded_events_have_default_clock_snapshots)(class)
+                            != 0;
                     let during = || {
                         let begin = time(library.message_discarded_events_borrow_beginning_default_clock_snapshot_const)?;
                         Some(begin..time(library.message_discarded_events_borrow_end_default_clock_snapshot_const)?)
                     };
-                    let (count, during) = (count(library.message_discarded_events_get_count), has_times.then(during).flatten());
+                    let (count, during) = (
+                        count(library.message_discarded_events_get_count),
+                        has_times.then(during).flatten(),
+                    );
                     Self::LostEvents { trace: trace(stream), count, during }
                 }
                 DISCARDED_PACKETS => Self::LostPackets {
@@ -87,9 +100,14 @@ impl Trace<'_> {
         let library = self.library;
         // SAFETY: the trace is alive, and an entry is a string or a signed integer.
         unsafe {
-            let value = (library.trace_borrow_environment_entry_value_by_name_const)(self.object, name.as_ptr());
+            let value = (library.trace_borrow_environment_entry_value_by_name_const)(
+                self.object,
+                name.as_ptr(),
+            );
             (!value.is_null()).then(|| match (library.value_get_type)(value) {
-                STRING => String::from_utf8_lossy(text((library.value_string_get)(value))).into_owned(),
+                STRING => {
+                    String::from_utf8_lossy(text((library.value_string_get)(value))).into_owned()
+                }
                 _ => (library.value_integer_signed_get)(value).to_string(),
             })
         }
@@ -116,14 +134,16 @@ impl<'a> Event<'a> {
 
     pub fn name(&self) -> String {
         // SAFETY: the class is alive.
-        String::from_utf8_lossy(unsafe { text((self.library.event_class_get_name)(self.class())) }).into_owned()
+        String::from_utf8_lossy(unsafe { text((self.library.event_class_get_name)(self.class())) })
+            .into_owned()
     }
 
     /// On LTTng's scale.
     pub fn log_level(&self) -> Option<u32> {
         let mut level = 0;
         // SAFETY: the class is alive.
-        let is_given = unsafe { (self.library.event_class_get_log_level)(self.class(), &mut level) } != 0;
+        let is_given =
+            unsafe { (self.library.event_class_get_log_level)(self.class(), &mut level) } != 0;
         is_given.then_some(level as u32)
     }
 
@@ -139,7 +159,10 @@ impl<'a> Event<'a> {
     /// That of its stream's events, then that of its class's.
     pub fn contexts(&self) -> impl Iterator<Item = Field<'a>> + use<'a> {
         let library = self.library;
-        let borrows = [library.event_borrow_common_context_field_const, library.event_borrow_specific_context_field_const];
+        let borrows = [
+            library.event_borrow_common_context_field_const,
+            library.event_borrow_specific_context_field_const,
+        ];
         borrows.map(|borrow| self.field(borrow)).into_iter().flatten()
     }
 
@@ -147,8 +170,11 @@ impl<'a> Event<'a> {
         let library = self.library;
         // SAFETY: the event is alive, and has a packet if its stream has any.
         unsafe {
-            let class = (library.stream_borrow_class_const)((library.event_borrow_stream_const)(self.object));
-            let packet = ((library.stream_class_supports_packets)(class) != 0).then(|| (library.event_borrow_packet_const)(self.object))?;
+            let class = (library.stream_borrow_class_const)((library.event_borrow_stream_const)(
+                self.object,
+            ));
+            let packet = ((library.stream_class_supports_packets)(class) != 0)
+                .then(|| (library.event_borrow_packet_const)(self.object))?;
             Field::new(library, (library.packet_borrow_context_field_const)(packet))
         }
     }

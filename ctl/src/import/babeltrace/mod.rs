@@ -36,29 +36,65 @@ pub fn read(folders: &[PathBuf], visit: Visit<'_>) -> Result<Result<()>> {
     // SAFETY: each object comes from the library and is checked before it is used. A muxer adds an
     // input port whenever one is connected. `sink` outlives the run.
     let status = unsafe {
-        let reading = (library.plugin_borrow_source_component_class_by_name_const)(ctf, c"fs".as_ptr());
-        let muxing = (library.plugin_borrow_filter_component_class_by_name_const)(utils, c"muxer".as_ptr());
+        let reading =
+            (library.plugin_borrow_source_component_class_by_name_const)(ctf, c"fs".as_ptr());
+        let muxing =
+            (library.plugin_borrow_filter_component_class_by_name_const)(utils, c"muxer".as_ptr());
         let graph = (library.graph_create)((library.get_maximal_mip_version)());
-        ensure!(![reading, muxing, graph].contains(&null()), "libbabeltrace2 lacks ctf.fs or utils.muxer");
+        ensure!(
+            ![reading, muxing, graph].contains(&null()),
+            "libbabeltrace2 lacks ctf.fs or utils.muxer"
+        );
         let (mut muxer, mut end, mut ports) = (null(), null(), 0..);
-        library.check((library.graph_add_filter_component)(graph, muxing, c"muxer".as_ptr(), null(), NO_LOGGING, &mut muxer))?;
+        library.check((library.graph_add_filter_component)(
+            graph,
+            muxing,
+            c"muxer".as_ptr(),
+            null(),
+            NO_LOGGING,
+            &mut muxer,
+        ))?;
         for (number, chunks) in group(library, reading, folders)?.into_iter().enumerate() {
-            let (parameters, mut inputs, mut source) = ((library.value_map_create)(), null(), null());
-            library.check((library.value_map_insert_empty_array_entry)(parameters, c"inputs".as_ptr(), &mut inputs))?;
+            let (parameters, mut inputs, mut source) =
+                ((library.value_map_create)(), null(), null());
+            library.check((library.value_map_insert_empty_array_entry)(
+                parameters,
+                c"inputs".as_ptr(),
+                &mut inputs,
+            ))?;
             for chunk in &chunks {
-                library.check((library.value_array_append_string_element)(inputs, chunk.as_ptr()))?;
+                library
+                    .check((library.value_array_append_string_element)(inputs, chunk.as_ptr()))?;
             }
             let name = CString::new(format!("trace-{number}"))?;
-            let added = (library.graph_add_source_component)(graph, reading, name.as_ptr(), parameters, NO_LOGGING, &mut source);
+            let added = (library.graph_add_source_component)(
+                graph,
+                reading,
+                name.as_ptr(),
+                parameters,
+                NO_LOGGING,
+                &mut source,
+            );
             library.check(added).with_context(|| format!("cannot read {:?}", chunks[0]))?;
-            for (stream, port) in (0..(library.component_source_get_output_port_count)(source)).zip(&mut ports) {
-                let from = (library.component_source_borrow_output_port_by_index_const)(source, stream);
+            for (stream, port) in
+                (0..(library.component_source_get_output_port_count)(source)).zip(&mut ports)
+            {
+                let from =
+                    (library.component_source_borrow_output_port_by_index_const)(source, stream);
                 let to = (library.component_filter_borrow_input_port_by_index_const)(muxer, port);
                 library.check((library.graph_connect_ports)(graph, from, to, null_mut()))?;
             }
         }
         let data = (&raw mut sink).cast();
-        library.check((library.graph_add_simple_sink_component)(graph, c"sink".as_ptr(), null(), consume, null(), data, &mut end))?;
+        library.check((library.graph_add_simple_sink_component)(
+            graph,
+            c"sink".as_ptr(),
+            null(),
+            consume,
+            null(),
+            data,
+            &mut end,
+        ))?;
         let from = (library.component_filter_borrow_output_port_by_index_const)(muxer, 0);
         let to = (library.component_sink_borrow_input_port_by_index_const)(end, 0);
         library.check((library.graph_connect_ports)(graph, from, to, null_mut()))?;
@@ -71,7 +107,10 @@ fn plugin(library: &Library, name: &CStr) -> Result<Object> {
     let mut plugin = null();
     // SAFETY: the name is a C string. The flags have it look in all the usual places.
     let status = unsafe { (library.plugin_find)(name.as_ptr(), 1, 1, 1, 1, 0, &mut plugin) };
-    ensure!(status == OK, "libbabeltrace2 lacks its plugin {name:?}; install the package babeltrace2");
+    ensure!(
+        status == OK,
+        "libbabeltrace2 lacks its plugin {name:?}; install the package babeltrace2"
+    );
     Ok(plugin)
 }
 
@@ -80,7 +119,11 @@ fn plugin(library: &Library, name: &CStr) -> Result<Object> {
 ///
 /// # Safety
 /// `reading` is the component class `ctf.fs`.
-unsafe fn group(library: &Library, reading: Object, folders: &[PathBuf]) -> Result<Vec<Vec<CString>>> {
+unsafe fn group(
+    library: &Library,
+    reading: Object,
+    folders: &[PathBuf],
+) -> Result<Vec<Vec<CString>>> {
     const MAP: c_int = 1 << 8;
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for folder in folders {
@@ -89,14 +132,27 @@ unsafe fn group(library: &Library, reading: Object, folders: &[PathBuf]) -> Resu
         let group = unsafe {
             let (parameters, mut answer) = ((library.value_map_create)(), null());
             for (key, value) in [(c"type", c"directory"), (c"input", &path)] {
-                library.check((library.value_map_insert_string_entry)(parameters, key.as_ptr(), value.as_ptr()))?;
+                library.check((library.value_map_insert_string_entry)(
+                    parameters,
+                    key.as_ptr(),
+                    value.as_ptr(),
+                ))?;
             }
-            let query = (library.query_executor_create)(reading, c"babeltrace.support-info".as_ptr(), parameters);
+            let query = (library.query_executor_create)(
+                reading,
+                c"babeltrace.support-info".as_ptr(),
+                parameters,
+            );
             let status = (library.query_executor_query)(query, &mut answer);
-            library.check(status).with_context(|| format!("cannot read the metadata in {folder:?}"))?;
+            library
+                .check(status)
+                .with_context(|| format!("cannot read the metadata in {folder:?}"))?;
             let is_map = (library.value_get_type)(answer) == MAP;
-            let group = is_map.then(|| (library.value_map_borrow_entry_value_const)(answer, c"group".as_ptr()));
-            group.filter(|group| !group.is_null()).map(|group| text((library.value_string_get)(group)))
+            let group = is_map
+                .then(|| (library.value_map_borrow_entry_value_const)(answer, c"group".as_ptr()));
+            group
+                .filter(|group| !group.is_null())
+                .map(|group| text((library.value_string_get)(group)))
         };
         groups.entry(group.ok_or(folder)).or_default().push(path);
     }

@@ -26,11 +26,11 @@ use uuid::Uuid;
 
 use super::family::{Family, Scope};
 use super::invitation::Invitation;
-use crate::lttng::DropIn;
 use super::launch::Launcher;
 use super::options::{advance, new_spec};
 use super::rescue::{Rescuer, attach};
 use super::socket_file::SocketFile;
+use crate::lttng::DropIn;
 use crate::plain::note;
 use crate::selection::{Mentions, Selection};
 
@@ -169,7 +169,11 @@ impl Session {
     /// Runs a command whose processes join the trace by themselves. Gives its pid.
     pub fn launch(&mut self, mut command: Command, drop_in: DropIn) -> Result<u32> {
         drop_in.apply(&mut command).inspect_err(|_| self.abandon())?;
-        let launched = Launched { program: command.get_program().to_owned(), drop_in, has_noticed_lttng: false };
+        let launched = Launched {
+            program: command.get_program().to_owned(),
+            drop_in,
+            has_noticed_lttng: false,
+        };
         let variable = OsStr::from_bytes(SPECS_VARIABLE.to_bytes());
         // An outer `ustctl record` keeps its trace too.
         let outer = std::env::var_os(variable).map(|outer| [outer.as_bytes(), b":"].concat());
@@ -192,7 +196,8 @@ impl Session {
 
     /// Records the user's own programs, and each later one from its start.
     pub fn follow_user(&mut self) -> Result<()> {
-        self.invitation = Some(Invitation::publish(&self.recording.spec).inspect_err(|_| self.abandon())?);
+        self.invitation =
+            Some(Invitation::publish(&self.recording.spec).inspect_err(|_| self.abandon())?);
         self.family.widen(Scope::User);
         self.scan_until_settled();
         note("recording all of your programs, until Ctrl-C");
@@ -233,7 +238,9 @@ impl Session {
 
     /// Whether something that the user has named is still there.
     fn has_own_target(&self) -> bool {
-        self.launcher.is_running() || self.family.scope() != Scope::Descendants || self.family.has_living_root()
+        self.launcher.is_running()
+            || self.family.scope() != Scope::Descendants
+            || self.family.has_living_root()
     }
 
     /// Turns the markers off and saves what is left. A live reader must be reading, or gone.
@@ -274,7 +281,11 @@ impl Session {
             let unnoticed = self.launched.as_ref().filter(|it| !it.has_noticed_lttng);
             let notice = unnoticed.and_then(|it| it.drop_in.notice_in(&it.program));
             let is_amiss = !tracer_is_optional && !self.has_missed_all();
-            let lack = if self.launched.is_some() { "no process of the command has the ust tracer" } else { "none of your programs has the ust tracer" };
+            let lack = if self.launched.is_some() {
+                "no process of the command has the ust tracer"
+            } else {
+                "none of your programs has the ust tracer"
+            };
             return is_amiss.then(|| lack.to_owned()).into_iter().chain(notice).collect();
         }
         if !selection.needs_checking(mentions) {

@@ -67,6 +67,18 @@ pub fn c_marker(bench: &Bench) -> Result<Vec<Line>> {
     beside_lttng(bench, "Event, two `uint64_t`, from C", Payload::Pair, &ours, 4.0)
 }
 
+/// LTTng's own program, with our library in place of LTTng's.
+pub fn drop_in(bench: &Bench) -> Result<Vec<Line>> {
+    let ours = || {
+        let (job, trace) = (warm(bench, Payload::Pair, TURNS), Trace::new(bench, &bench.tmpfs)?);
+        let options = [&OVERWRITE[..], &["--lttng"]].concat();
+        let outcome = trace.record(trace.small_recorder(&options, "emit-lttng"), job)?;
+        trace.expect(job, |fates| fates.recorded + fates.overwritten)?;
+        Ok(outcome.report.cpu_ns)
+    };
+    beside_lttng(bench, "An LTTng tracepoint under `--lttng`", Payload::Pair, &ours, 3.0)
+}
+
 /// Beside an instant with two debug arguments, in process. Its service thread is not counted.
 pub fn perfetto(bench: &Bench) -> Result<Vec<Line>> {
     beside_library(bench, "Perfetto", "../perfetto/release/emit-perfetto")

@@ -22,6 +22,7 @@ pub const ROWS: &[Row] = &[
     ("string", event::string),
     ("portable", event::portable),
     ("c", event::c_marker),
+    ("drop-in", event::drop_in),
     ("perfetto", event::perfetto),
     ("tracing", event::tracing),
     ("span", event::span),

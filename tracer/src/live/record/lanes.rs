@@ -171,9 +171,11 @@ fn first_hit(slot: &Slot, first_lane: u32) -> Lookup {
         // Another thread may have come first.
         if lane.first_lane() != first_lane {
             let (base, sites) = (segment.base(), segment.sites());
-            let view = segment.view(first_lane).filter(|view| match view.area.settings.has(Flag::Realtime) {
-                true => realtime::prepare(base, view),
-                false => pages::prepare(&view.area, sites),
+            let view = segment.view(first_lane).filter(|view| {
+                match view.area.settings.has(Flag::Realtime) {
+                    true => realtime::prepare(base, view),
+                    false => pages::prepare(&view.area, sites),
+                }
             });
             if slot.first_lane.load(Relaxed) != first_lane {
                 return Lookup::Gone;

@@ -50,7 +50,9 @@ impl Shape {
             Scalar::U64 | Scalar::Pointer | Scalar::Duration => {
                 integer(Physical::INT64, bits, false)
             }
-            Scalar::I64 | Scalar::Time | Scalar::SignedDuration => integer(Physical::INT64, bits, true),
+            Scalar::I64 | Scalar::Time | Scalar::SignedDuration => {
+                integer(Physical::INT64, bits, true)
+            }
             Scalar::F32 => (Physical::FLOAT, None),
             Scalar::F64 => (Physical::DOUBLE, None),
             Scalar::Bool => (Physical::BOOLEAN, None),

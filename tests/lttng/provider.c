@@ -1,0 +1,3 @@
+/* The probes, which may be linked into a program or loaded later. */
+#define LTTNG_UST_TRACEPOINT_CREATE_PROBES
+#include "provider.h"
