@@ -48,6 +48,7 @@ int main(void)
     {
         trace_span_fields(db, scan, UST_FIELD(rows, 2));
     }
-    printf("%d %d %d\n", evaluated, (int)trace_enabled(db, detail), make_marker());
+    const bool is_wanted = trace_enabled(db, put) && trace_enabled_at(UST_DEBUG, db, detail);
+    printf("%d %d %d\n", evaluated, is_wanted, make_marker());
     return 0;
 }

@@ -1,7 +1,4 @@
 /* A program that knows only LTTng. Its argument says what it does. */
-#define LTTNG_UST_TRACEPOINT_DEFINE
-#include "provider.h"
-
 #include <errno.h>
 #include <lttng/tracef.h>
 #include <lttng/tracelog.h>
@@ -9,6 +6,8 @@
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
+
+#include "provider.h"
 
 static void kinds(void)
 {

@@ -1,4 +1,4 @@
-"""Prints a CTF trace's events as JSON lines, as babeltrace2 reads them, and then its count of lost ones."""
+"""Prints a trace's events as babeltrace2 reads them, as JSON lines, then how many were lost."""
 
 import json
 import sys
@@ -9,7 +9,9 @@ import bt2
 
 def plain(field: Any) -> object:
     if isinstance(field, bt2._EnumerationFieldConst):
-        return field.labels[0] if field.labels else int(field)
+        # `field.labels` fails for a value that has none.
+        labels = (k for k, v in field.cls.items() if any(r.contains(int(field)) for r in v.ranges))
+        return next(labels, int(field))
     if isinstance(field, bt2._IntegerFieldConst):
         is_address = field.cls.preferred_display_base == 16 and field.cls.field_value_range == 64
         return hex(int(field)) if is_address else int(field)

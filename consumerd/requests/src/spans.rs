@@ -94,6 +94,10 @@ impl<T> Spans<T> {
         let (serial, is_detached) = (self.begun, event.class.detached);
         self.begun += 1;
         if !is_detached {
+            // Its parent has been entered, so it may be suspended with that.
+            if parent.and_then(|key| self.open.get(&key)).is_some_and(|it| it.is_detached) {
+                self.with_futures.insert(thread.process);
+            }
             let stack = self.stacks.entry(thread).or_default();
             stack.ids.push((key.id, serial));
             stack.open += 1;

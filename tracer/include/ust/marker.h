@@ -46,7 +46,7 @@
 #define UST_ARRAY(name, pointer, count) (ust_array_, #name, (pointer), (count))
 
 /* Whether any trace wants the marker: a guard for costly preparation. */
-#define trace_enabled(channel, event) UST_ENABLED_(#channel, #event)
+#define trace_enabled(channel, event) UST_ENABLED_(0, #channel, #event)
 
 /* ---- Spans ---- */
 
@@ -74,6 +74,7 @@
     UST_FORMAT_SITE_(UST_INSTANT_, level, #channel, #event, ust_mark, __VA_ARGS__)
 #define trace_fields_at(level, channel, event, ...)                                                \
     UST_FIELDS_SITE_(UST_INSTANT_, level, #channel, #event, ust_mark, __VA_ARGS__)
+#define trace_enabled_at(level, channel, event) UST_ENABLED_(level, #channel, #event)
 #define trace_span_at(level, channel, event, ...)                                                  \
     UST_SCOPE_(UST_FORMAT_SITE_, level, #channel, #event, __VA_ARGS__)
 #define trace_span_fields_at(level, channel, event, ...)                                           \

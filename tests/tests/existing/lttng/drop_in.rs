@@ -99,7 +99,7 @@ fn without_the_flag_the_user_is_told_of_it() {
     let sandbox = with_app("");
     sandbox.ustctl("record -o t -- ./app").says("--lttng");
     let service = sandbox.serve("exec ./app serve");
-    sandbox.ustctl(&format!("record -p {}", service.pid())).fails(1, "LTTng");
+    sandbox.ustctl(&format!("record -p {}", service.pid())).fails(1, "--lttng");
 }
 
 #[test]
@@ -119,9 +119,10 @@ fn the_tracepoints_of_a_stripped_file_are_listed_with_their_fields() {
 #[test]
 fn the_library_has_every_symbol_of_those_that_it_replaces() {
     let sandbox = with_app("");
+    // The linker's `__start_` and `__stop_` are no part of the interface.
     let symbols = |file: &str| {
         let listed = run(&sandbox, &format!("nm -Dj --defined-only {file}"));
-        BTreeSet::from_iter(listed.lines().map(str::to_owned))
+        BTreeSet::from_iter(listed.lines().filter(|it| !it.starts_with("__st")).map(str::to_owned))
     };
     let ours = symbols("libust_lttng.so");
     for library in ["", "-common", "-tracepoint"] {

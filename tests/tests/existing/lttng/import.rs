@@ -68,7 +68,7 @@ fn pairs_of_events_become_spans() {
         let of_span = |span: &Value| {
             (span["fields"]["id"].as_u64().unwrap(), span["duration_ns"].as_u64().unwrap())
         };
-        let mut spans = Vec::from_iter(slow["spans"].as_array().unwrap().iter().map(of_span));
+        let mut spans = Vec::from_iter(slow.as_array().unwrap().iter().map(of_span));
         spans.sort_unstable();
         spans
     };

@@ -96,7 +96,8 @@
 #define UST_KIND_THEN_(field, rest) UST_KIND_ field, rest
 #define UST_REQUIRE_(condition, message) __extension__ _Static_assert(condition, message);
 #define UST_CHECK_THEN_(field, rest)                                                               \
-    UST_REQUIRE_(UST_KIND_ field, "ust cannot record the type of the field " UST_NAME_ field) rest
+    UST_REQUIRE_((UST_KIND_ field) != 0,                                                           \
+                 "ust cannot record the type of the field " UST_NAME_ field) rest
 
 #ifdef __clang__
 #define UST_UNEVALUATED_(...)                                                                      \

@@ -17,7 +17,7 @@
         }                                                                                          \
     } while (0)
 
-#define UST_ENABLED_(channel, event) 0
+#define UST_ENABLED_(level, channel, event) 0
 
 #define UST_RECORD_(span, ...)                                                                     \
     do {                                                                                           \

@@ -210,13 +210,13 @@ extern "C++" constexpr bool ust_is_running_()
         }                                                                                          \
     } while (0)
 
-#define UST_ENABLED_(channel, event)                                                               \
-    UST_ENABLED_AT_(UST_LABEL_(UST_PLACE_(channel, event, __COUNTER__)), channel, event)
+#define UST_ENABLED_(level, channel, event)                                                        \
+    UST_ENABLED_AT_(UST_LABEL_(UST_PLACE_(channel, event, __COUNTER__)), level, channel, event)
 
-#define UST_ENABLED_AT_(label, channel, event)                                                     \
+#define UST_ENABLED_AT_(label, level, channel, event)                                              \
     (UST_IS_RUNNING_ && __builtin_expect(__extension__({                                           \
          const struct ust_site *ust_query_;                                                        \
-         UST_DESCRIBE_FORMAT_(label, UST_QUERY_, 0, channel, event, "");                           \
+         UST_DESCRIBE_FORMAT_(label, UST_QUERY_, level, channel, event, "");                       \
          __asm__ __volatile__(UST_ADDRESS_OF_(label) : "=r"(ust_query_));                          \
          UST_WANTED_(ust_query_) != 0;                                                             \
      }), 0))
