@@ -22,12 +22,13 @@ tidy() {
     shift
     clang-tidy --quiet --warnings-as-errors='*' --header-filter='(tracer/include|tests)/' \
         --checks="-*,$(IFS=, && echo "${checks[*]}")" "$@" \
-        -- "-std=$language" -Wall -Wextra -Itracer/include -Itests/bench/emit/c 2>&1 |
+        -- "-std=$language" -Wall -Wextra -Itracer/include -Itests/bench/emit/c -Itests/lttng 2>&1 |
         { grep -v 'warnings\? generated\.$' || true; }
 }
 
 tidy gnu99 tests/c/*.c
 tidy c++11 tests/c/*.cpp
+tidy c++20 tests/c/*.cc
 
 # The workloads for profiling and timing are built by gcc, recurse on purpose and trust their input.
 checks+=(
