@@ -45,6 +45,7 @@ pub struct Tail {
 
 impl Tail {
     pub fn run(self) -> Result<ExitCode> {
+        self.drop_in.check(&self.target)?;
         let ring_bytes =
             self.content.requests.condition.as_ref().map_or(RING_BYTES, |_| RING_BYTES_WITH_WHERE);
         let mut request = RecordingRequest::live("tail", ring_bytes, self.selection);

@@ -41,4 +41,17 @@ int main()
     }).join();
     ust_span_end(&write);
     trace_mark(co, idle, "id %d", 0);
+
+    // A request ends within its child's callback.
+    trace_span(co, around, "id %d", 5);
+    ust_span_guard first(trace_span_begin(co, first, "id %d", 6));
+    first.enter();
+    ust_span_guard second(trace_span_begin(co, second, "id %d", 7));
+    second.enter();
+    first.end();
+    {
+        trace_span(co, within, "id %d", 8);
+    }
+    second.end();
+    trace_span(co, after, "id %d", 9);
 }

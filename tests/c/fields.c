@@ -42,7 +42,7 @@ int main(void)
                  UST_FIELD(x, 1.5F), UST_FIELD(text, "hi"), UST_FIELD(none, none),
                  UST_FIELD(colour, colour), UST_FIELD(letter, (char)'x'));
     trace_fields(db, slices, UST_STRING(cut, "abcdef", 3), UST_ARRAY(shorts, shorts, 2),
-                 UST_BYTES(empty, none, 0));
+                 UST_BYTES(empty, none, 0), UST_STRING(cut, "negative", -5));
     trace_fields_at(UST_DEBUG, db, detail, UST_FIELD(n, ++evaluated));
     trace_mark_at(UST_ERROR, db, failed, "code %d", 5);
     {

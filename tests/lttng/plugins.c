@@ -1,10 +1,13 @@
-/* Loads and unloads its provider again and again, while other threads hit its tracepoints. */
+/* Loads and unloads its provider again and again, while other threads hit its tracepoints.
+ * With an argument, one more thread forks all the while. */
 #define LTTNG_UST_TRACEPOINT_DEFINE
 #define LTTNG_UST_TRACEPOINT_PROBE_DYNAMIC_LINKAGE
 #include "provider.h"
 
 #include <dlfcn.h>
 #include <pthread.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 static int is_over;
 
@@ -16,12 +19,31 @@ static void *hit(void *unused)
     return unused;
 }
 
-int main(void)
+static void *fork_children(void *unused)
+{
+    while (!__atomic_load_n(&is_over, __ATOMIC_RELAXED)) {
+        int status = 0;
+        if (!fork()) {
+            /* It takes the registry's lock, and ends a child that finds it held. */
+            alarm(20);
+            if (!fork()) {
+                _exit(0);
+            }
+            _exit(wait(NULL) < 0);
+        }
+        if (wait(&status) < 0 || status) {
+            _exit(2);
+        }
+    }
+    return unused;
+}
+
+int main(int argc, char **argv)
 {
     pthread_t threads[3];
 
     for (int i = 0; i < 3; i++) {
-        pthread_create(&threads[i], NULL, hit, NULL);
+        pthread_create(&threads[i], NULL, argc > 1 && i == 0 ? fork_children : hit, argv);
     }
     for (int round = 0; round < 50; round++) {
         lttng_ust_tracepoint(kinds, start, -1);

@@ -4,6 +4,8 @@ fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     println!("cargo::rerun-if-changed=src/entries.c");
     cc::Build::new()
+        // A thread-local is then nearly as quick as in an executable. AArch64 has this by default.
+        .flag_if_supported("-mtls-dialect=gnu2")
         .file("src/entries.c")
         .opt_level(2)
         .link_lib_modifier("+whole-archive")

@@ -2,6 +2,9 @@
 
 /// `; did you mean "..."?`, or nothing if no name is anything like it.
 pub fn hint<'a>(typed: &str, names: impl IntoIterator<Item = &'a str>) -> String {
+    if typed.contains(',') {
+        return "; a comma separates nothing here, so give the option once for each".to_owned();
+    }
     let rank = |name: &'a str| {
         let distance = strsim::osa_distance(typed, name);
         let is_part = name.split(['.', '/']).any(|part| part == typed);

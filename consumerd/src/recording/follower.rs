@@ -164,7 +164,7 @@ impl Follower {
         let why = match rings.settings().has(Flag::Realtime) {
             true if !rings.segment.knows_realtime() => "it was built with ust 0.1.0",
             true if rings.slot().has(SlotFlag::Unlocked) => {
-                "it may not lock that much memory; raise its `ulimit -l`, or use a smaller --buffer-size"
+                "its rings are in memory and not locked there, since its `ulimit -l` is too low; make that unlimited"
             }
             _ => return,
         };

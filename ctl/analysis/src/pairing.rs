@@ -25,6 +25,8 @@ pub struct Pairings {
     pub ends_without_begin: u64,
     /// The trace does not say which thread made some of them.
     pub lacks_threads: bool,
+    /// Nor which process.
+    pub lacks_processes: bool,
     /// Its spans overlap on a thread, or end on another, so they enclose no other events.
     pub is_detached: bool,
 }
@@ -154,8 +156,9 @@ impl Pairer {
             let fields = Vec::from_iter(
                 class.fields.iter().filter(|it| !pair.keys.contains(&it.name)).cloned(),
             );
-            let late = (!fields.is_empty())
-                .then(|| add(Class { role: Role::Late, fields, ..bare.clone() }));
+            let late = (!fields.is_empty()).then(|| {
+                add(Class { role: Role::Late, fields, truncated: class.truncated, ..bare.clone() })
+            });
             Some(Part::End {
                 late,
                 end: add(Class { role: Role::End, context: class.context.clone(), ..bare }),
@@ -206,6 +209,7 @@ impl Pairer {
         let Some((key, part)) = self.part(thread, event) else { return };
         let (pair, pairings) = (key.pair, &mut self.pairs[key.pair].1);
         pairings.lacks_threads |= thread.tid == 0;
+        pairings.lacks_processes |= thread.process.pid == 0;
         let stack = self.stacks.entry((pair, thread)).or_default();
         if let Part::Begin(_) = part {
             let id = self.waiting.begin(key, thread.tid);
@@ -282,7 +286,14 @@ impl Pairer {
                 .stored_values()
                 .filter(|it| !self.pairs[key.pair].0.keys.contains(&it.0.name));
             body.clear();
-            body.extend(id.to_le_bytes().iter().chain(others.flat_map(|it| it.1)));
+            body.extend(id.to_le_bytes());
+            if event.class.truncated {
+                let is_cut = |name: &String| event.truncated().any(|it| it.name == *name);
+                let fields = class(class_index).fields.iter().zip(0..u64::BITS);
+                let mask: u64 = fields.filter(|it| is_cut(&it.0.name)).map(|it| 1 << it.1).sum();
+                body.extend(mask.to_le_bytes());
+            }
+            body.extend(others.flat_map(|it| it.1));
             emit(
                 spans,
                 &Event { class: class(class_index), class_index, body, size: 0, ..*event },

@@ -40,6 +40,7 @@ pub struct HostTrace {
     named_processes: HashSet<u32>,
     last_ts: u64,
     lost_events: u64,
+    lacks_ids: bool,
 }
 
 impl HostTrace {
@@ -69,6 +70,7 @@ impl HostTrace {
             named_processes: HashSet::default(),
             last_ts: start_ns.max(0) as u64,
             lost_events: 0,
+            lacks_ids: false,
         })
     }
 
@@ -92,6 +94,9 @@ impl HostTrace {
         let flat = Flat::new(event);
         let Place { pid, tid, cpu, thread_name } = flat.place;
         let (pid, tid) = (pid.or(environment.pid).unwrap_or(0), tid.unwrap_or(0));
+        if pid == 0 && tid == 0 && !std::mem::replace(&mut self.lacks_ids, true) {
+            self.warn("the imported trace does not say which process and thread made some events; LTTng does after `lttng add-context -u -t vpid -t vtid`");
+        }
         self.name(pid, tid, thread_name, environment);
 
         let (id, class) = self.layouts.class(event, &flat, self.writer.classes());

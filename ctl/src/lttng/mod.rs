@@ -7,10 +7,12 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use ust_control::procfs;
 
 use crate::record::preload::{library, locate};
+use crate::record::target::Target;
+use crate::words::Misuse;
 
 /// Our library stands in for each of these.
 const LIBRARIES: [&str; 3] =
@@ -21,11 +23,19 @@ const OLD_TRACEPOINT_LIBRARY: &str = "liblttng-ust-tracepoint.so.0";
 #[derive(Clone, Copy, Debug, Default, clap::Args)]
 pub struct DropIn {
     /// Run a command that was built for LTTng-UST with our library in its place, and record its tracepoints
-    #[arg(long, conflicts_with_all = ["processes", "all"])]
+    #[arg(long)]
     lttng: bool,
 }
 
 impl DropIn {
+    pub fn check(self, target: &Target) -> Result<()> {
+        ensure!(
+            !self.lttng || !target.command.is_empty(),
+            Misuse("--lttng is for a command; for -p or -a, start the programs with ust's lib/ust/lttng in LD_LIBRARY_PATH, and leave it out".to_owned())
+        );
+        Ok(())
+    }
+
     pub fn apply(self, command: &mut Command) -> Result<()> {
         if !self.lttng {
             return Ok(());
@@ -56,12 +66,20 @@ impl DropIn {
 
     /// The same, for a command that has ended too soon to be looked at.
     pub fn notice_in(self, program: &OsStr) -> Option<String> {
+        let found = self.find_need(program).and_then(|it| self.advice(&format!("{program:?}"), it));
+        let unused = || {
+            "no process has loaded ust's library for LTTng; an RPATH, or a script that sets LD_LIBRARY_PATH, can be the cause".to_owned()
+        };
+        found.or_else(|| self.lttng.then(unused))
+    }
+
+    /// The library of LTTng's that a program needs.
+    fn find_need(self, program: &OsStr) -> Option<&'static str> {
         let path = locate(program)?;
         let needed = String::from_utf8_lossy(&Command::new("ldd").arg(&path).output().ok()?.stdout)
             .into_owned();
         let library = [OLD_LIBRARY, LIBRARIES[0]].into_iter().find(|name| needed.contains(name));
-        let library = library.or_else(|| file::has_tracepoints(&path).then_some(LIBRARIES[1]))?;
-        self.advice(&format!("{program:?}"), library)
+        library.or_else(|| file::has_tracepoints(&path).then_some(LIBRARIES[1]))
     }
 
     fn advice(self, who: &str, library: &str) -> Option<String> {

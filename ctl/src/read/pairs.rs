@@ -51,8 +51,10 @@ pub fn survey(pairs: &[Pair], input: &mut Input) -> Result<()> {
     }
     let totals = input.scan.reader().totals();
     for (pair, pairings) in input.with_progress(|scan| scan.survey_pairs().to_vec()) {
-        let (Pair { begin, end, keys }, Pairings { ends_without_begin, lacks_threads, .. }) =
-            (pair, pairings);
+        let (
+            Pair { begin, end, keys },
+            Pairings { ends_without_begin, lacks_threads, lacks_processes, .. },
+        ) = (pair, pairings);
         let warn = |text: String| note(format_args!("warning: {text}"));
         if ends_without_begin > 0 {
             warn(format!(
@@ -60,7 +62,11 @@ pub fn survey(pairs: &[Pair], input: &mut Input) -> Result<()> {
                 Count(ends_without_begin).of("event")
             ));
         }
-        if lacks_threads && keys.is_empty() {
+        if lacks_processes {
+            warn(format!(
+                "the trace does not tell processes apart, so {begin} may be paired with another program's end; record with LTTng's contexts vpid and vtid"
+            ));
+        } else if lacks_threads && keys.is_empty() {
             warn(format!(
                 "the trace does not tell threads apart, so {begin} may be paired with another thread's end; name a KEY, or record with LTTng's contexts vpid and vtid"
             ));

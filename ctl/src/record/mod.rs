@@ -67,6 +67,7 @@ pub struct Record {
 
 impl Record {
     pub fn run(self) -> Result<ExitCode> {
+        self.drop_in.check(&self.target)?;
         let mut spec =
             new_spec(&self.name.unwrap_or_else(|| format!("record-{}", std::process::id())));
         let mut folder = OutputConfig::default();

@@ -77,6 +77,7 @@ impl Top {
         let pids = self.target.pids(true)?;
         let title = self.title(&pids);
         options.check()?;
+        self.drop_in.check(&self.target)?;
         let is_dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
         let restorer = (io::stdin().is_terminal() && io::stdout().is_terminal() && !is_dumb)
             .then(Restorer::start);

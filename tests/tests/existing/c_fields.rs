@@ -10,7 +10,7 @@ fn typed_fields_keep_their_names_and_values() {
     let expected = json!([
         ["db/put", {"key": [0, 255, 7], "joints": [0.5, -1.0], "sync": true}],
         ["db/plain", {"small": -1, "big": u64::MAX, "x": 1.5, "text": "hi", "none": "(null)", "colour": 1, "letter": "x"}],
-        ["db/slices", {"cut": "abc", "shorts": [-1, 2], "empty": []}],
+        ["db/slices", {"cut": "abc", "shorts": [-1, 2], "empty": [], "cut_2": ""}],
         ["db/detail", {"n": 1}],
         ["db/failed", {"code": 5}],
         ["+db/scan", {"rows": 2}],

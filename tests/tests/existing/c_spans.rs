@@ -27,6 +27,11 @@ fn coroutines_that_share_a_thread_keep_their_own_children() {
             "co/request 3",
             "co/step 3 in co/request 3",
             "io/write 4",
+            "co/around 5",
+            "co/first 6 in co/around 5",
+            "co/second 7 in co/first 6",
+            "co/within 8 in co/second 7",
+            "co/after 9 in co/around 5",
         ];
         assert_eq!(Vec::from_iter(begins.map(with_parent)), expected);
 
@@ -40,5 +45,8 @@ fn coroutines_that_share_a_thread_keep_their_own_children() {
         );
         assert_eq!((ends.len(), &ends[0]["outcome"]), (1, &json!("error")));
         assert_ne!(ends[0]["tid"], events[0]["tid"]);
+
+        let steps = record_app(&sandbox, "-e co/step");
+        assert!(steps.len() == 6 && steps.iter().all(|it| it["parent_id"].is_null()), "{steps:?}");
     }
 }

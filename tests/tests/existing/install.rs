@@ -143,8 +143,9 @@ fn package(sandbox: &Sandbox, options: &[&str]) {
         "--workspace",
         "--locked",
         "--allow-dirty",
-        // It is not published, and nor is a crate that it needs.
+        // They are not published, and nor is a crate that they need.
         "--exclude=ust-c",
+        "--exclude=ust-lttng",
     ]);
     succeed(cargo.args(options).arg("--target-dir").arg(sandbox.join("target")));
 }

@@ -332,10 +332,15 @@ impl Site {
                 })?;
             }
         }
-        let mut names = fields.iter().enumerate();
-        let repeated = names.any(|(at, a)| fields[..at].iter().any(|b| a.name == b.name));
-        if fields.len() > limits::FIELDS || repeated {
+        if fields.len() > limits::FIELDS {
             return None;
+        }
+        // C's compiler lets two typed fields have one name.
+        for at in 1..fields.len() {
+            let is_taken = |name: &str| fields[..at].iter().any(|it| it.name == name);
+            if is_taken(&fields[at].name) {
+                fields[at].name = format::unique_name(&fields[at].name, is_taken);
+            }
         }
         let format = (!format.trim().is_empty()).then_some(format);
         let form = form(entry);

@@ -3,14 +3,14 @@
 use std::mem::MaybeUninit;
 use std::slice;
 
-use tracer::__private::{Link, enter, entered, left};
+use tracer::__private::{Entry, Link, entered, left};
 use tracer::Span;
 
 use crate::site::Site;
 
-/// The bits of [`DetachedSpan::state`].
+/// The parts of [`DetachedSpan::state`]: a bit, and above it a count of the enters that have had no exit.
 const OPEN: u64 = 1;
-const ENTERED: u64 = 2;
+const ONE_ENTER: u64 = 2;
 
 /// `struct ust_span`. Zeros are one that records nothing.
 #[repr(C, align(8))]
@@ -18,12 +18,12 @@ pub struct DetachedSpan {
     state: u64,
     /// It has a value while it is open.
     span: MaybeUninit<Span>,
-    /// What its thread's innermost span becomes at the next enter or exit. Outside, that is this span
-    /// or a scoped one within it. While it is entered, it is the span that it has displaced.
+    /// While it is not entered: this span, or a scoped one that is open within it. While it is
+    /// entered: the span that it has displaced as its thread's innermost.
     link: Link,
-    /// These two are for while it is entered: the `pthread_t`, and the enters that have had no exit.
+    /// These two are for while it is entered. The first is the `pthread_t`.
     thread: usize,
-    depth: usize,
+    entry: Entry,
 }
 
 const _: () = assert!(size_of::<DetachedSpan>() <= 96);
@@ -37,13 +37,8 @@ impl DetachedSpan {
     pub fn new(mut span: Span) -> Self {
         let link = span.detach();
         let state = if link.is_some() { OPEN } else { 0 };
-        Self {
-            state,
-            span: MaybeUninit::new(span),
-            link: link.unwrap_or(Link::NONE),
-            thread: 0,
-            depth: 0,
-        }
+        let (span, link) = (MaybeUninit::new(span), link.unwrap_or(Link::NONE));
+        Self { state, span, link, thread: 0, entry: Entry::default() }
     }
 
     fn open_span(&self) -> Option<&Span> {
@@ -52,13 +47,16 @@ impl DetachedSpan {
     }
 
     fn is_entered_here(&self) -> bool {
-        self.state & ENTERED != 0 && self.thread == this_thread()
+        self.state >= ONE_ENTER && self.thread == this_thread()
     }
 
-    fn exit(&mut self) {
-        self.link = enter(self.link);
-        self.state &= !ENTERED;
-        self.open_span().and_then(Span::id).into_iter().for_each(left);
+    fn id(&self) -> Option<u64> {
+        self.open_span().and_then(Span::id)
+    }
+
+    fn exit(&mut self, id: Option<u64>) {
+        self.link = self.entry.exit(id, self.link);
+        self.state &= OPEN;
     }
 }
 
@@ -94,20 +92,21 @@ pub unsafe extern "C" fn ust_add_fields(
 #[unsafe(no_mangle)]
 pub extern "C" fn ust_span_enter(span: &mut DetachedSpan) {
     if span.is_entered_here() {
-        span.depth += 1;
-    } else if let Some(id) = span.open_span().filter(|_| span.state == OPEN).and_then(Span::id) {
-        entered(id);
-        span.link = enter(span.link);
-        (span.state, span.thread, span.depth) = (OPEN | ENTERED, this_thread(), 1);
+        span.state += ONE_ENTER;
+    } else if span.state < ONE_ENTER {
+        span.id().into_iter().for_each(entered);
+        (span.entry, span.link) = Entry::enter(span.link);
+        (span.state, span.thread) = (span.state + ONE_ENTER, this_thread());
     }
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn ust_span_exit(span: &mut DetachedSpan) {
     if span.is_entered_here() {
-        span.depth -= 1;
-        if span.depth == 0 {
-            span.exit();
+        span.state -= ONE_ENTER;
+        if span.state < ONE_ENTER {
+            span.exit(span.id());
+            span.id().into_iter().for_each(left);
         }
     }
 }
@@ -115,12 +114,13 @@ pub extern "C" fn ust_span_exit(span: &mut DetachedSpan) {
 /// If this thread has entered the span, it exits it too.
 #[unsafe(no_mangle)]
 pub extern "C" fn ust_span_end(span: &mut DetachedSpan) {
+    let id = span.id();
     if span.state & OPEN != 0 {
         span.state &= !OPEN;
         // SAFETY: it was open, and now is not.
         unsafe { span.span.assume_init_drop() };
     }
     if span.is_entered_here() {
-        span.exit();
+        span.exit(id);
     }
 }

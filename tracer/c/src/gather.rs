@@ -135,6 +135,9 @@ impl Field {
     }
 }
 
+/// `UST_UNTIL_NUL_`. A length that a caller gives, even a negative one, is not this low.
+const UNTIL_NUL: std::ops::Range<i64> = i64::MIN..i64::MIN / 2;
+
 /// # Safety
 /// `start` is null, or leads to as much as `length` says.
 #[inline(always)]
@@ -145,10 +148,12 @@ unsafe fn slice_argument<'a>(start: *const u8, length: i64, width: Option<u8>) -
         |len| if start.is_null() { &[][..] } else { unsafe { slice::from_raw_parts(start, len) } };
     match width.map(usize::from) {
         Some(width) => Argument::list(bytes(at_most(length) * width), width),
-        None if length >= 0 => Argument::text(bytes(at_most(length))),
+        None if !UNTIL_NUL.contains(&length) => Argument::text(bytes(at_most(length))),
         None if start.is_null() => Argument::text(NULL),
         // SAFETY: as the caller vouches.
-        None => Argument::text(bytes(unsafe { libc::strnlen(start.cast(), at_most(!length)) })),
+        None => Argument::text(bytes(unsafe {
+            libc::strnlen(start.cast(), at_most(length - UNTIL_NUL.start))
+        })),
     }
 }
 

@@ -37,7 +37,7 @@
 
 /* A field that takes its type from the value: a number, bool, char, enum, C string or pointer. In
  * C++, also a string, string_view, vector, array, span, chrono duration or time_point. */
-#define UST_FIELD(name, ...) (ust_plain_, #name, (__VA_ARGS__), INT64_MIN)
+#define UST_FIELD(name, ...) (ust_plain_, #name, (__VA_ARGS__), 0)
 /* `length` bytes, as a list of numbers. */
 #define UST_BYTES(name, pointer, length) (ust_bytes_, #name, (pointer), (length))
 /* `length` bytes, as text. They need not end with a NUL. */
@@ -96,7 +96,7 @@ UST_FUNCTION_(void ust_span_end(struct ust_span *span), (void)span)
 
 /* From the one call to the other, the span is the parent of all that this thread records. A coroutine
  * or fiber calls them when it resumes and before it suspends. The scoped spans that are open within
- * it leave and return with it. Pairs of calls may nest. */
+ * it leave and return with it, even if it is not recorded itself. Pairs of calls may nest. */
 UST_FUNCTION_(void ust_span_enter(struct ust_span *span), (void)span)
 UST_FUNCTION_(void ust_span_exit(struct ust_span *span), (void)span)
 
@@ -127,7 +127,7 @@ public:
     }
 
     ust_span *get() noexcept { return &span_; }
-    void enter() noexcept { span_.state ? ust_span_enter(&span_) : void(); }
+    void enter() noexcept { ust_span_enter(&span_); }
     void exit() noexcept { span_.state ? ust_span_exit(&span_) : void(); }
     void end() noexcept { span_.state ? ust_span_end(&span_) : void(); }
 

@@ -14,8 +14,7 @@
 extern unsigned long lttng_ust_urcu_gp;
 unsigned long *ust_lttng_claim_counter(void);
 
-/* With this model, an access is one load and never allocates. */
-__thread unsigned long *ust_lttng_counter __attribute__((tls_model("initial-exec")));
+__thread unsigned long *ust_lttng_counter;
 EXPORT(ust_lttng_counter, lttng_ust_urcu_reader);
 
 void ust_lttng_register(void)

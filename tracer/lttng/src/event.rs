@@ -3,27 +3,27 @@
 use std::ffi::c_int;
 use std::ptr::{self, NonNull};
 
-use ust::__private::{RuntimeSite, was_launched};
+use ust::__private::{RuntimeSite, is_recorded_from_launch};
 use ust_abi::catalog::{Form, Site};
 use ust_abi::lttng::Step;
 
 use crate::payload::{OPERATIONS, Operations};
 use crate::tracepoint::Probe;
 
-/// A marker, and whether its tracepoints are to call us.
 pub struct Marker {
     pub site: RuntimeSite,
-    pub is_awake: bool,
+    /// Its tracepoints do not call us.
+    pub is_dormant: bool,
 }
 
 impl Marker {
-    /// A controller cannot reach a tracepoint's state. So in a command that `ustctl` has launched, only
-    /// the tracepoints that its trace wants are awake. Anywhere else all are, and their gates decide.
+    /// A controller cannot reach a tracepoint's state. So in a command that `ustctl` has launched, the
+    /// tracepoints that its trace does not want are dormant. Anywhere else all call us, and their gates decide.
     pub fn new(site: &Site) -> Option<Self> {
         let site = RuntimeSite::new(site)?;
-        let is_awake = site.is_on() || !was_launched();
-        site.set_dormant(!is_awake);
-        Some(Self { site, is_awake })
+        let is_dormant = !site.is_on() && is_recorded_from_launch();
+        site.set_dormant(is_dormant);
+        Some(Self { site, is_dormant })
     }
 }
 
@@ -149,11 +149,11 @@ impl OwnedEvent {
         }
     }
 
-    /// What its tracepoints are to call: null, unless its marker is awake.
+    /// What its tracepoints are to call: null if its marker is dormant.
     pub fn probes(&self) -> *const Probe {
         // SAFETY: the event lives as long as this value.
         let event = unsafe { self.0.as_ref() };
-        if event.marker.is_awake { event.probes.as_ptr() } else { ptr::null() }
+        if event.marker.is_dormant { ptr::null() } else { event.probes.as_ptr() }
     }
 }
 

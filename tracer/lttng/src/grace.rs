@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 /// One generation, above the depth.
 const GENERATION: usize = 1 << (usize::BITS / 2);
-/// Threads beyond this many share a counter that nobody waits for.
+/// Threads beyond this many share a counter, which says nothing of them.
 const COUNTERS: usize = 4096;
 /// A thread that has left a section by `longjmp` or cancellation seems to stay in it for ever. One
 /// that waits in block mode is done before this.
@@ -72,7 +72,7 @@ pub fn start() {
     unsafe { libc::pthread_atfork(None, None, Some(forget_other_threads)) };
 }
 
-/// Says whether every section that began before the call has ended. The registry's lock is held.
+/// Says whether every section that began before the call has ended. The loader runs one caller at a time.
 pub fn wait() -> bool {
     // With the fence in `ust_lttng_claim_counter`.
     fence(SeqCst);
@@ -95,7 +95,7 @@ pub fn wait() -> bool {
     }
     // An inline section ends with a plain store.
     fence_all_threads();
-    true
+    CLAIMED.load(Relaxed) <= COUNTERS
 }
 
 fn fence_all_threads() {

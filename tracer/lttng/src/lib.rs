@@ -31,6 +31,7 @@ static CONSTRUCTOR: extern "C" fn() = construct;
 extern "C" fn construct() {
     ust_cancel::link();
     grace::start();
+    registry::start();
     logging::start();
 }
 

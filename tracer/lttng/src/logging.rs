@@ -59,7 +59,7 @@ pub fn start() {
             fields: fields.to_vec(),
             ..Site::default()
         };
-        Marker::new(&site).inspect(|marker| tracepoint.set_state(marker.is_awake))
+        Marker::new(&site).inspect(|marker| tracepoint.set_state(!marker.is_dormant))
     });
     MARKERS.get_or_init(|| markers.collect());
 }

@@ -45,14 +45,14 @@ struct Context {
     event: &'static Event,
     data_size: usize,
     largest_alignment: c_int,
-    caller: &'static Caller,
+    caller: &'static ProbeContext,
     /// Ours to use.
     payload: *mut Payload,
 }
 
 /// `struct lttng_ust_probe_ctx`.
 #[repr(C)]
-struct Caller {
+struct ProbeContext {
     size: u32,
     ip: usize,
 }

@@ -6,59 +6,78 @@ use std::ffi::CStr;
 use std::time::Duration;
 use std::{ptr, slice};
 
-use ust::__private::{CheckersPaused, KeepErrno, Lock, start};
+use ust::__private::{self, CheckersPaused, Guard, KeepErrno, Lock, is_exiting};
 use ust_abi::lttng::{Memory, Provider};
 
 use crate::event::{Marker, OwnedEvent, refuse};
 use crate::grace;
 use crate::tracepoint::Tracepoint;
 
-/// The loader runs one constructor at a time. So a wait is only for a thread that a `fork` has left behind.
-const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
+/// The loader runs one constructor at a time. So a wait is only for a thread that is forking.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// All that has one marker's name.
+/// The events and tracepoints that have one marker's name.
 #[derive(Default)]
-struct Named {
+struct SameName {
     /// The first that has a tracepoint's signature serves it.
-    offers: Vec<Offer>,
-    callers: Vec<Caller>,
+    events: Vec<ProvidedEvent>,
+    tracepoints: Vec<RegisteredTracepoint>,
 }
 
-struct Offer {
+struct ProvidedEvent {
     provider: usize,
     signature: String,
     event: OwnedEvent,
 }
 
-struct Caller {
+struct RegisteredTracepoint {
     module: usize,
     signature: String,
     tracepoint: &'static Tracepoint,
 }
 
-struct Registry(UnsafeCell<BTreeMap<String, Named>>);
+struct Guarded<T>(UnsafeCell<T>);
 
-// SAFETY: it is reached only through `edit`, which holds the lock.
-unsafe impl Sync for Registry {}
+// SAFETY: only the holder of the lock reaches it.
+unsafe impl<T> Sync for Guarded<T> {}
 
-static REGISTRY: Registry = Registry(UnsafeCell::new(BTreeMap::new()));
+static REGISTRY: Guarded<BTreeMap<String, SameName>> = Guarded(UnsafeCell::new(BTreeMap::new()));
+static ACROSS_FORK: Guarded<Option<Guard<'static>>> = Guarded(UnsafeCell::new(None));
 static LOCK: Lock = Lock::new();
 
+/// Has the lock held across each `fork`, so that the child finds the registry between changes. These
+/// handlers come after the tracer's, so the lock is taken before the tracer's own, as in [`edit`].
+pub fn start() {
+    extern "C" fn before() {
+        if let Some(lock) = LOCK.acquire(LOCK_TIMEOUT) {
+            // SAFETY: the lock is held.
+            unsafe { *ACROSS_FORK.0.get() = Some(lock) };
+        }
+    }
+    extern "C" fn after() {
+        // SAFETY: libc runs the handlers of one fork at a time, and nothing else touches this.
+        drop(unsafe { (*ACROSS_FORK.0.get()).take() });
+    }
+    __private::prepare_to_tell_exit();
+    // SAFETY: the library is never unloaded.
+    unsafe { libc::pthread_atfork(Some(before), Some(after), Some(after)) };
+}
+
 /// Does nothing in a process that has no segment, whose tracepoints all stay off.
-fn edit<T>(change: impl FnOnce(&mut BTreeMap<String, Named>) -> T) -> Option<T> {
+fn edit<T>(change: impl FnOnce(&mut BTreeMap<String, SameName>) -> T) -> Option<T> {
     let (_errno, _paused) = (KeepErrno::new(), CheckersPaused::begin());
-    let _lock = LOCK.acquire(LOCK_TIMEOUT).filter(|_| start())?;
+    let _lock = LOCK.acquire(LOCK_TIMEOUT).filter(|_| __private::start())?;
     // SAFETY: the lock is held.
     Some(change(unsafe { &mut *REGISTRY.0.get() }))
 }
 
-impl Named {
+impl SameName {
     /// A probe that expects other arguments than it is given would crash the program.
     fn connect(&self, name: &str) {
-        for Caller { signature, tracepoint, .. } in &self.callers {
-            let offer = self.offers.iter().find(|offer| offer.signature == *signature);
-            tracepoint.connect(offer.map_or(ptr::null(), |offer| offer.event.probes()));
-            if let (None, Some(other)) = (offer, self.offers.first()) {
+        for RegisteredTracepoint { signature, tracepoint, .. } in &self.tracepoints {
+            let provided = self.events.iter().find(|provided| provided.signature == *signature);
+            tracepoint.connect(provided.map_or(ptr::null(), |provided| provided.event.probes()));
+            if let (None, Some(other)) = (provided, self.events.first()) {
                 let expected = &other.signature;
                 refuse(
                     name.to_owned(),
@@ -105,7 +124,7 @@ pub unsafe fn add_provider(provider: usize) -> Option<()> {
             {
                 let event = OwnedEvent::new(marker, event.probe as usize, steps);
                 let named = registry.entry(site.name.clone()).or_default();
-                named.offers.push(Offer { provider, signature, event });
+                named.events.push(ProvidedEvent { provider, signature, event });
                 named.connect(&site.name);
             }
         }
@@ -114,19 +133,22 @@ pub unsafe fn add_provider(provider: usize) -> Option<()> {
 }
 
 pub fn remove_provider(provider: usize) {
-    edit(|registry| {
+    let (_errno, _paused) = (KeepErrno::new(), CheckersPaused::begin());
+    let removed = edit(|registry| {
         let mut removed = Vec::new();
         for (name, named) in registry {
             let before = removed.len();
-            removed.extend(named.offers.extract_if(.., |offer| offer.provider == provider));
+            removed.extend(named.events.extract_if(.., |provided| provided.provider == provider));
             if removed.len() > before {
                 named.connect(name);
             }
         }
-        if !removed.is_empty() && !grace::wait() {
-            std::mem::forget(removed);
-        }
+        removed
     });
+    // At exit its code stays mapped, and the program may have forbidden the calls that waiting makes.
+    if removed.as_ref().is_some_and(|it| !it.is_empty() && (is_exiting() || !grace::wait())) {
+        std::mem::forget(removed);
+    }
 }
 
 /// The array's address stands for the module.
@@ -135,7 +157,7 @@ pub fn add_module(tracepoints: &[Option<&'static Tracepoint>]) {
         for &tracepoint in tracepoints.iter().flatten() {
             let (name, signature) = tracepoint.name_and_signature();
             let named = registry.entry(name.clone()).or_default();
-            named.callers.push(Caller {
+            named.tracepoints.push(RegisteredTracepoint {
                 module: tracepoints.as_ptr().addr(),
                 signature,
                 tracepoint,
@@ -148,9 +170,13 @@ pub fn add_module(tracepoints: &[Option<&'static Tracepoint>]) {
 pub fn remove_module(module: usize) {
     edit(|registry| {
         for named in registry.values_mut() {
-            // At exit its code may yet run, when its provider is gone.
-            for caller in named.callers.extract_if(.., |caller| caller.module == module) {
-                caller.tracepoint.connect(ptr::null());
+            let gone = Vec::from_iter(named.tracepoints.extract_if(.., |it| it.module == module));
+            // At exit its code may yet run, when its provider is gone. But the loader makes one
+            // tracepoint of those that two modules define.
+            for RegisteredTracepoint { tracepoint, .. } in gone {
+                if !named.tracepoints.iter().any(|other| ptr::eq(other.tracepoint, tracepoint)) {
+                    tracepoint.connect(ptr::null());
+                }
             }
         }
     });

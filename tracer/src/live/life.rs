@@ -69,7 +69,7 @@ pub fn start() -> bool {
 }
 
 /// Whether the process is within a command that `ustctl` has launched, and is still being recorded.
-pub fn was_launched() -> bool {
+pub fn is_recorded_from_launch() -> bool {
     let is_running =
         |base: &Base, slot| base.settings(slot).is_some_and(|it| it.state() == State::Running);
     os::variable(SPECS_VARIABLE).is_some()

@@ -11,6 +11,7 @@ use super::os;
 static EXECUTABLE: [AtomicUsize; 2] = [AtomicUsize::new(0), AtomicUsize::new(0)];
 /// This copy is in a library that `dlclose` may unmap, and [`is_unloading`] can tell when it does.
 static WATCHES_FOR_DLCLOSE: AtomicBool = AtomicBool::new(false);
+static TELLS_EXIT: AtomicBool = AtomicBool::new(false);
 
 /// Looks at the loaded modules once, at start-up: a forked child may find the loader's lock held
 /// for good.
@@ -78,41 +79,64 @@ impl Module<'_> {
 const CONTINUE: c_int = 0;
 const STOP: c_int = 5;
 
-type Visit = extern "C" fn(frame: *mut c_void, found: &mut bool) -> c_int;
+type Visit = extern "C" fn(frame: *mut c_void, found: &mut Option<Cause>) -> c_int;
 
 unsafe extern "C" {
-    fn _Unwind_Backtrace(visit: Visit, found: &mut bool) -> c_int;
+    #[allow(improper_ctypes, reason = "the unwinder only passes the pointer on")]
+    fn _Unwind_Backtrace(visit: Visit, found: &mut Option<Cause>) -> c_int;
     fn _Unwind_GetRegionStart(frame: *mut c_void) -> *const c_void;
 }
 
 /// The unwinder's first use calls `futex`, and glibc aborts if that fails. So it comes now, and not
 /// at exit, when the program may have forbidden the call. Says whether the unwinder can be used.
 fn start_unwinder() -> bool {
-    extern "C" fn stop(_: *mut c_void, _: &mut bool) -> c_int {
+    extern "C" fn stop(_: *mut c_void, _: &mut Option<Cause>) -> c_int {
         STOP
     }
     if !os::is_futex_allowed() {
         return false;
     }
     // SAFETY: the callback has the signature that the unwinder calls.
-    unsafe { _Unwind_Backtrace(stop, &mut false) };
+    unsafe { _Unwind_Backtrace(stop, &mut None) };
     true
 }
 
 /// Whether a destructor runs because of `dlclose`, and not `exit`. libc does not say, but the stack
 /// does. If that cannot be read, the answer is no, and a little memory stays mapped.
 pub fn is_unloading() -> bool {
-    extern "C" fn visit(frame: *mut c_void, found: &mut bool) -> c_int {
+    WATCHES_FOR_DLCLOSE.load(Relaxed) && cause_of_destruction() == Some(Cause::Dlclose)
+}
+
+/// For a library that will call [`is_exiting`].
+pub fn prepare_to_tell_exit() {
+    TELLS_EXIT.store(start_unwinder(), Relaxed);
+}
+
+/// Whether a destructor is known to run because of `exit`.
+pub fn is_exiting() -> bool {
+    TELLS_EXIT.load(Relaxed) && cause_of_destruction() == Some(Cause::Exit)
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+enum Cause {
+    Dlclose,
+    Exit,
+}
+
+fn cause_of_destruction() -> Option<Cause> {
+    extern "C" fn visit(frame: *mut c_void, found: &mut Option<Cause>) -> c_int {
         // SAFETY: the unwinder gives a valid frame, and the name is not kept.
-        let name = unsafe { name_of(_Unwind_GetRegionStart(frame)) };
-        *found = name == Some(c"dlclose");
-        if *found || name == Some(c"exit") { STOP } else { CONTINUE }
+        *found = match unsafe { name_of(_Unwind_GetRegionStart(frame)) }.map(CStr::to_bytes) {
+            Some(b"dlclose") => Some(Cause::Dlclose),
+            Some(b"exit") => Some(Cause::Exit),
+            _ => return CONTINUE,
+        };
+        STOP
     }
-    let mut found = false;
-    if WATCHES_FOR_DLCLOSE.load(Relaxed) {
-        // SAFETY: the callback has the signature that the unwinder calls.
-        unsafe { _Unwind_Backtrace(visit, &mut found) };
-    }
+    let mut found = None;
+    // SAFETY: the callback has the signature that the unwinder calls.
+    unsafe { _Unwind_Backtrace(visit, &mut found) };
     found
 }
 

@@ -40,12 +40,15 @@ pub use self::table::{connect, disconnect, markers};
 
 pub mod exported {
     pub use super::checkers::{CheckersPaused, watch_sanitizer_heap};
-    pub use super::life::{avoid_rseq, register_module, start, unregister_module, was_launched};
-    pub use super::lock::Lock;
+    pub use super::life::{
+        avoid_rseq, is_recorded_from_launch, register_module, start, unregister_module,
+    };
+    pub use super::loader::{is_exiting, prepare_to_tell_exit};
+    pub use super::lock::{Guard, Lock};
     pub use super::os::KeepErrno;
     pub use super::scratch::Scratch;
     pub use super::site::{RuntimeSite, Site, begin_at, mark_at, record_at};
-    pub use super::span::enter;
+    pub use super::span::{Entry, enter};
     pub use super::state::State;
     pub use super::template::*;
 }

@@ -26,7 +26,7 @@ static NOTES: SpanMap<2> = SpanMap::new();
 #[inline(always)]
 fn home_if_suspect(link: Link) -> Option<&'static Thread> {
     let home = Thread::home_of(link.marked_span)?;
-    // Acquire, with the update in `end_early`. No id is as high as one that is marked entered.
+    // Acquire, with the update in `end_early`. An id that is marked entered is higher than any other.
     (link.marked_span & !Link::BORROWED <= home.newest_ended_early.load(Acquire)).then_some(home)
 }
 
@@ -41,7 +41,7 @@ fn first_open(link: Link) -> Link {
 fn follow_notes(mut link: Link) -> Link {
     while let Some(home) = home_if_suspect(link) {
         // The chain's owner still needs a note that a borrower reads.
-        let parent = match NOTES.get(link.span(), !link.is_borrowed()) {
+        let parent = match NOTES.get(link.marked_span & !Link::BORROWED, !link.is_borrowed()) {
             Some([marked_span, request]) => Link { marked_span, request },
             // It may be open, but no parent is better than a wrong one.
             None if link.span() <= home.newest_forgotten.load(Relaxed) => Link::NONE,
@@ -121,13 +121,14 @@ pub fn discard(innermost: Link) {
     first_open(innermost);
 }
 
-fn end_early(span: u64, parent: Link) {
+/// `span` is marked entered if the note is for the links that entering it has made.
+pub fn end_early(span: u64, parent: Link) {
     // A span with no home was never linked.
     let Some(home) = Thread::home_of(span) else { return };
     let Link { marked_span, request } = first_open(parent);
     let forgotten = NOTES.add(span, [marked_span, request]);
     if let Some((forgotten, its_home)) = forgotten.zip(forgotten.and_then(Thread::home_of)) {
-        its_home.newest_forgotten.fetch_max(forgotten, Relaxed);
+        its_home.newest_forgotten.fetch_max(forgotten & !Link::ENTERED, Relaxed);
     }
     // Release, with the load in `home_if_suspect`.
     home.newest_ended_early.fetch_max(span, Release);

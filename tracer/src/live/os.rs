@@ -176,6 +176,11 @@ pub fn file_size_limit() -> Option<u64> {
     limit_on(libc::RLIMIT_FSIZE as _)
 }
 
+/// How many bytes the process may lock.
+pub fn locking_limit() -> Option<u64> {
+    if uid() == 0 { Some(u64::MAX) } else { limit_on(libc::RLIMIT_MEMLOCK as _) }
+}
+
 pub fn descriptor_limit() -> Option<u64> {
     limit_on(libc::RLIMIT_NOFILE as _)
 }

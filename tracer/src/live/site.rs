@@ -163,7 +163,7 @@ impl RuntimeSite {
         self.0.gate_word()
     }
 
-    /// Tells the tools whether the site's code ignores its gate, and never comes.
+    /// Tells the tools that the site's code will not call us, even if its gate is open.
     pub fn set_dormant(&self, is_dormant: bool) {
         if let Some(id) = self.0.id() {
             table::set_dormant(id, is_dormant);

@@ -216,6 +216,44 @@ pub fn enter(span: Link) -> Link {
     replace_innermost(|_| span)
 }
 
+/// One entering of a detached span, for code that may exit its spans in any order.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Entry {
+    /// Its bit in [`Thread::entries`]. 0 past the 64th, or on a thread that has no spans.
+    bit: u64,
+}
+
+impl Entry {
+    /// As [`enter`].
+    pub fn enter(span: Link) -> (Self, Link) {
+        let Some(here) = thread::any().then(this_thread).flatten() else {
+            return (Self::default(), Link::NONE);
+        };
+        let entries = here.entries.load(Relaxed);
+        let bit = 1_u64.unbounded_shl(u64::BITS - entries.leading_zeros());
+        here.entries.store(entries | bit, Relaxed);
+        (Self { bit }, enter(span))
+    }
+
+    /// `displaced` is what [`Entry::enter`] gave. Gives what to enter the span with the next time.
+    pub fn exit(self, span: Option<u64>, displaced: Link) -> Link {
+        let Some(here) = thread::any().then(this_thread).flatten() else { return Link::NONE };
+        let others = here.entries.load(Relaxed) & !self.bit;
+        here.entries.store(others, Relaxed);
+        if self.bit == 0 || others < self.bit {
+            let inner = replace_innermost(|_| displaced);
+            if inner.marked_span != 0 {
+                record::name_parents();
+            }
+            return inner;
+        }
+        // A span that was entered later still is, and will hand the thread a link to this one.
+        let Some(span) = span else { return Link::NONE };
+        nesting::end_early(span | Link::ENTERED, displaced);
+        Link::NONE
+    }
+}
+
 /// The spans that a future held open when it last gave way.
 #[derive(Debug)]
 pub struct HeldSpans {

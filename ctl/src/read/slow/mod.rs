@@ -88,7 +88,9 @@ impl Slow {
         if report.spans.is_empty() && input.scan.selects_part() {
             input::note("no whole span to rank among those that were chosen");
         } else if report.spans.is_empty() {
-            input::note("no span to rank; spans come from trace_span! and #[ust::instrument]");
+            input::note(
+                "no span to rank; spans come from trace_span and #[ust::instrument], or from two events by --pair",
+            );
         }
         input.note_losses();
         input.close()

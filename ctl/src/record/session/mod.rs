@@ -200,6 +200,10 @@ impl Session {
             Some(Invitation::publish(&self.recording.spec).inspect_err(|_| self.abandon())?);
         self.family.widen(Scope::User);
         self.scan_until_settled();
+        let has_lttng = |&pid: &u32| procfs::lttng_library(pid).is_some();
+        if let Some(pid) = self.family.pids().into_iter().find(has_lttng) {
+            self.recording.warn(format!("process {pid} has LTTng's own library, so its tracepoints are not recorded; start it with ust's lib/ust/lttng in LD_LIBRARY_PATH"));
+        }
         note("recording all of your programs, until Ctrl-C");
         Ok(())
     }

@@ -17,7 +17,8 @@ fn every_kind_of_field_has_the_value_that_lttng_records() {
     record_with_lttng(&sandbox, "", "./app");
     let theirs = Vec::from_iter(by_babeltrace(&sandbox, "theirs").0.iter().map(content));
     assert_eq!(theirs.len(), 29);
-    for build in ["gcc -O2", "gcc -O2 -D_LGPL_SOURCE", "clang -no-pie", "g++ -xc++"] {
+    for build in ["gcc -O2", "gcc -O2 -D_LGPL_SOURCE", "clang -no-pie", "g++ -xc++ -Wno-narrowing"]
+    {
         run(
             &sandbox,
             &format!("{build} -I. app.c provider.c -o app -llttng-ust -llttng-ust-common"),
@@ -62,6 +63,16 @@ fn a_provider_may_be_unloaded_while_threads_are_in_it() {
         sandbox.ustctl("record --lttng --filter 'after != 7' -o t -- ./app").ok();
         assert_eq!(sandbox.trace("t").values("kinds/start", "id"), Vec::from_iter(0..50));
     }
+}
+
+#[test]
+fn a_fork_during_an_unloading_leaves_no_lock_held_in_the_child() {
+    let sandbox = with_app("");
+    run(&sandbox, "gcc -I. -shared -fPIC provider.c -o libprovider.so -llttng-ust");
+    // The executable's tracepoints are the library's too.
+    run(&sandbox, "gcc -I. -O2 -rdynamic plugins.c -o app");
+    sandbox.ustctl("record --lttng --filter 'after != 7' -o t -- ./app fork").ok();
+    assert_eq!(sandbox.trace("t").values("kinds/start", "id"), Vec::from_iter(0..50));
 }
 
 #[test]

@@ -4,8 +4,7 @@
  * the kinds of three fields, as `ust_abi::catalog::Kind` numbers them.
  *
  * UST_PACK_FIELDS_(fields...) does what UST_PACK_ does. Its words are the values, a zero, and then a
- * length for each value: of elements or of bytes, or if it is negative, the complement of the most
- * bytes that may come before a NUL.
+ * length for each value: of elements or of bytes, or what UST_UNTIL_NUL_ gives.
  */
 #ifndef UST_INTERNAL_FIELDS_H
 #define UST_INTERNAL_FIELDS_H
@@ -116,7 +115,14 @@
                            0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0))
 
 #define UST_VALUE_(how, name, value, length) value
-#define UST_LENGTH_(how, name, value, length) length
+#define UST_LENGTH_(how, name, value, length) how##LENGTH_(value, length)
+/* A C string ends with its array at the latest, where the compiler knows that. */
+#define ust_plain_LENGTH_(x, none)                                                                 \
+    UST_UNTIL_NUL_(__builtin_object_size(                                                          \
+        __extension__ _Generic((x), char *: (x), const char *: (x), default: ""), 1))
+#define ust_bytes_LENGTH_(x, length) length
+#define ust_string_LENGTH_(x, length) length
+#define ust_array_LENGTH_(x, count) count
 #define UST_VALUE_THEN_(field, rest) UST_WORD_(UST_VALUE_ field), rest
 #define UST_LENGTH_THEN_(field, rest) (uint64_t)(int64_t)UST_LENGTH_ field, rest
 #define UST_VALUE_SIGN_THEN_(field, rest) UST_SIGN_THEN_(UST_VALUE_ field, rest)

@@ -189,6 +189,7 @@ extern "C++" constexpr bool ust_is_running_()
 #define UST_FORMAT_SITE_AT_(label, flags, level, channel, event, record, ...)                      \
     do {                                                                                           \
         if (UST_IS_RUNNING_) {                                                                     \
+            UST_CHECK_LEVEL_(level)                                                                \
             UST_DESCRIBE_FORMAT_(label, flags, level, channel, event, UST_FIRST_(__VA_ARGS__, ~)); \
             UST_HIT_(label, UST_NO_OPERANDS_, channel, event, record, UST_PACK_("" __VA_ARGS__))   \
         }                                                                                          \
@@ -203,6 +204,7 @@ extern "C++" constexpr bool ust_is_running_()
     do {                                                                                           \
         if (UST_IS_RUNNING_) {                                                                     \
             UST_FIND_KINDS_(__VA_ARGS__)                                                           \
+            UST_CHECK_LEVEL_(level)                                                                \
             UST_DESCRIBE_FIELDS_(label, flags, level, channel, event, UST_COUNT_(~, __VA_ARGS__),  \
                                  UST_NAMES_(__VA_ARGS__));                                         \
             UST_HIT_(label, UST_KIND_OPERANDS_, channel, event, record,                            \
@@ -229,7 +231,7 @@ extern "C++" constexpr bool ust_is_running_()
 #define UST_RECORD_AT_(label, span, ...)                                                           \
     do {                                                                                           \
         const struct ust_span *const ust_to_ = (span);                                             \
-        if (__builtin_expect(ust_to_->state != 0, 0)) {                                            \
+        if (__builtin_expect(ust_to_->state % 2 != 0, 0)) {                                        \
             const struct ust_site *ust_site_;                                                      \
             UST_FIND_KINDS_(__VA_ARGS__)                                                           \
             UST_DESCRIBE_FIELDS_(label, UST_LATE_, 0, "ust", "record", UST_COUNT_(~, __VA_ARGS__), \

@@ -73,14 +73,14 @@ template <typename Element, size_t Count>
 inline sequence<Element> value_of(const Element (&elements)[Count], rank<3>, std::false_type)
 {
     const int64_t count = Count;
-    return {word(&elements[0]), is_char<Element>::value ? ~count : count};
+    return {word(&elements[0]), is_char<Element>::value ? INT64_MIN + count : count};
 }
 
 template <typename Target>
 inline typed<is_char<Target>::value ? UST_TYPE_STRING : UST_TYPE_POINTER>
 value_of(Target *pointer, rank<1>, std::false_type)
 {
-    return {word(pointer), INT64_MIN};
+    return {word(pointer), INT64_MIN + INT32_MAX};
 }
 
 template <typename T>

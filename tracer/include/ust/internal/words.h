@@ -12,6 +12,18 @@
 #include "../types.h"
 #include "fold.h"
 
+/* As a typed field's length: a C string, of at most `most` bytes. SIZE_MAX is no limit. */
+#define UST_UNTIL_NUL_(most) (INT64_MIN + (int64_t)((most) & INT32_MAX))
+
+/* A wrong level gives an undeclared name that says what is wrong. */
+#define UST_CHECK_LEVEL_(level) (void)UST_LEVEL_IS_UST_ERROR_TO_UST_TRACE_NOT_##level;
+#define UST_LEVEL_IS_UST_ERROR_TO_UST_TRACE_NOT_0 0
+#define UST_LEVEL_IS_UST_ERROR_TO_UST_TRACE_NOT_1 0
+#define UST_LEVEL_IS_UST_ERROR_TO_UST_TRACE_NOT_2 0
+#define UST_LEVEL_IS_UST_ERROR_TO_UST_TRACE_NOT_3 0
+#define UST_LEVEL_IS_UST_ERROR_TO_UST_TRACE_NOT_4 0
+#define UST_LEVEL_IS_UST_ERROR_TO_UST_TRACE_NOT_5 0
+
 /* Named only in dead code, for the compiler to check the format. Nothing defines it. A mismatch is
  * an error whatever the flags, since it would crash the program only once it is traced. */
 __attribute__((__format__(__printf__, 1, 2))) void ust_check_format_(const char *format, ...);

@@ -46,7 +46,7 @@ pub struct View {
 }
 
 impl View {
-    /// That of its area, which its extent may outreach.
+    /// The memory of its area. Its extent may be longer.
     pub fn memory(&self) -> Mapping {
         let layout = Layout::new(&self.area.settings, POINTER_BITS);
         Mapping { len: layout.map_or(0, |layout| layout.bytes()), ..self.extent.mapping }

@@ -25,7 +25,7 @@ use ust_abi::limits;
 use ust_abi::memory::Headroom;
 use ust_abi::ring::Protocol;
 use ust_abi::segment::{BASE_BYTES, Base, Version};
-use ust_abi::spec::{Settings, Spec, State};
+use ust_abi::spec::{Flag, Settings, Spec, State};
 
 use self::areas::Areas;
 pub use self::areas::View;
@@ -288,9 +288,9 @@ impl OwnSegment {
 
     fn allot(&mut self, settings: &mut Settings, headroom: Headroom) -> Option<()> {
         // The sites are yet to come, so there is no telling how many tallies they need. Tallies for
-        // all that there can be cost only address space.
+        // all that there can be cost only address space, unless a real-time trace locks them.
         let has_addresses = POINTER_BITS == 64 && headroom.addresses.is_none();
-        let sites = if has_addresses { limits::SITES } else { 0 };
+        let sites = if has_addresses && !settings.has(Flag::Realtime) { limits::SITES } else { 0 };
         let layout = headroom.fit(settings, sites, POINTER_BITS).ok()?;
         let heap = Heap {
             base: self.base(),

@@ -44,6 +44,8 @@ pub struct Thread {
     pub newest_ended_early: AtomicU64,
     /// The same, of those for which there was no room to note it.
     pub newest_forgotten: AtomicU64,
+    /// A bit for each [`Entry`](super::span::Entry) that has had no exit. The latest is the highest.
+    pub entries: AtomicU64,
     pub writing: Writing,
     /// Its hardware counters, once `--context` has asked for one.
     pub counters: AtomicPtr<()>,
@@ -104,6 +106,7 @@ impl Thread {
         match self.owner.compare_exchange(old_owner, owner(tid), Relaxed, Relaxed) {
             Ok(_) => {
                 self.innermost.store(0, Relaxed);
+                self.entries.store(0, Relaxed);
                 self.is_cancelling.store(false, Relaxed);
                 self.writing.clear();
                 Some(self)
