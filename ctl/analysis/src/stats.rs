@@ -190,7 +190,8 @@ impl<'a> Counter<'a> {
         let wall_ns = self.catalog.wall_ns(event);
         (self.first_ns, self.last_ns) = (self.first_ns.min(wall_ns), self.last_ns.max(wall_ns));
         let (marker, hits) = &mut self.markers[id.index()];
-        marker.count += 1;
+        // One that `--pair` has added is stored nowhere.
+        marker.count += u64::from(event.size != 0);
         marker.bytes += event.size as u64;
         marker.is_from_program = kind.is_from_program();
         if matches!(kind, Kind::Instant | Kind::Begin)

@@ -22,6 +22,14 @@ use crate::link::Link;
 /// For each span that has ended early, the link to its parent.
 static NOTES: SpanMap<2> = SpanMap::new();
 
+/// Tells the note for a span's entered links from that for its own. The map keeps the top bit for itself.
+const ENTERED_KEY: u64 = 1 << 62;
+
+fn key(marked_span: u64) -> u64 {
+    let span = Link { marked_span, request: 0 }.span();
+    if marked_span & Link::ENTERED == 0 { span } else { span | ENTERED_KEY }
+}
+
 /// The home of the link's span, if that may have left a note.
 #[inline(always)]
 fn home_if_suspect(link: Link) -> Option<&'static Thread> {
@@ -41,7 +49,7 @@ fn first_open(link: Link) -> Link {
 fn follow_notes(mut link: Link) -> Link {
     while let Some(home) = home_if_suspect(link) {
         // The chain's owner still needs a note that a borrower reads.
-        let parent = match NOTES.get(link.marked_span & !Link::BORROWED, !link.is_borrowed()) {
+        let parent = match NOTES.get(key(link.marked_span), !link.is_borrowed()) {
             Some([marked_span, request]) => Link { marked_span, request },
             // It may be open, but no parent is better than a wrong one.
             None if link.span() <= home.newest_forgotten.load(Relaxed) => Link::NONE,
@@ -126,9 +134,9 @@ pub fn end_early(span: u64, parent: Link) {
     // A span with no home was never linked.
     let Some(home) = Thread::home_of(span) else { return };
     let Link { marked_span, request } = first_open(parent);
-    let forgotten = NOTES.add(span, [marked_span, request]);
+    let forgotten = NOTES.add(key(span), [marked_span, request]);
     if let Some((forgotten, its_home)) = forgotten.zip(forgotten.and_then(Thread::home_of)) {
-        its_home.newest_forgotten.fetch_max(forgotten & !Link::ENTERED, Relaxed);
+        its_home.newest_forgotten.fetch_max(forgotten & !ENTERED_KEY, Relaxed);
     }
     // Release, with the load in `home_if_suspect`.
     home.newest_ended_early.fetch_max(span, Release);

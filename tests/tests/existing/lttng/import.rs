@@ -76,8 +76,8 @@ fn pairs_of_events_become_spans() {
     let by_key = [(1, between(0, 2)), (2, between(1, 4)), (3, between(3, 5))];
     assert_eq!(durations("kinds/start..kinds/end:id"), by_key);
     assert_eq!(durations("kinds:start..kinds:end:id"), by_key);
-    // On one thread they nest, and `slow` ranks the outermost.
-    assert_eq!(durations("kinds/start..kinds/end"), [(1, between(0, 5))]);
+    // On one thread they nest, and `slow` ranks the outermost. Its end has the last word on `id`.
+    assert_eq!(durations("kinds/start..kinds/end"), [(3, between(0, 5))]);
 
     let pair = "--pair kinds/start..kinds/end:id";
     assert_eq!(sandbox.ustctl(&format!("stats t --json {pair}")).json()["spans"][0]["count"], 3);
