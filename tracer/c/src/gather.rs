@@ -143,9 +143,11 @@ const UNTIL_NUL: std::ops::Range<i64> = i64::MIN..i64::MIN / 2;
 #[inline(always)]
 unsafe fn slice_argument<'a>(start: *const u8, length: i64, width: Option<u8>) -> Argument<'a> {
     let at_most = |count: i64| count.clamp(0, MOST_BYTES as i64) as usize;
-    // SAFETY: as the caller vouches.
-    let bytes =
-        |len| if start.is_null() { &[][..] } else { unsafe { slice::from_raw_parts(start, len) } };
+    let bytes = |len| match start.is_null() {
+        true => &[][..],
+        // SAFETY: as the caller vouches.
+        false => unsafe { slice::from_raw_parts(start, len) },
+    };
     match width.map(usize::from) {
         Some(width) => Argument::list(bytes(at_most(length) * width), width),
         None if !UNTIL_NUL.contains(&length) => Argument::text(bytes(at_most(length))),

@@ -80,6 +80,7 @@ void ust_lttng_log(unsigned marker, struct message *message);
 
 int ust_lttng_format(char *out, size_t room, struct message *message)
 {
+    /* NOLINTNEXTLINE(clang-analyzer-valist.Uninitialized): the entry point has started it. */
     return vsnprintf(out, room, message->format, message->arguments);
 }
 

@@ -90,8 +90,8 @@ unsafe extern "C" fn ust_lttng_log(marker: c_uint, message: *mut Message) {
     let (len, message) =
         unsafe { (ust_lttng_format(buffer.as_mut_ptr(), buffer.len(), message), &*message) };
     let Ok(len) = usize::try_from(len) else { return site.count_as_dropped() };
-    // SAFETY: as the caller vouches.
     let text = |text: *const c_char| {
+        // SAFETY: as the caller vouches.
         unsafe { text.as_ref().map_or(c"(null)", |_| CStr::from_ptr(text)) }.to_bytes()
     };
     let arguments = [

@@ -16,7 +16,7 @@
 #define UST_NAMES_(...) UST_FOLD_(UST_NAME_THEN_, "", ~, __VA_ARGS__)
 
 #define UST_DECLARE_KINDS_(...) UST_DECLARE_24_KINDS_(__VA_ARGS__, ~)
-#define UST_THREE_(a, b, c) (a) | (b) << 8 | (c) << 16
+#define UST_THREE_(a, b, c) ((a) | (b) << 8 | (c) << 16)
 #define UST_DECLARE_24_KINDS_(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s, t, u, v, w, \
                               x, ...)                                                              \
     enum {                                                                                         \
@@ -76,7 +76,7 @@
 
 #define UST_IS_POINTER_(x) (__builtin_classify_type(x) == 5)
 /* To gcc, a bit-field is an integer of none of the usual types. */
-#define UST_IS_BIT_FIELD_(x) (__builtin_classify_type(x) < 5 && sizeof(+UST_IF_INTEGER_(x)) <= 8)
+#define UST_IS_BIT_FIELD_(x) (__builtin_classify_type(x) < 5 && sizeof(__typeof__(+UST_IF_INTEGER_(x))) <= 8)
 
 #define ust_plain_KIND_(x)                                                                         \
     UST_NUMBER_KIND_(x, UST_TYPE_CHAR_,                                                            \

@@ -129,8 +129,8 @@ inline packed<Arguments...> pack(const char *, Arguments... arguments)
 #define UST_IF_INTEGER_(x) __builtin_choose_expr(__builtin_classify_type(x) < 5, (x), 0)
 
 #define UST_WORD_(x)                                                                               \
-    (uint64_t)UST_IF_INTEGER_(x) | (uintptr_t)UST_IF_POINTER_(x) |                                 \
-        (((union { double number; uint64_t bits; }){(double)UST_IF_FLOAT_(x)}).bits)
+    ((uint64_t)UST_IF_INTEGER_(x) | (uintptr_t)UST_IF_POINTER_(x) |                                \
+     ((union { double number; uint64_t bits; }){(double)UST_IF_FLOAT_(x)}).bits)
 #define UST_WORD_THEN_(x, rest) UST_WORD_(x), rest
 
 #define UST_SIGN_THEN_(x, rest)                                                                    \
