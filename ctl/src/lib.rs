@@ -14,6 +14,7 @@ mod plain;
 mod profile;
 mod read;
 mod record;
+mod recover;
 mod render;
 mod sampling;
 mod selection;

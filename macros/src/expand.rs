@@ -51,7 +51,7 @@ pub fn site(tracer: &Ident, marker: &Marker, form: Form) -> TokenStream {
     let strings = directive(head.iter().chain(marker.fields.iter().map(|field| &field.name)));
     let usdt_name = directive([channel, event].into_iter());
     let (line, code) = (place.line() as u32, form as u8);
-    let (level, warning) = (marker.level, &marker.warning);
+    let (level, is_state, warning) = (marker.level, u8::from(marker.is_state), &marker.warning);
 
     let fire = |deed, first_argument| {
         quote! {
@@ -81,7 +81,7 @@ pub fn site(tracer: &Ident, marker: &Marker, form: Form) -> TokenStream {
         #warning
         // A path that began with `$crate` would draw errors to the whole marker.
         use #tracer::__private as __ust_private;
-        #tracer::__site!(#code, #level, #line, #count, #strings, #usdt_name, #(#types #locals #places)*);
+        #tracer::__site!(#code, #level, #is_state, #line, #count, #strings, #usdt_name, #(#types #locals #places)*);
         let #site = __ust_site();
         #body
     })

@@ -49,6 +49,13 @@ pub fn mark(input: TokenStream) -> TokenStream {
 }
 
 #[proc_macro]
+pub fn state(input: TokenStream) -> TokenStream {
+    with_tracer(input, |tracer, input| {
+        Ok(expand::site(tracer, &Marker { is_state: true, ..input.parse()? }, Form::Instant))
+    })
+}
+
+#[proc_macro]
 pub fn span(input: TokenStream) -> TokenStream {
     with_tracer(input, |tracer, input| {
         if input.peek(Token![@]) && input.peek2(syn::Ident) {

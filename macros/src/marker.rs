@@ -19,8 +19,9 @@ pub struct Name {
 
 pub struct Marker {
     pub name: Name,
-    /// As in `ust_abi::catalog::Site`.
+    /// These two are as in `ust_abi::catalog::Site`.
     pub level: u8,
+    pub is_state: bool,
     pub format: Option<String>,
     pub fields: Vec<Field>,
     /// A statement from [`warning::at`].
@@ -51,7 +52,7 @@ impl Parse for Name {
 
 impl Marker {
     pub fn named(name: Name) -> Self {
-        Self { name, level: 0, format: None, fields: Vec::new(), warning: None }
+        Self { name, level: 0, is_state: false, format: None, fields: Vec::new(), warning: None }
     }
 
     /// What `#[instrument]` passes to `trace_span!`: `@ "channel" "event" level fields...`.

@@ -28,6 +28,7 @@ mod capture;
 #[allow(missing_docs)]
 mod composite;
 mod field;
+mod flight_recorder;
 #[allow(missing_docs)]
 mod formatted;
 #[allow(missing_docs)]
@@ -73,6 +74,22 @@ mod live;
 #[macro_export]
 macro_rules! trace_mark {
     ($($arguments:tt)*) => { $crate::__private::mark! { $crate, $($arguments)* } };
+}
+
+/// Records a fact that later events depend on, such as a pool's size. Takes what [`trace_mark!`]
+/// takes.
+///
+/// ```
+/// # let (name, size) = ("primary", 16);
+/// ust::trace_state!(db, pool_opened, name, size);
+/// ```
+///
+/// It is always on. The process keeps the first 512 KiB of such events, and every trace, snapshot
+/// and dump has them, however late it begins. So it is for what happens a few times, and not for
+/// each request.
+#[macro_export]
+macro_rules! trace_state {
+    ($($arguments:tt)*) => { $crate::__private::state! { $crate, $($arguments)* } };
 }
 
 /// Begins a [`Span`], which ends when it is dropped. Takes what [`trace_mark!`] takes.
@@ -159,6 +176,7 @@ pub use ust_macros::instrument;
 pub use ust_macros::Field;
 
 pub use crate::field::{Field, FieldType, Value};
+pub use crate::flight_recorder::{FlightRecorder, FlightRecorderBuilder};
 pub use crate::lists::{List, Strings};
 pub use crate::marker::{Level, Marker, MarkerBuilder, MarkerError, MarkerInfo, markers};
 pub use crate::probe::{Event, Phase, Probe, connect, connect_this_thread};
@@ -168,7 +186,7 @@ pub use crate::traceparent::{Traceparent, traceparent};
 /// What the macros, and ust's other crates, expand to. It may change in any release.
 #[doc(hidden)]
 pub mod __private {
-    pub use ust_macros::{mark, query, span};
+    pub use ust_macros::{mark, query, span, state};
 
     pub use crate::activity::{entered, left};
     pub use crate::argument::Argument;

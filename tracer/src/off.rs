@@ -1,9 +1,11 @@
 //! The tracer where it is compiled out. It offers what `live` does, and no marker is ever on.
 
+use std::io;
 use std::sync::Arc;
 
 use ust_abi::catalog::Site;
 use ust_abi::record::Ending;
+use ust_abi::spec::Rule;
 use ust_abi::traceparent::Traceparent;
 
 use crate::argument::Argument;
@@ -42,7 +44,7 @@ pub mod exported {
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __site {
-    ($form:tt, $level:tt, $line:tt, $count:tt, $strings:tt, $usdt:tt, $($F:ident $field:ident $at:tt $word:tt $tail:tt)*) => {
+    ($form:tt, $level:tt, $is_state:tt, $line:tt, $count:tt, $strings:tt, $usdt:tt, $($F:ident $field:ident $at:tt $word:tt $tail:tt)*) => {
         #[inline(always)]
         fn __ust_site<$($F: $crate::Field + ?::core::marker::Sized),*>() -> $crate::__private::Site<($(fn(&$F),)*)> {
             $crate::__private::Site(::core::marker::PhantomData)
@@ -152,6 +154,14 @@ impl std::ops::DerefMut for Scratch {
     fn deref_mut(&mut self) -> &mut [u8] {
         &mut self.0
     }
+}
+
+pub fn start_flight_recorder(_: Vec<Rule>, _: u64) -> io::Result<()> {
+    Ok(())
+}
+
+pub fn dump(_: &[u8]) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
 }
 
 pub fn markers() -> Vec<MarkerInfo> {

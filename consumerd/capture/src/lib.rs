@@ -28,6 +28,7 @@ mod ring_clock;
 mod rings;
 mod snapshot;
 mod stall;
+mod state_events;
 mod tallies;
 #[cfg(test)]
 mod testing;

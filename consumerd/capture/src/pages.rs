@@ -196,7 +196,8 @@ fn in_file(
     ring: &Ring<'_>,
     positions: Range<u64>,
 ) -> impl Iterator<Item = (u64, u64)> {
-    let (origin, start) = (rings.area().offset_of(ring), positions.start % ring.bytes());
+    let (origin, start) =
+        (rings.area().offset_of(ring.words_at(0)), positions.start % ring.bytes());
     let bytes = positions.end - positions.start;
     let before_wrap = bytes.min(ring.bytes() - start);
     let parts = [(origin + start, before_wrap), (origin, bytes - before_wrap)];

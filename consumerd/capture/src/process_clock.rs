@@ -87,6 +87,20 @@ impl ProcessClock {
         }
     }
 
+    /// The time of a moment at which the process read both its clocks. Within the trace it comes from
+    /// the ticks, so that it is in order with the times of the rings.
+    pub fn time_of(&self, moment: Anchor) -> u64 {
+        let offset = self.rings.segment.identity.time_offset_ns();
+        let offset = offset.filter(|_| self.timeline.is_of_this_boot());
+        let shift = offset.map_or(0, |offset| host::own_time_offset_ns().wrapping_sub(offset));
+        let (now, mut candidates) = (self.present().ns, Vec::new());
+        let ns = moment.ns.saturating_add_signed(shift).min(now);
+        if self.has_ticks {
+            self.timeline.add_candidates(moment.ticks, &mut candidates);
+        }
+        candidates.iter().map(|it| it.ns).find(|it| it.abs_diff(ns) <= SLACK_NS).unwrap_or(ns)
+    }
+
     /// About when the process made its segment, if that was during the trace.
     pub fn began_ns(&self, now: u64) -> u64 {
         let created = clock::from_boottime(self.rings.segment.identity.created_ns);

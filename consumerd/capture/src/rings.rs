@@ -11,7 +11,7 @@ use ust_abi::segment::{Slot, SlotFlag};
 use ust_abi::spec::{Anchor, Flag, Settings, State};
 use ust_control::{MappedArea, Segment, futex_wake};
 use ust_ctf::account::{Gap, GapKind, Update};
-use ust_ctf::{Origin, Producer, Sink};
+use ust_ctf::{Origin, Producer, Sink, Source};
 
 use crate::clock_history::ClockHistory;
 use crate::poll::Doorbell;
@@ -120,6 +120,21 @@ impl Rings {
             pid: self.segment.pid,
             cpu: (cpu < self.settings().cpus).then_some(cpu),
         }
+    }
+
+    /// That of the events from the state store.
+    pub(crate) fn state_origin(&self) -> Origin {
+        Origin { source: self.producer().source(0), pid: self.segment.pid, cpu: None }
+    }
+
+    pub fn sources(&self) -> impl Iterator<Item = Source> {
+        let origins = (0..self.count()).map(|index| self.origin(index));
+        origins.chain([self.state_origin()]).map(|origin| origin.source)
+    }
+
+    /// How much of a part of the area is real. Only a dump or a core can lack any.
+    pub(crate) fn held_of<T>(&self, part: &[T]) -> u64 {
+        self.segment.held_of(self.area().offset_of(part), size_of_val(part) as u64)
     }
 
     pub fn producer(&self) -> Producer {

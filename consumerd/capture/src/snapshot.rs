@@ -12,6 +12,7 @@ use ust_ctf::{Packet, Sink};
 
 use crate::ring_clock::RingClock;
 use crate::rings::Rings;
+use crate::state_events::{self, StateEvents, Wanted};
 use crate::tallies::Tallies;
 use crate::translate::{Tables, Translator};
 
@@ -74,12 +75,16 @@ impl RingCopy {
             let (wanted, mut copied) = (wanted_bytes.div_ceil(ring.subbuf_bytes()), 0);
             while copied < wanted {
                 let start = ring.subbuf_start(head - 1) - copied * ring.subbuf_bytes();
-                let mut piece = Piece::default();
-                if ring.read_racing(start, head, Holes::Skip, &mut piece).is_err() {
+                let words = &ring.words_at(start)[..ring.subbuf_bytes() as usize / 8];
+                let (mut piece, end) =
+                    (Piece::default(), head.min(start + (rings.held_of(words) & !7)));
+                if ring.read_racing(start, end, Holes::Skip, &mut piece).is_err() {
                     break;
                 }
                 rings.count_read(index, &piece);
-                self.pieces.insert(start, piece);
+                if piece.end > start {
+                    self.pieces.insert(start, piece);
+                }
                 copied += 1;
             }
             if copied > 0 || wanted == 0 {
@@ -115,7 +120,8 @@ impl Saver {
 
     /// Rings that have stopped need not be copied at one moment, so only one copy is ever in memory.
     pub fn of_stopped_rings(rings: Arc<Rings>, tables: &Tables) -> Self {
-        let translator = Translator::new(&rings, tables);
+        let mut translator = Translator::new(&rings, tables);
+        translator.passed_over_kept = Some(0);
         let (copies, next_ring, tallies, is_damaged, events) = Default::default();
         Self { rings, copies, next_ring, translator, tallies, is_damaged, events }
     }
@@ -149,6 +155,11 @@ impl Saver {
         if self.next_ring < self.rings.count() {
             return false;
         }
+        let mut state_events = StateEvents::default();
+        state_events.pass(&self.rings, &mut self.translator, sink, (Wanted::All, Holes::Skip));
+        self.events += state_events.events;
+        sink.close(self.rings.state_origin().source);
+        state_events::report_refused(&self.rings, sink);
         self.translator.report_to(sink);
         self.rings.report_losses(sink);
         if self.is_damaged {
@@ -179,7 +190,8 @@ impl Saver {
             packet.covers = piece.start..piece.end;
             let translated = self.translator.translate(index, &piece, &mut times, &mut packet);
             self.is_damaged |= translated.is_err() || piece.is_damaged;
-            events += u64::from(packet.events());
+            events += u64::from(packet.events())
+                + self.translator.passed_over_kept.replace(0).unwrap_or(0);
             if packet.events() > 0 && sink.append(&mut packet) {
                 self.events += u64::from(packet.events());
             }

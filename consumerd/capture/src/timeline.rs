@@ -196,6 +196,17 @@ struct Eras {
     jumps: usize,
 }
 
+impl Eras {
+    fn begin_next(&mut self, first: (Anchor, Rate)) {
+        self.current.close();
+        self.past.push_back(std::mem::replace(&mut self.current, Era::new(first)));
+        if self.past.len() == ERAS {
+            self.past.pop_front();
+        }
+        self.jumps += 1;
+    }
+}
+
 /// One map from ticks to nanoseconds for a whole recording.
 ///
 /// Away from jumps it only ever interpolates, since an anchor is taken after records are written and
@@ -232,13 +243,26 @@ impl Timeline {
         timeline
     }
 
-    /// For a trace of an earlier boot. `last` is the last anchor that a consumer left, or zeros.
-    pub fn of_past_boot(settings: &Settings, last: Anchor) -> Self {
+    /// For a trace of an earlier boot, or of another machine. `later` are the anchors that were left
+    /// in its segment, in time order. Zeros are passed over.
+    pub fn of_past_boot(settings: &Settings, later: &[Anchor]) -> Self {
+        /// Over less, the anchors' own error would look like a jump.
+        const BASELINE_NS: u64 = 100_000;
         let first = Anchor { ns: settings.anchor.ns.min(FOREVER_NS), ..settings.anchor };
+        let later = later.iter().filter(|it| (first.ns..FOREVER_NS).contains(&it.ns));
+        let mut far_enough = later.clone().filter(|it| it.ns - first.ns >= BASELINE_NS);
         // Without a second anchor, the TSC is taken to have run as it does now.
-        let rate = Rate::between(first, last).unwrap_or_else(|| clock::measure().1);
-        let era = Era::new((first, rate));
-        Self::new(Start { anchor: first, epoch_offset_ns: settings.epoch_offset_ns }, era, None)
+        let rate = (far_enough.find_map(|&anchor| Rate::between(first, anchor)))
+            .unwrap_or_else(|| clock::measure().1);
+        let start = Start { anchor: first, epoch_offset_ns: settings.epoch_offset_ns };
+        let timeline = Self::new(start, Era::new((first, rate)), None);
+        for &anchor in later {
+            let eras = &mut *lock(&timeline.eras);
+            if anchor.ns > eras.current.last().ns && !eras.current.extend(anchor, true) {
+                eras.begin_next((anchor, rate));
+            }
+        }
+        timeline
     }
 
     fn new(start: Start, current: Era, clocks: Option<Box<dyn Clocks>>) -> Self {
@@ -261,17 +285,13 @@ impl Timeline {
     }
 
     fn take_anchor(&self, is_lasting: bool) -> Present {
-        let Eras { past, current, jumps } = &mut *lock(&self.eras);
+        let eras = &mut *lock(&self.eras);
         if let Some(clocks) = &self.clocks
-            && !current.extend(clocks.anchor(), is_lasting)
+            && !eras.current.extend(clocks.anchor(), is_lasting)
         {
-            current.close();
-            past.push_back(std::mem::replace(current, Era::new(clocks.measure())));
-            if past.len() == ERAS {
-                past.pop_front();
-            }
-            *jumps += 1;
+            eras.begin_next(clocks.measure());
         }
+        let Eras { current, jumps, .. } = eras;
         let (ns, rate, steady_since) = (self.end_of(current), current.rate, current.first().ns);
         Present { ns, rate, jumps: *jumps, steady_since }
     }
@@ -376,7 +396,11 @@ mod tests {
     fn an_earlier_boot_runs_on_at_its_last_known_rate() {
         let mut settings = Settings::default();
         settings.anchor = Anchor { ticks: 1000, ns: 50 };
-        let timeline = Timeline::of_past_boot(&settings, Anchor { ticks: 5000, ns: 1050 });
-        assert_eq!(times(&timeline, 401_000), [100_050]);
+        let (second, after_jump) =
+            (Anchor { ticks: 801_000, ns: 200_050 }, Anchor { ticks: 50 * SECOND, ns: SECOND });
+        let timeline = Timeline::of_past_boot(&settings, &[second]);
+        assert_eq!(times(&timeline, 4_001_000), [1_000_050]);
+        let timeline = Timeline::of_past_boot(&settings, &[second, after_jump]);
+        assert_eq!(times(&timeline, 50 * SECOND - 4000), [SECOND - 1000]);
     }
 }

@@ -82,6 +82,8 @@ pub struct Translator {
     last_thread: Option<(u32, u32)>,
     /// Leave out the markers that fit none of these.
     pub only: Option<Vec<String>>,
+    /// If the events that the state store has too are left out, how many have been.
+    pub passed_over_kept: Option<u64>,
     /// Of the process and its threads. The sink has yet to be given them, as it has the warnings.
     names: Vec<Entry>,
     warnings: Vec<String>,
@@ -108,6 +110,7 @@ impl Translator {
             threads: HashMap::new(),
             last_thread: None,
             only: None,
+            passed_over_kept: None,
             names: vec![Entry::Process { pid: segment.pid, name: segment.program() }],
             warnings: Vec::new(),
         }
@@ -158,10 +161,10 @@ impl Translator {
         }
         let (pid, timeline) = (self.segment.pid, &self.clock.timeline);
         if times.has_estimated && !std::mem::replace(&mut self.has_reported_estimates, true) {
-            let cause = if timeline.is_of_this_boot() {
+            let cause = if timeline.is_of_this_boot() || self.clock.present().jumps > 0 {
                 "its clock jumped or changed its rate, as at a resume or a migration"
             } else {
-                "its clock can no longer be read, as after a reboot"
+                "its clock can no longer be read, as after a reboot or on another machine"
             };
             self.warnings
                 .push(format!("some events of process {pid} have estimated times: {cause}"));
@@ -195,7 +198,10 @@ impl Translator {
             let record = words.split_off(..header.words()).ok_or(Corrupt)?;
             let (ts, body) = (time_of(record).ok_or(Corrupt)?, &record[HEAD_WORDS..]);
             let Some(usual) = self.usual(header, body) else {
-                self.any_event(header, ts, body, packet).ok_or(Corrupt)?;
+                match &mut self.passed_over_kept {
+                    Some(count) if header.has(Header::KEPT) => *count += 1,
+                    _ => self.any_event(header, ts, body, packet).ok_or(Corrupt)?,
+                }
                 continue;
             };
             usual.add(ts, body, packet);
@@ -221,8 +227,9 @@ impl Translator {
         Some(Usual { class, tid, ids: ids.len() - usize::from(is_root), salt: self.salt, widths })
     }
 
+    /// `None` if the record makes no sense.
     #[inline(never)]
-    fn any_event(
+    pub fn any_event(
         &mut self,
         header: Header,
         ts: u64,
@@ -296,7 +303,10 @@ impl Translator {
             |pattern: &String| ust_abi::pattern::glob(pattern.as_bytes(), site.name.as_bytes());
         let wanted = self.only.as_ref().is_none_or(|patterns| patterns.iter().any(fits))
             && self.spec.admits_level_of(&site);
-        let is_copied = context == 0 && role != Role::Late && outcome_of(header).is_none();
+        let is_copied = context == 0
+            && role != Role::Late
+            && outcome_of(header).is_none()
+            && !header.has(Header::KEPT);
         let widths = fields.widths().filter(|_| is_copied);
         let (header, classes) = (header.layout(), Default::default());
         self.layouts
@@ -366,6 +376,7 @@ fn class_of([site, described]: &[Site; 2], header: Header) -> Class {
         line: described.line,
         level: site.level_name().map(str::to_owned),
         detached: site.is_detached && role == ust_ctf::Role::Begin,
+        state: header.has(Header::KEPT),
         ..Class::default()
     }
 }

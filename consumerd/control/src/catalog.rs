@@ -52,7 +52,11 @@ impl Catalog {
 
     /// As [`Catalog::site`], for a caller that needs it once. It is not kept.
     pub fn decode(&self, id: usize) -> Option<Site> {
-        Site::decode(&self.bytes[self.entries.get(id)?.0.clone()], self.pointer_bits)
+        Site::decode(self.entry(id)?, self.pointer_bits)
+    }
+
+    pub fn entry(&self, id: usize) -> Option<&[u8]> {
+        Some(&self.bytes[self.entries.get(id)?.0.clone()])
     }
 
     /// The bytes of each entry.

@@ -3,19 +3,22 @@
 use std::fs::{File, OpenOptions};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use ust_abi::area::{Area, Layout};
 use ust_abi::catalog::Site;
-use ust_abi::ring::Protocol;
+use ust_abi::ring::{Protocol, Ring};
 use ust_abi::segment::{
     self, ABI_VERSION, BASE_BYTES, BYTE_ORDER, Base, CATALOG_START, HEAP_START, Identity, Version,
 };
 use ust_abi::spec::Settings;
+use ust_abi::state_store::{self, StoreHead};
 use zerocopy::{FromZeros, IntoBytes};
 
 use crate::catalog::Catalog;
+use crate::image::Image;
 use crate::kernel;
 use crate::mapping::Mapping;
 
@@ -35,6 +38,8 @@ pub struct Segment {
     pub path: Option<PathBuf>,
     /// The user who handed it to an inbox, if that is how it came.
     sender: Option<u32>,
+    /// If it was rebuilt from a dump or a core.
+    pub image: Option<Arc<Image>>,
 }
 
 impl Segment {
@@ -90,6 +95,7 @@ impl Segment {
             pid,
             path,
             sender: None,
+            image: None,
         }))
     }
 
@@ -98,7 +104,17 @@ impl Segment {
         let inherited_catalog = |_| self.inherited_catalog.as_ref()?.try_clone().ok();
         let path = crate::procfs::own_descriptor(&self.file);
         let own = Self::open(&path, Some(self.pid), inherited_catalog)?;
-        Ok(Self { sender: self.sender, ..own.context("its segment is damaged")? })
+        let (sender, image) = (self.sender, self.image.clone());
+        Ok(Self { sender, image, ..own.context("its segment is damaged")? })
+    }
+
+    pub(crate) fn of_image(self, image: Image) -> Self {
+        Self { image: Some(Arc::new(image)), ..self }
+    }
+
+    /// How many of the `len` bytes at `offset` are real. Only an image can lack any.
+    pub fn held_of(&self, offset: u64, len: u64) -> u64 {
+        self.image.as_ref().map_or(len, |image| len.min(image.held_until(offset) - offset))
     }
 
     pub fn sent_by(self, uid: u32) -> Self {
@@ -216,7 +232,7 @@ impl Segment {
 
     /// Adds what the program has published since.
     pub fn update_catalog(&self, catalog: &mut Catalog) {
-        let published = self.base().catalog_bytes();
+        let published = self.held_of(CATALOG_START, self.base().catalog_bytes() as u64) as usize;
         let inherited = published.min(self.identity.inherited_catalog_bytes as usize);
         for (file, origin, end) in [
             (self.inherited_catalog.as_ref(), 0, inherited),
@@ -271,6 +287,24 @@ impl Segment {
         let area =
             unsafe { Area::at(mapping.start(), layout, *settings, self.protocol(), self.version) };
         Ok(MappedArea { area, mapping })
+    }
+
+    pub fn state_store(&self) -> Result<MappedStore<'_>> {
+        let mapping = Mapping::new(&self.file, state_store::START, state_store::BYTES)?;
+        Ok(MappedStore { head: &self.base().state_store, mapping })
+    }
+}
+
+#[derive(Debug)]
+pub struct MappedStore<'a> {
+    head: &'a StoreHead,
+    mapping: Mapping,
+}
+
+impl MappedStore<'_> {
+    pub fn ring(&self) -> Ring<'_> {
+        // SAFETY: the mapping is the store's, and lives as long as `self`.
+        unsafe { self.head.ring(self.mapping.start()) }
     }
 }
 

@@ -161,6 +161,9 @@ pub struct Class {
     /// Its spans enclose only the events that name them, and not all that their thread does meanwhile.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub detached: bool,
+    /// Its events are a state marker's, and may be from long before the trace began.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub state: bool,
     /// The events carry a mask of the fields that were cut.
     pub truncated: bool,
     /// Names of the 64-bit context values that the events carry.

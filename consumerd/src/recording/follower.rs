@@ -206,8 +206,7 @@ impl Follower {
         // Its markers may be needed to explain an empty trace.
         recording.tables.catalogs.of(segment);
         if !is_in_use || rings.state().is_none() {
-            (0..rings.count())
-                .for_each(|index| recording.output.forget(rings.origin(index).source));
+            rings.sources().for_each(|source| recording.output.forget(source));
         }
         if is_in_use && recording.members.is_ending() {
             recording.destroy_in(segment);

@@ -187,7 +187,10 @@ impl<'a> Counter<'a> {
     #[inline]
     pub fn add(&mut self, event: &Event) {
         let ((id, kind), thread) = (self.catalog.meaning(event), self.catalog.thread(event));
-        let wall_ns = self.catalog.wall_ns(event);
+        let mut wall_ns = self.catalog.wall_ns(event);
+        if event.class.state {
+            wall_ns = wall_ns.max(self.catalog.start_wall_ns());
+        }
         (self.first_ns, self.last_ns) = (self.first_ns.min(wall_ns), self.last_ns.max(wall_ns));
         let (marker, hits) = &mut self.markers[id.index()];
         // One that `--pair` has added is stored nowhere.

@@ -65,9 +65,11 @@ pub enum Command {
     /// Save what the rings of an overwriting trace hold now
     #[command(after_help = "Example:\n  ustctl snapshot 4121 -o incident")]
     Snapshot(snapshot::Snapshot),
-    /// Save what dead programs left under UST_SHM_DIR
-    #[command(after_help = "Example:\n  ustctl recover /dev/shm/app -o recovered")]
-    Recover(snapshot::Recover),
+    /// Save the events in a core, in a dump, or that dead programs left under UST_SHM_DIR
+    #[command(
+        after_help = "Example:\n  ustctl recover core.4121 -o recovered\n  ustctl recover /dev/shm/app -o recovered"
+    )]
+    Recover(crate::recover::Recover),
 }
 
 impl Command {

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use anyhow::Result;
 use serde::Serialize;
 use ust_abi::ring::Protocol;
-use ust_abi::spec::{Action, State};
+use ust_abi::spec::{Action, Flag, State};
 use ust_consumerd::config::OutputConfig;
 use ust_consumerd::daemon::protocol::RecordingStatus;
 use ust_consumerd::daemon::{Socket, client};
@@ -56,6 +56,8 @@ struct TraceReport {
     rules: Vec<RuleReport>,
     output: Option<String>,
     has_consumer: bool,
+    /// It is the program's own flight recorder.
+    own: bool,
     events: Option<u64>,
     dropped: Option<u64>,
     error: Option<String>,
@@ -112,6 +114,7 @@ fn process(segments: &[Segment], recordings: &[RecordingStatus]) -> ProcessRepor
                 mode: spec.settings.mode().name(),
                 clock: spec.settings.clock().name(),
                 buffer_size: spec.settings.lanes[0].ring_bytes(),
+                own: spec.settings.has(Flag::Own),
                 name: spec.name,
                 rules: spec.rules.into_iter().map(rule).collect(),
                 output: output.map(|dir| dir.to_string_lossy().into_owned()),
@@ -176,7 +179,9 @@ impl TraceReport {
         if let Some(error) = &self.error {
             writeln!(out, "    incomplete: {}", Plain(error))?;
         }
-        if self.state == State::Running.name() && !self.has_consumer {
+        if self.own {
+            writeln!(out, "    the program's own; `ustctl snapshot {pid} {name}` saves it")?;
+        } else if self.state == State::Running.name() && !self.has_consumer {
             writeln!(out, "    no consumer; `ustctl start-trace {pid} {name}` starts one")?;
         }
         Ok(())

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use ust_abi::inbox::SocketPath;
 use ust_abi::pattern::is_internal;
-use ust_abi::spec::{Spec, State};
+use ust_abi::spec::{Flag, Spec, State};
 use ust_consumerd::config::OutputConfig;
 use ust_consumerd::daemon::protocol::Request;
 use ust_consumerd::daemon::{Socket, client};
@@ -108,6 +108,14 @@ pub fn alloc(subject: &WhichTrace) -> Result<()> {
 
 pub fn start(setup: &Setup, socket: &Socket) -> Result<()> {
     let reached = setup.subject.reach()?;
+    if let Some(own) = reached.trace.as_ref().filter(|it| it.spec.settings.has(Flag::Own)) {
+        ensure!(
+            state(&reached) != State::Running,
+            "trace {:?} is the program's own flight recorder, and is running already",
+            reached.name
+        );
+        return reached.segments.iter().try_for_each(|it| it.set_state(own.uuid(), State::Running));
+    }
     if let Some(Trace { slot, spec }) =
         reached.trace.as_ref().filter(|trace| trace.spec.settings.state() >= State::Stopped)
     {
@@ -271,6 +279,12 @@ pub fn flush(subject: &WhichTrace, socket: &Socket) -> Result<()> {
     ensure!(
         state(&reached) == State::Running,
         "trace {:?} of process {} is not running",
+        reached.name,
+        reached.pid
+    );
+    ensure!(
+        !trace.spec.settings.has(Flag::Own),
+        "trace {:?} is the program's own flight recorder; `ustctl snapshot {}` saves it",
         reached.name,
         reached.pid
     );

@@ -4,8 +4,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::bail;
+use anyhow::{Context, bail};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
+use tempfile::TempDir;
 use ust_abi::pattern::glob;
 use ust_analysis::limits::{FOLDED_FRAMES, FOLLOWED_SPANS, LINKED_CALLS, OPEN_SPANS, Passed};
 use ust_analysis::{Catalog, Scan};
@@ -18,7 +19,7 @@ pub use crate::plain::note;
 use crate::render::TraceContext;
 use crate::render::sampling::unevenness;
 use crate::render::units::Count;
-use crate::{home, memory};
+use crate::{home, memory, recover};
 
 /// Work that ends sooner than this shows no progress.
 const PROGRESS_DELAY: Duration = Duration::from_millis(400);
@@ -28,10 +29,13 @@ const NAMED: usize = 10;
 pub struct Input {
     pub scan: Scan,
     bar: ProgressBar,
+    /// The traces that were made of dumps and cores.
+    _unpacked: Vec<TempDir>,
 }
 
 impl Input {
-    /// Opens the traces in and below `dirs`, or else the latest trace.
+    /// Opens the traces in and below `dirs`, or else the latest trace. A file among them is a dump
+    /// or a core.
     pub fn open(dirs: &[PathBuf], choice: &Choice) -> anyhow::Result<Self> {
         let mut input = Self::open_whole(dirs, choice)?;
         if let Some(mistake) = choice.misspellings(&input).pop() {
@@ -43,17 +47,21 @@ impl Input {
 
     /// As [`Input::open`], with only the pairs and the redaction applied.
     pub fn open_whole(dirs: &[PathBuf], choice: &Choice) -> anyhow::Result<Self> {
-        let redacted = &choice.redaction.fields;
+        let (mut dirs, mut unpacked) = (dirs.to_vec(), Vec::new());
+        if dirs.is_empty() {
+            dirs.push(home::latest_trace()?);
+            note(format_args!("reading {}", dirs[0].display()));
+        }
+        for file in dirs.iter_mut().filter(|path| recover::is_image(path)) {
+            let folder = TempDir::with_prefix("ust-").context("cannot make a temporary folder")?;
+            recover::unpack(file, folder.path())?;
+            *file = folder.path().to_owned();
+            unpacked.push(folder);
+        }
         memory::limit()?;
-        let scan = if dirs.is_empty() {
-            let latest = home::latest_trace()?;
-            note(format_args!("reading {}", latest.display()));
-            Scan::open(&[latest], &choice.pairs, redacted)?
-        } else {
-            Scan::open(dirs, &choice.pairs, redacted)?
-        };
-        let mut input =
-            Self { scan, bar: ProgressBar::hidden().with_finish(ProgressFinish::AndClear) };
+        let scan = Scan::open(&dirs, &choice.pairs, &choice.redaction.fields)?;
+        let bar = ProgressBar::hidden().with_finish(ProgressFinish::AndClear);
+        let mut input = Self { scan, bar, _unpacked: unpacked };
         super::pairs::survey(&choice.pairs, &mut input)?;
         Ok(input)
     }

@@ -104,7 +104,7 @@ fn is_orphan(segment: &Segment, Trace { slot, spec }: &Trace) -> bool {
     // clears the flag first, and one that comes takes the lock first.
     let is_deserted =
         || slot.has(SlotFlag::Followed) || slot.has(SlotFlag::Orphaned) || waits_in_vain;
-    !spec.settings.belongs_to_daemon() && is_deserted() && !is_consumed() && is_deserted()
+    spec.settings.needs_consumer() && is_deserted() && !is_consumed() && is_deserted()
 }
 
 fn holders(uuid: Uuid) -> impl Iterator<Item = (Trace, Segment)> {

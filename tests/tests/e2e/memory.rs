@@ -137,7 +137,7 @@ fn p16_a_page_that_cannot_be_had_is_a_counted_drop() {
         let mut rings = (0..area.get().ring_count()).map(|index| area.get().ring(0, index));
         let ring = rings.find(|ring| ring.head() > 0).unwrap();
         let file = fs::File::options().write(true).open(segment_of(subject.pid())).unwrap();
-        file.set_len(area.get().offset_of(&ring) + 2 * ring.subbuf_bytes()).unwrap();
+        file.set_len(area.get().offset_of(ring.words_at(0)) + 2 * ring.subbuf_bytes()).unwrap();
         subject.ask("ticks 1 9999");
         subject.finish().ok();
         recorder.finish().ok().says("get memory for them");

@@ -256,9 +256,9 @@ impl<'a> Area<'a> {
         unsafe { self.slice(size_of::<Head>(), self.settings.shapes().len() * self.layout.rings) }
     }
 
-    /// Where a ring of this area begins in the segment's file.
-    pub fn offset_of(&self, ring: &Ring<'_>) -> u64 {
-        self.settings.area + (ring.words_at(0).as_ptr().addr() - self.start.addr()) as u64
+    /// Where a part of this area is in the segment.
+    pub fn offset_of<T>(&self, part: &[T]) -> u64 {
+        self.settings.area + (part.as_ptr().addr() - self.start.addr()) as u64
     }
 
     /// The state of a CPU's tallies.
@@ -341,6 +341,11 @@ impl<'a> Area<'a> {
         let (ring, count) = (ring.min(self.layout.rings - 1), self.layout.tallies_per_ring);
         // SAFETY: the layout has `rings` such rows.
         unsafe { self.slice(self.layout.tallies + ring * count * 24, count) }
+    }
+
+    /// Those of one CPU's tallies that the first `sites` sites use.
+    pub fn tallies_of_first(&self, ring: usize, sites: usize) -> &'a [[AtomicU64; 3]] {
+        &self.tallies(ring)[..sites.min(self.layout.tallies_per_ring)]
     }
 
     /// Counts a hit that is not recorded. Gives the site's earlier count in this ring.

@@ -4,7 +4,7 @@
 //! site's id is its place in the order:
 //!
 //! ```text
-//! u32 length   u32 line   u8 flags   u8 level   u8 0   u8 field count   u8 kind of each field
+//! u32 length   u32 line   u8 flags   u8 level   u8 is state   u8 field count   u8 kind of each field
 //! name\0   file\0   format\0   name of each field\0
 //! for each enum field: u32 count, then for each label: i64 value, [i64 last value,] label\0
 //! zeros to a multiple of 4
@@ -252,6 +252,8 @@ pub struct Site {
     pub is_untyped: bool,
     /// Its spans enclose what a thread does only while they are entered, and not from their begin.
     pub is_detached: bool,
+    /// It is a state marker's, whatever `UST_STATE` says.
+    pub is_state: bool,
 }
 
 pub const LEVELS: [&str; 5] = ["error", "warn", "info", "debug", "trace"];
@@ -282,7 +284,7 @@ impl Site {
             | flag(FLAG_UNTYPED, self.is_untyped)
             | flag(FLAG_RANGES, has_ranges)
             | flag(FLAG_DETACHED, self.is_detached);
-        out.extend([flags, self.level, 0, self.fields.len() as u8]);
+        out.extend([flags, self.level, self.is_state.into(), self.fields.len() as u8]);
         let optional = |field: &Field| if field.is_optional { KIND_OPTIONAL } else { 0 };
         out.extend(self.fields.iter().map(|field| field.kind.code() | optional(field)));
         for text in [&self.name, &self.file, self.format.as_deref().unwrap_or_default()] {
@@ -343,9 +345,20 @@ impl Site {
             }
         }
         let format = (!format.trim().is_empty()).then_some(format);
-        let form = form(entry);
+        let (form, is_state) = (form(entry), is_state(entry));
         let (is_untyped, is_detached) = (flags & FLAG_UNTYPED != 0, flags & FLAG_DETACHED != 0);
-        Some(Self { name, file, line, form, level, format, fields, is_untyped, is_detached })
+        Some(Self {
+            name,
+            file,
+            line,
+            form,
+            level,
+            format,
+            fields,
+            is_untyped,
+            is_detached,
+            is_state,
+        })
     }
 }
 
@@ -393,6 +406,11 @@ pub fn flags(entry: &[u8]) -> u8 {
 
 pub fn form(entry: &[u8]) -> Form {
     [Form::Instant, Form::Span, Form::Query, Form::Late][usize::from(flags(entry) & 3)]
+}
+
+/// See [`Site::is_state`].
+pub fn is_state(entry: &[u8]) -> bool {
+    entry.get(FLAGS_AT + 2) == Some(&1)
 }
 
 /// An entry's `channel/event`, without the cost of decoding the rest.

@@ -27,6 +27,8 @@ pub mod lttng;
 #[cfg(not(loom))]
 pub mod memory;
 pub mod pattern;
+#[cfg(not(loom))]
+pub mod postmortem;
 pub mod record;
 pub mod ring;
 #[cfg(not(loom))]
@@ -34,6 +36,8 @@ pub mod segment;
 #[cfg(not(loom))]
 mod slot;
 pub mod spec;
+#[cfg(not(loom))]
+pub mod state_store;
 pub mod sync;
 pub mod test_point;
 pub mod traceparent;

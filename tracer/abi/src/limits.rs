@@ -10,6 +10,8 @@ pub const FIELD_BYTES: usize = 16 << 10;
 pub const RECORD_BYTES: usize = (256 << 10) - 8;
 /// Bytes of all the sites' descriptions.
 pub const CATALOG_BYTES: usize = 32 << 20;
+/// Bytes of the state store.
+pub const STATE_BYTES: usize = 512 << 10;
 /// Traces of one process at a time.
 pub const TRACES: usize = 6;
 /// Ring sets of one trace: the shared one, and one for each channel that is given a size.

@@ -70,6 +70,11 @@ pub fn normalize(marker: &str) -> String {
     if marker.contains('/') { marker } else { marker.replacen(':', "/", 1) }
 }
 
+/// The patterns of a list in which commas or spaces separate them, each [normalized](normalize).
+pub fn list(text: &str) -> impl Iterator<Item = String> {
+    text.split([',', ' ', '\t', '\n']).filter(|word| !word.is_empty()).map(normalize)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -3,8 +3,8 @@
 //! ```text
 //! header   time   [span id]   [parent id]   [context value..]   field..   [absence mask]
 //!
-//!           63     47 46   32 31 29 28    27   26      25       24    23 22 21  0
-//! header:  | site id | words |  0  | ending | late | context | parent | role | tid |
+//!           63     47 46   32 31 30   29   28    27   26      25       24    23 22 21  0
+//! header:  | site id | words |  0  | kept | ending | late | context | parent | role | tid |
 //! ```
 //!
 //! Late fields have the header of their span's site. Where a parent id would be, they have the id
@@ -50,6 +50,8 @@ impl Header {
     pub const PARENT: Self = Self(1 << 24);
     pub const CONTEXT: Self = Self(1 << 25);
     const ENDING_SHIFT: u32 = 27;
+    /// The [state store](crate::state_store) has the event.
+    pub const KEPT: Self = Self(1 << 29);
 
     /// Linux has no thread id above 22 bits.
     #[inline(always)]
@@ -107,7 +109,7 @@ impl Header {
     /// The site, the role and the flags: all that decides the record's layout.
     #[inline]
     pub const fn layout(self) -> Self {
-        Self(self.0 & (u64::MAX << Self::SITE_SHIFT | 0x7F << Self::TID_BITS))
+        Self(self.0 & (u64::MAX << Self::SITE_SHIFT | 0xFF << Self::TID_BITS))
     }
 
     #[inline]
@@ -122,6 +124,14 @@ impl Header {
     #[inline(always)]
     pub const fn with_ending(self, ending: Ending) -> Self {
         Self(self.0 & !(3 << Self::ENDING_SHIFT) | (ending as u64) << Self::ENDING_SHIFT)
+    }
+
+    pub const fn without(self, flag: Self) -> Self {
+        Self(self.0 & !flag.0)
+    }
+
+    pub const fn with_tid(self, tid: u32) -> Self {
+        Self(self.0 >> Self::TID_BITS << Self::TID_BITS | tid as u64 & ((1 << Self::TID_BITS) - 1))
     }
 
     /// Without the rest.

@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! 0              Base: identity, counters, slots, extents, specs, site flags, gates
+//! 0x180000       the state store
 //! CATALOG_START  the catalog, only ever appended to, by the program
 //! HEAP_START     the heap: an area for each trace
 //! ```
@@ -19,8 +20,10 @@ use crate::gate::{Gate, Route};
 use crate::handshake::Handshake;
 use crate::inbox::SocketPath;
 use crate::limits;
+use crate::postmortem::Postmortem;
 pub use crate::slot::{LEASE_S, Slot, SlotFlag};
 use crate::spec::{Settings, Spec};
+use crate::state_store::{self, StoreHead};
 use crate::sync::Pair;
 
 pub const MAGIC: [u8; 8] = *b"USTSEGMT";
@@ -33,6 +36,8 @@ pub const INHERITED_CATALOG_NAME: &std::ffi::CStr = c"ust-catalog";
 /// Whatever is mapped begins on a multiple of this, the largest page size.
 pub const ALIGN: u64 = 64 << 10;
 pub const BASE_BYTES: usize = size_of::<Base>().next_multiple_of(ALIGN as usize);
+/// All of [`Base`] that comes before the specs.
+pub const FRONT_BYTES: usize = std::mem::offset_of!(Base, specs);
 pub const CATALOG_START: u64 = 2 << 20;
 pub const HEAP_START: u64 = CATALOG_START + limits::CATALOG_BYTES as u64;
 
@@ -172,7 +177,10 @@ pub struct Base {
     pub refused_sites: AtomicU32,
     pub slots: [Slot; limits::TRACES],
     pub extents: [ExtentEntry; limits::EXTENTS],
-    reserved: [AtomicU64; 184],
+    /// These two are zeros in version 1.
+    pub state_store: StoreHead,
+    pub postmortem: Postmortem,
+    reserved: [AtomicU64; 135],
     specs: [[SpecBuffer; 2]; limits::TRACES],
     pub site_flags: [AtomicU8; limits::SITES],
     pub gates: [AtomicU32; limits::SITES],
@@ -183,7 +191,9 @@ const _: () = {
     assert!(size_of::<Identity>() == 128 && size_of::<Settings>() == 184);
     assert!(offset_of!(Base, heap_end) == 128 && offset_of!(Base, slots) == 192);
     assert!(offset_of!(Base, specs) == 0x1000 && offset_of!(Base, site_flags) == 0x6_1000);
-    assert!(offset_of!(Base, gates) == 0x8_1000 && BASE_BYTES as u64 <= CATALOG_START);
+    assert!(offset_of!(Base, state_store) == 0xA40 && offset_of!(Base, postmortem) == 0xB00);
+    assert!(offset_of!(Base, gates) == 0x8_1000 && BASE_BYTES as u64 <= state_store::START);
+    assert!(state_store::START + state_store::BYTES as u64 <= CATALOG_START);
 };
 
 /// A spec that is longer than [`limits::SPEC_BYTES`] allows.
@@ -250,6 +260,19 @@ impl Base {
     ) -> Option<T> {
         let holds_a_spec = |len| len >= size_of::<Settings>();
         self.spec_buffers(slot).read(|words, len| holds_a_spec(len).then(|| copy(words, len)))?
+    }
+
+    /// What is in use of the slot's two spec buffers.
+    pub fn spec_words(&self, slot: usize) -> [&[AtomicU64]; 2] {
+        self.specs[slot].each_ref().map(|buffer| {
+            let words = buffer[0].load(Relaxed).div_ceil(8).min(SPEC_WORDS as u64 - 1);
+            &buffer[..=words as usize]
+        })
+    }
+
+    /// Where a part of this is in the segment.
+    pub fn offset_of<T>(&self, part: &[T]) -> u64 {
+        (part.as_ptr().addr() - std::ptr::from_ref(self).addr()) as u64
     }
 
     pub fn settings(&self, slot: usize) -> Option<Settings> {

@@ -20,6 +20,8 @@ use crate::wire::{self, Input};
 
 /// The trace that commands and `UST_TRACE` mean when they name none.
 pub const DEFAULT_NAME: &str = "auto";
+/// The trace that is the program's [own](Flag::Own) flight recorder.
+pub const FLIGHT_RECORDER_NAME: &str = "flight";
 /// As a rule's pattern, stands for the sites that `UST_AUTOPROBE` chose.
 pub const AUTOPROBE: &str = "$UST_AUTOPROBE";
 
@@ -98,6 +100,8 @@ pub enum Flag {
     RingsShrunk = 1,
     /// The program locks all that writers touch before the first hit, and writers call no kernel.
     Realtime = 2,
+    /// The program's own flight recorder, which never has a consumer.
+    Own = 4,
 }
 
 /// The size of one lane's rings.
@@ -231,11 +235,16 @@ impl Settings {
         self.context.into_iter().map_while(Context::from_code)
     }
 
-    /// Such a trace goes on while it has no consumer, and new processes still join it. Any other
-    /// ends with the command that records it.
+    /// Such a trace goes on while it has no consumer, and new processes still join it.
     #[inline]
     pub fn belongs_to_daemon(&self) -> bool {
         self.of_daemon != 0
+    }
+
+    /// Such a trace ends with the command that records it.
+    #[inline]
+    pub fn needs_consumer(&self) -> bool {
+        !self.belongs_to_daemon() && !self.has(Flag::Own)
     }
 
     pub fn give_to_daemon(&mut self, inbox: Inbox) {
@@ -282,7 +291,7 @@ impl Settings {
     /// allocated. A trace that may have no consumer cannot work so.
     #[inline]
     pub fn is_rationed(&self) -> bool {
-        self.is_memory_tight() && !self.belongs_to_daemon()
+        self.is_memory_tight() && self.needs_consumer()
     }
 
     /// Without what tells one trace from the next. Writers use only what is left.
@@ -346,10 +355,18 @@ pub struct Spec {
 impl Spec {
     /// The rule that enables a site, if it is enabled.
     pub fn rule_for(&self, name: &[u8], autoprobed: bool) -> Option<&Rule> {
-        let matches = |rule: &&Rule| {
+        self.last_rule_for(name, autoprobed).filter(|rule| rule.action == Action::Enable)
+    }
+
+    /// Whether a rule turns the marker off. Only that keeps a state marker out of a trace.
+    pub fn excludes(&self, name: &[u8]) -> bool {
+        self.last_rule_for(name, false).is_some_and(|rule| rule.action == Action::Disable)
+    }
+
+    fn last_rule_for(&self, name: &[u8], autoprobed: bool) -> Option<&Rule> {
+        self.rules.iter().rfind(|rule| {
             selects(rule.pattern.as_bytes(), name) || (autoprobed && rule.pattern == AUTOPROBE)
-        };
-        self.rules.iter().rfind(matches).filter(|rule| rule.action == Action::Enable)
+        })
     }
 
     /// Whether a rule names the site, and its level does not keep it off.

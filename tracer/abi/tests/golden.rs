@@ -35,6 +35,7 @@ fn site() -> Site {
         form: Form::Span,
         is_untyped: false,
         is_detached: false,
+        is_state: false,
         level: 3,
         format: None,
         fields,

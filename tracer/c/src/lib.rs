@@ -2,6 +2,7 @@
 //! ever changes.
 
 mod detached;
+mod flight_recorder;
 mod gather;
 mod plan;
 mod plans;

@@ -45,6 +45,14 @@
 /* `count` numbers, of the type that `pointer` points to. */
 #define UST_ARRAY(name, pointer, count) (ust_array_, #name, (pointer), (count))
 
+/* As `trace_mark` and `trace_fields`, for a fact that later events depend on, such as a pool's size.
+ * These are always on. The process keeps the first 512 KiB of such events, and every trace, snapshot
+ * and dump has them, however late it begins. */
+#define trace_state(channel, event, ...)                                                           \
+    UST_FORMAT_SITE_(UST_STATE_, 0, #channel, #event, ust_mark, __VA_ARGS__)
+#define trace_state_fields(channel, event, ...)                                                    \
+    UST_FIELDS_SITE_(UST_STATE_, 0, #channel, #event, ust_mark, __VA_ARGS__)
+
 /* Whether any trace wants the marker: a guard for costly preparation. */
 #define trace_enabled(channel, event) UST_ENABLED_(0, #channel, #event)
 
@@ -104,6 +112,20 @@ UST_FUNCTION_(void ust_span_exit(struct ust_span *span), (void)span)
  * span that is being recorded, it writes an empty string and returns 0. The other side passes the
  * value to its own span: trace_span(http, request, "traceparent %s", value). */
 UST_FUNCTION_(int ust_traceparent(char value[UST_TRACEPARENT_SIZE]), return value[0] = 0)
+
+/* ---- The program's own flight recorder. Both return 0 or an errno, and leave `errno` alone. ---- */
+
+/* Keeps the newest events of the markers that fit a list such as "*" or "db:*, http:request", until
+ * the process ends. `bytes` is the size of each CPU's ring, or 0 for 4 MiB. A second call adds
+ * markers. It fails with EINVAL for a pattern that can fit no marker or a size above 1 GiB, ENOMEM,
+ * or EBUSY if the process has no place for another trace. */
+UST_FUNCTION_(int ust_flight_recorder_start(const char *markers, size_t bytes),
+              (void)markers; (void)bytes; return 0)
+
+/* Writes those events to one file, for `ustctl view FILE`. It may be called in a signal handler, and
+ * other threads go on recording. It fails with ENODATA if no recorder was started, with ENOTSUP under
+ * UST_DISABLE or -DUST_OFF, or as writing a file does. */
+UST_FUNCTION_(int ust_dump(const char *path), (void)path; return ENOTSUP)
 
 #ifdef __cplusplus
 }

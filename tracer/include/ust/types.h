@@ -2,6 +2,7 @@
 #ifndef UST_TYPES_H
 #define UST_TYPES_H
 
+#include <errno.h>
 #include <stddef.h>
 #include <stdint.h>
 

@@ -3,6 +3,10 @@
 use std::arch::asm;
 use std::sync::atomic::AtomicU64;
 
+use ust_abi::spec::Anchor;
+
+use super::os;
+
 pub const HAS_TSC: bool = cfg!(any(target_arch = "x86", target_arch = "x86_64"));
 
 /// The TSC, where there is one.
@@ -20,6 +24,16 @@ pub fn ticks() -> Option<u64> {
         };
         Some(u64::from(high) << 32 | u64::from(low))
     }
+}
+
+/// Both clocks now, from the tightest of a few tries, since any may be interrupted.
+pub fn anchor() -> Anchor {
+    let attempt = |_| {
+        let (before, ns) = (ticks().unwrap_or(0), os::clock_ns(libc::CLOCK_MONOTONIC));
+        let after = ticks().unwrap_or(0);
+        (Anchor { ticks: before.midpoint(after), ns }, after.wrapping_sub(before))
+    };
+    (0..3).map(attempt).min_by_key(|&(_, distance)| distance).unwrap_or_default().0
 }
 
 /// An address that no other living thread has.

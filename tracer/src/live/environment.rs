@@ -8,8 +8,8 @@ use std::os::unix::fs::FileExt;
 
 use ust_abi::inbox::{self, Inbox, SocketPath};
 use ust_abi::segment::{self, BASE_BYTES, Base, Identity, Version};
-use ust_abi::spec::{self, Action, Anchor, Mode, Rule, Settings, Shape, Spec, State};
-use ust_abi::{host, limits};
+use ust_abi::spec::{self, Action, Flag, Mode, Rule, Settings, Shape, Spec, State};
+use ust_abi::{host, limits, pattern};
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::arch;
@@ -94,7 +94,26 @@ fn running_specs(file: &File) -> Option<Vec<Spec>> {
         mapping.unmap();
         specs
     };
-    Some(specs.into_iter().filter(|spec| spec.settings.state() == State::Running).collect())
+    // Each copy of the tracer dumps only its own rings.
+    let is_shared = |it: &Settings| it.state() == State::Running && !it.has(Flag::Own);
+    Some(specs.into_iter().filter(|spec| is_shared(&spec.settings)).collect())
+}
+
+/// The settings of a trace that the program begins by itself, now.
+pub fn settings_from_now() -> Settings {
+    let (anchor, wall_ns) = (arch::anchor(), os::clock_ns(libc::CLOCK_REALTIME));
+    let unique =
+        u128::from(os::pid()) << 96 | u128::from(anchor.ns as u32) << 64 | u128::from(wall_ns);
+    let mut settings = Settings::new(unique.to_le_bytes(), host::cpus());
+    (settings.anchor, settings.epoch_offset_ns) = (anchor, wall_ns.wrapping_sub(anchor.ns) as i64);
+    settings.set_clock(host::best_clock());
+    settings
+}
+
+/// The patterns of the markers that `UST_STATE` makes state markers.
+pub fn state_markers() -> Vec<String> {
+    pattern::list(&String::from_utf8_lossy(&os::variable(c"UST_STATE").unwrap_or_default()))
+        .collect()
 }
 
 /// The trace that `UST_TRACE` and `UST_AUTOPROBE` ask for.
@@ -103,14 +122,7 @@ fn automatic() -> Option<Spec> {
     if !started && !autoprobe {
         return None;
     }
-    let wall_ns = os::clock_ns(libc::CLOCK_REALTIME);
-    let anchor =
-        Anchor { ticks: arch::ticks().unwrap_or(0), ns: os::clock_ns(libc::CLOCK_MONOTONIC) };
-    let unique =
-        u128::from(os::pid()) << 96 | u128::from(anchor.ns as u32) << 64 | u128::from(wall_ns);
-    let mut settings = Settings::new(unique.to_le_bytes(), host::cpus());
-    (settings.anchor, settings.epoch_offset_ns) = (anchor, wall_ns.wrapping_sub(anchor.ns) as i64);
-    settings.set_clock(host::best_clock());
+    let mut settings = settings_from_now();
     settings.set_mode(if os::switch(c"UST_OVERWRITE") { Mode::Overwrite } else { Mode::Discard });
     settings.set_state(if started { State::Running } else { State::Declared });
     settings.lanes[0] = shape(settings.lanes[0]);

@@ -16,7 +16,7 @@ use super::loader::{self, is_in_executable};
 use super::os::{self, KeepErrno};
 use super::process::{self, Forking};
 use super::table::{self, Editor};
-use super::{arch, nesting, record, request, scratch, thread};
+use super::{arch, flight, nesting, record, request, scratch, thread};
 
 // Before the program's own constructors, and after its destructors, so that their markers count.
 #[used]
@@ -60,7 +60,7 @@ pub fn start() -> bool {
         USES_SHM_DIR.store(shm_dir.is_some(), Relaxed);
         if forks && process::create(shm_dir, protocol) {
             record::prepare();
-            table::start(Autoprobe::from_environment());
+            table::start(Autoprobe::from_environment(), environment::state_markers());
             process::open(traces);
             record::open_realtime_traces();
         }
@@ -117,6 +117,7 @@ extern "C" fn destruct() {
             request::release();
         }
         scratch::release();
+        flight::release();
     } else if checkers::is_under_valgrind() {
         // Valgrind can list every block and descriptor that is left. Other threads, and later
         // destructors, may still hit markers, but that needs neither.
@@ -156,7 +157,9 @@ fn take_locks() -> Option<(Forking, Option<Editor>)> {
 
 extern "C" fn in_parent() {
     let (_errno, _paused) = (KeepErrno::new(), CheckersPaused::begin());
-    take_locks();
+    if let Some((forking, _editor)) = take_locks() {
+        forking.finish_in_parent();
+    }
 }
 
 extern "C" fn in_child() {

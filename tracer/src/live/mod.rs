@@ -6,6 +6,7 @@
 //! - `request`: the trace id of the request that a span is in.
 //! - `table`: the markers, modules and probes of the process.
 //! - `process`: the segment, from start-up through forks to unloading.
+//! - `flight`: the program's own flight recorder, and its dumps.
 //! - `realtime`: the memory that is locked for `--realtime`.
 //! - `checkers`: what keeps Valgrind and the sanitizers quiet about all that.
 //! - `os` and `arch`: the system calls and the assembly beneath them all.
@@ -13,6 +14,7 @@
 mod arch;
 mod checkers;
 mod environment;
+mod flight;
 mod lazy;
 mod life;
 mod loader;
@@ -32,6 +34,7 @@ mod table;
 mod template;
 mod thread;
 
+pub use self::flight::{dump, start as start_flight_recorder};
 pub use self::request::traceparent;
 pub use self::scratch::Scratch;
 pub use self::site::RuntimeSite;
@@ -40,6 +43,7 @@ pub use self::table::{connect, disconnect, markers};
 
 pub mod exported {
     pub use super::checkers::{CheckersPaused, watch_sanitizer_heap};
+    pub use super::flight::dump;
     pub use super::life::{
         avoid_rseq, is_recorded_from_launch, register_module, start, unregister_module,
     };

@@ -14,7 +14,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use ust_abi::catalog::{self, FLAG_UNLABELLED, Site};
+use ust_abi::catalog::{self, FLAG_UNLABELLED, Form, Site};
 use ust_abi::pattern::{is_internal, selects};
 use ust_abi::record::{Header, Role};
 use ust_abi::segment::{Base, SITE_RETIRED};
@@ -123,6 +123,8 @@ struct Draft {
     catalog_bytes: usize,
     modules: Vec<Module>,
     autoprobe: Option<Autoprobe>,
+    /// The patterns of `UST_STATE`.
+    state_markers: Vec<String>,
     probes_ever: u64,
 }
 
@@ -170,10 +172,19 @@ fn edit<T>(change: impl FnOnce(&mut Draft, &'static Base) -> T) -> Option<T> {
     Some(change(Editor::acquire(LOCK_TIMEOUT)?.draft().as_mut()?, base))
 }
 
-pub fn start(autoprobe: Option<Autoprobe>) {
+pub fn start(autoprobe: Option<Autoprobe>, state_markers: Vec<String>) {
     if let Some(mut editor) = Editor::acquire(LOCK_TIMEOUT) {
-        *editor.draft() = Some(Draft { autoprobe, ..Draft::default() });
+        *editor.draft() = Some(Draft { autoprobe, state_markers, ..Draft::default() });
     }
+}
+
+/// Lets `change` publish specs, and then sets every gate from them.
+pub fn change_traces<T>(change: impl FnOnce(&'static Base) -> T) -> Option<T> {
+    edit(|draft, base| {
+        let result = change(base);
+        draft.arm_traces(base, 0..draft.users.len());
+        result
+    })
 }
 
 impl Draft {
@@ -264,6 +275,21 @@ impl Draft {
         if !self.latest.probes.is_empty() {
             self.arm_probes(base, ids.clone());
         }
+        for (id, _) in self.latest.entries(ids.clone()).filter(|it| self.is_state(it.1)) {
+            process::exclusively(|segment| segment.map_state_store());
+            SiteFlag::State.set(base, id, true);
+        }
+        self.arm_traces(base, ids);
+    }
+
+    /// A query is on with its marker, since it may guard the marker's preparation.
+    fn is_state(&self, entry: &[u8]) -> bool {
+        let names_it = |pattern: &String| selects(pattern.as_bytes(), catalog::name(entry));
+        let can_be_named = matches!(catalog::form(entry), Form::Instant | Form::Query);
+        catalog::is_state(entry) || (can_be_named && self.state_markers.iter().any(names_it))
+    }
+
+    fn arm_traces(&self, base: &'static Base, ids: Range<usize>) {
         let mut touched = [false; limits::TRACES];
         base.handshake.after_new_sites(|| {
             for (slot, touched) in touched.iter_mut().enumerate() {

@@ -137,7 +137,7 @@ macro_rules! __usdt_operand {
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __site {
-    ($form:tt, $level:tt, $line:tt, $count:tt, $strings:tt, $usdt:tt, $($F:ident $field:ident $at:tt $word:tt $tail:tt)*) => {
+    ($form:tt, $level:tt, $is_state:tt, $line:tt, $count:tt, $strings:tt, $usdt:tt, $($F:ident $field:ident $at:tt $word:tt $tail:tt)*) => {
         #[unsafe(link_section = ".probes")]
         static __UST_SEMAPHORE: ::core::sync::atomic::AtomicU16 = ::core::sync::atomic::AtomicU16::new(0);
 
@@ -160,7 +160,7 @@ macro_rules! __site {
                     ".balign 4",
                     ".4byte 20b - .",
                     "21: .4byte 22f - 21b, {line}",
-                    ".byte {flags}, {level}, 0, {count}",
+                    ".byte {flags}, {level}, {is_state}, {count}",
                     $(::core::concat!(".byte {", $at, "}"),)*
                     $strings,
                     ".balign 4",
@@ -184,6 +184,7 @@ macro_rules! __site {
                     unlabelled = const $crate::__private::UNLABELLED,
                     copy = const $crate::__private::COPY_ID,
                     level = const $level,
+                    is_state = const $is_state,
                     line = const $line,
                     count = const $count,
                     word = const ::core::mem::size_of::<::core::primitive::usize>(),

@@ -16,6 +16,7 @@ use crate::poll::{Orders, Pace, Poll, Scratch};
 use crate::ring_clock::RingClock;
 use crate::rings::{self, Rings, Running};
 use crate::stall::Stall;
+use crate::state_events::{self, StateEvents, Wanted};
 use crate::tallies::Tallies;
 use crate::translate::{Tables, Translator};
 
@@ -68,6 +69,7 @@ pub struct Drain {
     cursors: Vec<Cursor>,
     /// By ring.
     stalls: BTreeMap<usize, Stall>,
+    state_events: StateEvents,
     pages: Pages,
     tallies: Tallies,
     running: Running,
@@ -110,6 +112,7 @@ impl Drain {
             translator: Translator::new(&rings, tables),
             cursors: (0..rings.count()).map(cursor).collect(),
             stalls: BTreeMap::new(),
+            state_events: StateEvents::from(written(rings.state_origin().source)),
             pages: Pages::new(&rings, now),
             tallies: Tallies::default(),
             running: Running::default(),
@@ -136,6 +139,10 @@ impl Drain {
         now: Instant,
     ) -> Poll {
         let step = &mut Step { sink, scratch, now };
+        if self.watermark == 0 && self.ends_at.is_none() {
+            // Later, the rings get what the store refuses.
+            state_events::report_refused(&self.rings, sink);
+        }
         if self.ends_at.is_some() || orders.leave || !self.running.check(&self.rings) {
             return self.end(step, orders);
         }
@@ -190,9 +197,7 @@ impl Drain {
             }
             self.rings.report_losses(step.sink);
         }
-        for index in 0..self.cursors.len() {
-            step.sink.close(self.rings.origin(index).source);
-        }
+        self.rings.sources().for_each(|source| step.sink.close(source));
         Poll::Done
     }
 
@@ -210,6 +215,9 @@ impl Drain {
         {
             step.sink.account(tallies);
         }
+        let holes = if reach == Reach::Last { Holes::Skip } else { Holes::Stop };
+        let choice = (Wanted::NotOffered, holes);
+        self.state_events.pass(&self.rings, &mut self.translator, step.sink, choice);
         let mut left = Left::Nothing;
         for index in 0..self.cursors.len() {
             left = left.max(self.drain_ring(step, index, reach));

@@ -106,12 +106,13 @@ impl Ring<'_> {
         piece: &mut Piece,
     ) -> Result<(), Lapped> {
         self.read(start, head, holes, piece);
+        if self.has_lapped(start) { Err(Lapped) } else { Ok(()) }
+    }
+
+    /// Whether what has just been copied from `start` on may be torn.
+    pub fn has_lapped(&self, start: u64) -> bool {
         Pair::Lap.acquire_fence();
-        if start < self.oldest(self.cursors.writer.head.load(Relaxed)) {
-            Err(Lapped)
-        } else {
-            Ok(())
-        }
+        start < self.oldest(self.cursors.writer.head.load(Relaxed))
     }
 
     /// Where the oldest sub-buffer that has not been entered again begins.

@@ -27,12 +27,14 @@
 #error "ust supports x86-64, x86 and little-endian AArch64"
 #endif
 
-/* A description's flags, but for the one that says that its fields follow from its format. */
+/* A description's flags, but for the one that says that its fields follow from its format. Bit 8 is
+ * stored in a byte of its own. */
 #define UST_INSTANT_ "0"
 #define UST_SCOPED_SPAN_ "1"
 #define UST_DETACHED_SPAN_ "65"
 #define UST_QUERY_ "2"
 #define UST_LATE_ "3"
+#define UST_STATE_ "256"
 
 #define UST_QUOTE_(text) #text
 #define UST_TEXT_(macro) UST_QUOTE_(macro)
@@ -49,7 +51,7 @@
     ".balign 4\n"                                                                                  \
     ".4byte " label " - .\n"                                                                       \
     "21: .4byte 22f - 21b, " UST_TEXT_(__LINE__) "\n"                                              \
-    ".byte " flags ", " UST_TEXT_(level) ", 0\n" fields                                            \
+    ".byte (" flags ") & 255, " UST_TEXT_(level) ", (" flags ") >> 8\n" fields                     \
     ".asciz \"" channel "/" event "\"\n"                                                           \
     ".asciz " UST_TEXT_(__FILE__) "\n" texts                                                       \
     ".balign 4, 0\n"                                                                               \

@@ -52,6 +52,10 @@ impl View {
         Mapping { len: layout.map_or(0, |layout| layout.bytes()), ..self.extent.mapping }
     }
 
+    pub fn extent_memory(&self) -> Mapping {
+        self.extent.mapping
+    }
+
     /// Tells controllers which trace is the latest to be written to its extent.
     pub fn publish_use(&self, base: &Base, first_lane: u32) {
         if let Some(entry) = base.extents.get(self.extent.index) {
@@ -179,7 +183,7 @@ impl Areas {
             unsafe { skipped.unmap() };
         }
         let mapping = self.advance(bytes)?;
-        // Dumping it would make every untouched page exist.
+        // See `postmortem`.
         mapping.advise(libc::MADV_DONTDUMP);
         Some(Extent { offset, mapping, index: extents().count() })
     }

@@ -27,12 +27,15 @@ pub struct Catalog {
     inherited_catalog: Option<InheritedCatalog>,
     /// How many of the first bytes the segment leaves to the inherited catalog.
     inherited: usize,
+    /// Those bytes have been copied into the segment all the same.
+    is_whole: bool,
 }
 
 impl Catalog {
     pub fn new(file: &File) -> Option<Self> {
         let mapping = Mapping::shared(file.descriptor.number, CATALOG_START, ALIGN as usize)?;
-        Some(Self { mapping, bytes: 0, sites: 0, inherited_catalog: None, inherited: 0 })
+        let (inherited_catalog, inherited, is_whole) = (None, 0, true);
+        Some(Self { mapping, bytes: 0, sites: 0, inherited_catalog, inherited, is_whole })
     }
 
     pub fn bytes(&self) -> usize {
@@ -64,6 +67,17 @@ impl Catalog {
         Some(())
     }
 
+    /// All its bytes in one piece, for a dump or a core, which has no second file.
+    pub fn whole(&mut self) -> Mapping {
+        if let Some(InheritedCatalog { mapping, .. }) = self.inherited_catalog
+            && !std::mem::replace(&mut self.is_whole, true)
+        {
+            // SAFETY: both mappings have that many bytes, and no reader looks at them in the segment.
+            unsafe { self.mapping.start.copy_from_nonoverlapping(mapping.start, self.inherited) };
+        }
+        Mapping { len: self.bytes, ..self.mapping }
+    }
+
     /// The inherited catalog, if this segment cannot be read without it.
     pub fn inherited_descriptor(&self) -> Option<Descriptor> {
         self.inherited_catalog
@@ -81,12 +95,13 @@ impl Catalog {
         else {
             return;
         };
-        self.inherited_catalog = (descriptor.write(0, self.mapping.start.as_ptr(), self.bytes))
-            .and_then(|()| {
-                descriptor.seal(libc::F_SEAL_SHRINK | libc::F_SEAL_GROW | libc::F_SEAL_WRITE)
-            })
-            .and_then(|()| Mapping::read_only(descriptor.number, self.bytes))
-            .map(|mapping| InheritedCatalog { descriptor, mapping });
+        self.inherited_catalog =
+            (descriptor.write(0, self.mapping.start.as_ptr(), self.bytes).ok())
+                .and_then(|()| {
+                    descriptor.seal(libc::F_SEAL_SHRINK | libc::F_SEAL_GROW | libc::F_SEAL_WRITE)
+                })
+                .and_then(|()| Mapping::read_only(descriptor.number, self.bytes))
+                .map(|mapping| InheritedCatalog { descriptor, mapping });
         if self.inherited_catalog.is_none() {
             descriptor.close();
         }
@@ -100,21 +115,18 @@ impl Catalog {
         let inherited_bytes =
             self.inherited_catalog.map_or(0, |inherited_catalog| inherited_catalog.mapping.len);
         if let (Some(inherited_catalog), None) = (self.inherited_catalog, usable) {
-            file.descriptor.write(
-                CATALOG_START,
-                inherited_catalog.mapping.start.as_ptr(),
-                inherited_bytes,
-            )?;
+            file.descriptor
+                .write(CATALOG_START, inherited_catalog.mapping.start.as_ptr(), inherited_bytes)
+                .ok()?;
         }
         let rest = self.mapping.start.as_ptr().wrapping_add(inherited_bytes);
-        file.descriptor.write(
-            CATALOG_START + inherited_bytes as u64,
-            rest,
-            self.bytes - inherited_bytes,
-        )?;
+        file.descriptor
+            .write(CATALOG_START + inherited_bytes as u64, rest, self.bytes - inherited_bytes)
+            .ok()?;
         // SAFETY: the mapping is ours, and nothing points into it.
         unsafe { self.mapping.replace(Some(file.descriptor), CATALOG_START)? };
         self.inherited = usable.map_or(0, |_| inherited_bytes);
+        self.is_whole = self.inherited == 0;
         Some((
             usable.map_or(0, |inherited_catalog| inherited_catalog.descriptor.inode),
             self.inherited as u32,

@@ -55,7 +55,10 @@ impl File {
     }
 
     pub fn reserve(&self, offset: u64, len: usize) -> Option<()> {
-        if self.is_named { self.descriptor.reserve(offset, len) } else { Some(()) }
+        match self.is_named {
+            true => self.descriptor.is_ours().then(|| self.descriptor.reserve(offset, len))?,
+            false => Some(()),
+        }
     }
 }
 

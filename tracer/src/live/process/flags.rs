@@ -1,4 +1,5 @@
-//! What the program itself says about each site: whether it is retired, dormant, autoprobed or probed.
+//! What the program itself says about each site: whether it is retired, dormant, autoprobed, probed or
+//! a state marker's.
 //!
 //! The segment shows this, but a forked child cannot take it from there. Its parent runs on while
 //! the child copies, and may exit, unload a library or disconnect a probe meanwhile. So the flags are
@@ -16,7 +17,8 @@ pub enum SiteFlag {
     Retired = SITE_RETIRED,
     Autoprobed = SITE_AUTOPROBED,
     Dormant = SITE_DORMANT,
-    /// The segment has this one in the site's gate.
+    /// The segment has these two in the site's gate.
+    State = 0x40,
     Probed = 0x80,
 }
 
@@ -36,9 +38,12 @@ impl SiteFlag {
 
 /// Brings a site in the segment into line with its private flags.
 fn publish(base: &Base, site: usize) {
-    let (flags, probed) = (FLAGS[site].load(Relaxed), SiteFlag::Probed as u8);
-    base.site_flags[site].store(flags & !probed, Relaxed);
-    base.update_gate(site, |gate| gate.with_probe(flags & probed != 0));
+    let flags = FLAGS[site].load(Relaxed);
+    let (state, probed) = (SiteFlag::State as u8, SiteFlag::Probed as u8);
+    base.site_flags[site].store(flags & !(state | probed), Relaxed);
+    base.update_gate(site, |gate| {
+        gate.with_state(flags & state != 0).with_probe(flags & probed != 0)
+    });
 }
 
 /// Gives a forked child's new segment the flags of its first `sites` sites.

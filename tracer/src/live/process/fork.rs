@@ -9,12 +9,13 @@ use ust_abi::gate::{Gate, Route};
 use ust_abi::limits;
 use ust_abi::ring::Protocol;
 use ust_abi::segment::{BASE_BYTES, Base, SlotFlag, Version};
-use ust_abi::spec::{Settings, State};
+use ust_abi::spec::{Flag, Settings, State};
 
 use super::file::{self, File};
 use super::handoff::{Arrival, Destination};
 use super::time_namespace::TimeNamespace;
-use super::{BASE, CHANGING, Exclusive, OwnSegment, PER_PROCESS, PID, POINTER_BITS, areas, flags};
+use super::{BASE, CHANGING, Exclusive, OwnSegment, PER_PROCESS, PID, POINTER_BITS};
+use super::{areas, flags, state_store};
 use crate::live::os::{self, Mapping};
 
 /// Held across `fork`, so that the child finds the segment between changes.
@@ -27,10 +28,17 @@ impl Forking {
         let segment = exclusive.segment().as_mut()?;
         segment.storage.sweep_before_fork();
         segment.catalog.prepare_for_children(&segment.file);
+        segment.state_head_at_fork = Some(segment.state_head());
         // Another library's handler may hit a marker in the child before ours runs. Release, with
         // the swap in `Exclusive::acquire`.
         CHANGING.store(false, Release);
         Some(Self(exclusive))
+    }
+
+    pub fn finish_in_parent(mut self) {
+        if let Some(segment) = self.0.segment() {
+            segment.state_head_at_fork = None;
+        }
     }
 
     pub fn finish_in_child(forking: Option<Self>) {
@@ -75,6 +83,7 @@ fn adopt(exclusive: &mut Exclusive) {
             unsafe { Mapping { start: start.cast(), len: BASE_BYTES }.replace(None, 0) };
         }
         areas::move_mapped_to(None);
+        state_store::move_to(None);
         if let Some(segment) = segment.take() {
             segment.file.descriptor.close();
             if !was_mid_change {
@@ -101,6 +110,10 @@ fn tell_parent(parent: &Base, has_slot: impl Fn(usize) -> bool) {
 }
 
 impl OwnSegment {
+    fn state_head(&self) -> u64 {
+        self.base().state_store.cursors.writer.head.load(Relaxed)
+    }
+
     fn adopt(&mut self) -> Option<()> {
         // First, so that a child with no descriptor to spare can still have a segment.
         self.file.descriptor.close();
@@ -122,7 +135,7 @@ impl OwnSegment {
         // SAFETY: the base is mapped, and holds only atomics.
         unsafe { self.base.replace(Some(self.file.descriptor), 0)? };
         self.areas.move_to(Some(self.file.descriptor))?;
-        Some(())
+        state_store::move_to(Some(self.file.descriptor))
     }
 
     /// Copies from the parent's segment, which is still mapped, and says which slots had a running
@@ -140,7 +153,7 @@ impl OwnSegment {
                 .filter(is_running)
                 .and_then(|settings| self.inherit_area(&settings, slot, parent_bytes));
             if let (Some(settings), None) = (inherited, kept) {
-                if was_running[slot] {
+                if was_running[slot] && !settings.has(Flag::Own) {
                     Destination::new(&settings, child.inbox_path(slot), Arrival::Forked)
                         .report_unfit();
                 }
@@ -161,7 +174,7 @@ impl OwnSegment {
         child.next_lane.store(parent.next_lane.load(Relaxed), Relaxed);
         for site in 0..self.catalog.sites {
             // Zeros are not stored, so that their pages need not exist.
-            let gate = Gate(parent.gates[site].load(Relaxed)).with_probe(false);
+            let gate = Gate(parent.gates[site].load(Relaxed)).with_probe(false).with_state(false);
             if gate.0 != 0 {
                 let left_out = (0..limits::TRACES).filter(|&slot| !traces[slot]);
                 let gate = left_out.fold(gate, |gate, slot| gate.with_route(slot, Route::Off));
@@ -169,6 +182,8 @@ impl OwnSegment {
             }
         }
         flags::publish_all(child, self.catalog.sites);
+        let state_head = self.state_head_at_fork.take().unwrap_or_else(|| self.state_head());
+        state_store::inherit(parent, state_head, child, &self.file)?;
 
         self.time_namespace = TimeNamespace::current(self.time_namespace);
         let mut identity = file::identity(self);

@@ -2,7 +2,6 @@
 
 use std::ffi::c_int;
 use std::mem;
-use std::sync::atomic::AtomicU32;
 use std::time::Duration;
 
 use ust_abi::inbox::{
@@ -76,7 +75,7 @@ impl Destination {
                 }
                 Connection::NoListener => return false,
                 Connection::BacklogFull if now_ns() >= self.deadline_ns => break,
-                Connection::BacklogFull => os::futex_wait(&AtomicU32::new(0), 0, RETRY_INTERVAL),
+                Connection::BacklogFull => os::sleep(RETRY_INTERVAL),
             }
         }
         if let Connection::Open(socket) = self.connect(Endpoint::Missed) {

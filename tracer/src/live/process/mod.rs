@@ -10,6 +10,8 @@ mod flags;
 mod fork;
 mod handoff;
 mod orphan;
+mod postmortem;
+mod state_store;
 mod sweep;
 mod time_namespace;
 
@@ -35,9 +37,11 @@ pub use self::flags::SiteFlag;
 pub use self::fork::Forking;
 use self::handoff::{Arrival, Destination};
 pub use self::orphan::check_consumer;
+pub use self::postmortem::{add_to_core, renew_anchor};
+pub use self::state_store::state_store;
 use self::time_namespace::TimeNamespace;
 use super::lock::{Guard, Lock};
-use super::os::{self, Mapping, NoInterruptions};
+use super::os::{self, Descriptor, Mapping, NoInterruptions};
 
 pub const POINTER_BITS: u8 = usize::BITS as u8;
 
@@ -50,6 +54,9 @@ pub struct OwnSegment {
     areas: Areas,
     protocol: Protocol,
     time_namespace: Option<TimeNamespace>,
+    /// While a thread forks: the head of the state store, which the parent may move before the child
+    /// has copied it.
+    state_head_at_fork: Option<u64>,
 }
 
 /// A page that the kernel zeroes in a forked child (`MADV_WIPEONFORK`), which is how the child
@@ -219,6 +226,7 @@ pub unsafe fn release() {
         unsafe {
             segment.catalog.release();
             segment.areas.release();
+            state_store::release();
             segment.base.unmap();
         }
     }
@@ -253,7 +261,22 @@ impl OwnSegment {
                 return None;
             }
         };
-        Some(Self { storage, file, base, catalog, areas, protocol, time_namespace: None })
+        let (time_namespace, state_head_at_fork) = (None, None);
+        Some(Self {
+            storage,
+            file,
+            base,
+            catalog,
+            areas,
+            protocol,
+            time_namespace,
+            state_head_at_fork,
+        })
+    }
+
+    /// `None` if the program has closed it.
+    pub fn descriptor(&self) -> Option<Descriptor> {
+        Some(self.file.descriptor).filter(|descriptor| descriptor.is_ours())
     }
 
     pub fn base(&self) -> &'static Base {
@@ -281,16 +304,27 @@ impl OwnSegment {
 
     /// Publishes `entries`, after which the catalog has `sites` sites.
     pub fn add_to_catalog(&mut self, entries: &[u8], sites: usize) -> Option<()> {
-        self.catalog.append(&self.file, entries, sites)?;
-        self.base().publish_catalog(self.catalog.bytes());
-        Some(())
+        let appended = self.catalog.append(&self.file, entries, sites);
+        let address = &self.base().postmortem.catalog;
+        if address.load(Relaxed) != 0 {
+            // It may have moved.
+            address.store(postmortem::address_of(self.whole_catalog()), Relaxed);
+        }
+        appended.map(|()| self.base().publish_catalog(self.catalog.bytes()))
     }
 
-    fn allot(&mut self, settings: &mut Settings, headroom: Headroom) -> Option<()> {
-        // The sites are yet to come, so there is no telling how many tallies they need. Tallies for
+    /// The catalog's bytes, in one piece. They may move once the lock is released.
+    pub fn whole_catalog(&mut self) -> Mapping {
+        self.catalog.whole()
+    }
+
+    /// Sizes and places the area of a trace that the program itself adds.
+    pub fn allot(&mut self, settings: &mut Settings, headroom: Headroom) -> Option<()> {
+        // More sites are to come, so there is no telling how many tallies they need. Tallies for
         // all that there can be cost only address space, unless a real-time trace locks them.
         let has_addresses = POINTER_BITS == 64 && headroom.addresses.is_none();
-        let sites = if has_addresses && !settings.has(Flag::Realtime) { limits::SITES } else { 0 };
+        let has_all = has_addresses && !settings.has(Flag::Realtime);
+        let sites = if has_all { limits::SITES } else { self.sites() };
         let layout = headroom.fit(settings, sites, POINTER_BITS).ok()?;
         let heap = Heap {
             base: self.base(),
@@ -305,11 +339,11 @@ impl OwnSegment {
     /// Hands the segment, whose front is `base`, to a trace's consumer. If there is none, the trace
     /// ends here, unless it is meant to wait for one.
     fn offer(&self, base: &Base, slot: usize, arrival: Arrival) {
-        let Some(settings) = base.settings(slot) else { return };
+        let Some(settings) = base.settings(slot).filter(|it| !it.has(Flag::Own)) else { return };
         let destination = Destination::new(&settings, base.inbox_path(slot), arrival);
         let inherited_catalog = self.catalog.inherited_descriptor();
         if !destination.send(slot, self.file.descriptor, inherited_catalog)
-            && !settings.belongs_to_daemon()
+            && settings.needs_consumer()
         {
             // Publishing fails only for a spec that is too long, and this is none.
             _ = base.publish_spec(slot, None);

@@ -154,12 +154,20 @@ pub fn lookup(slot: &Slot, first_lane: u32) -> Lookup {
     }
 }
 
+/// As [`lookup`], for a caller that has no hit to count.
+pub fn open(slot: &Slot, first_lane: u32) -> Option<&'static View> {
+    match lookup(slot, first_lane) {
+        Lookup::Mapped(view) => Some(view),
+        Lookup::Unreachable | Lookup::Gone => None,
+    }
+}
+
 /// For a new process. A real-time trace cannot leave this work to its first hit.
 pub fn open_realtime_traces() {
     let Some(base) = process::base_for_writing() else { return };
     for (index, slot) in base.slots.iter().enumerate() {
         if let Some(settings) = base.settings(index).filter(|it| it.has(Flag::Realtime)) {
-            lookup(slot, settings.first_lane);
+            open(slot, settings.first_lane);
         }
     }
 }
@@ -179,6 +187,10 @@ fn first_hit(slot: &Slot, first_lane: u32) -> Lookup {
             });
             if slot.first_lane.load(Relaxed) != first_lane {
                 return Lookup::Gone;
+            }
+            let index = base.slots.iter().position(|other| ptr::eq(other, slot));
+            if let Some((view, index)) = view.zip(index) {
+                segment.prepare_for_core(view, index);
             }
             open_trace(base, slot, view, first_lane);
         }

@@ -74,6 +74,10 @@ impl Writer {
         if boundary != 0 {
             self.ring_doorbell();
         }
+        let settings = &self.area().settings;
+        if (settings.mode(), settings.clock()) == (Mode::Overwrite, Clock::Tsc) {
+            process::base_for_writing().into_iter().for_each(process::renew_anchor);
+        }
         self.check_consumer();
     }
 
@@ -86,12 +90,11 @@ impl Writer {
         }
     }
 
-    /// The daemon's traces go on without one, and wait for the next. A real-time trace must not ask
-    /// the kernel.
+    /// A real-time trace must not ask the kernel.
     #[cold]
     fn check_consumer(self) {
         let settings = &self.area().settings;
-        if !settings.belongs_to_daemon() && !settings.has(Flag::Realtime) {
+        if settings.needs_consumer() && !settings.has(Flag::Realtime) {
             process::check_consumer(self.slot());
         }
     }
