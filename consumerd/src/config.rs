@@ -36,6 +36,8 @@ pub struct OutputConfig {
     pub condition: Option<String>,
     /// `--request`: each span that fits one of these begins a request.
     pub request_roots: Vec<String>,
+    /// The options that filter the calls of `--functions`, as a user would type them.
+    pub call_flags: Vec<String>,
     /// What the kernel is to add to the markers.
     pub sampler: ust_perf::Options,
 }
@@ -84,6 +86,7 @@ impl OutputConfig {
         flags.extend(level.map(|level| format!("--level {level}")));
         flags.extend(self.condition.iter().map(|condition| format!("--where '{condition}'")));
         flags.extend(self.request_roots.iter().map(|root| format!("--request {root}")));
+        flags.extend(self.call_flags.iter().cloned());
         let settings = &spec.settings;
         flags.extend((settings.every > 1).then(|| format!("--every {}", settings.every)));
         flags.extend((settings.rate > 0).then(|| format!("--rate {}", settings.rate)));

@@ -1,13 +1,18 @@
-//! `ustctl profile`: functions by their samples or their time blocked, and by their calls.
+//! `ustctl profile`: functions by their samples or their time blocked, by their calls, and by what
+//! they allocated.
 
-use std::collections::HashMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, HashMap};
 use std::io::{self, Write};
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
-use ust_analysis::profile::{Charge, Function, FunctionId, Functions, Profile as Figures, Weights};
+use ust_abi::preload::{FUNCTION_CALL, FUNCTION_ENTRY, FUNCTION_EXIT};
+use ust_analysis::profile::{
+    Allocations, Calls, Charge, Function, FunctionId, Functions, Profile as Figures, Weights,
+};
 use ust_analysis::weighing::{Basis, Scale};
-use ust_analysis::{Catalog, Kind};
+use ust_analysis::{CallsAs, Catalog, Kind};
 use ust_ctf::journal::Sampling;
 
 use crate::plain::Plain;
@@ -17,7 +22,7 @@ use crate::render::json;
 use crate::render::sampling::{share, unevenness};
 use crate::render::style::{Ink, Palette};
 use crate::render::table::Table;
-use crate::render::units::{Count, Nanos};
+use crate::render::units::{Bytes, Count, Nanos};
 
 #[derive(Debug, clap::Args)]
 pub struct Profile {
@@ -78,27 +83,36 @@ impl Profile {
         // A wait that lies partly within the range counts in part, so the scale applies that.
         let (range, choice) =
             (self.choice.range, Choice { range: Default::default(), ..self.choice.clone() });
-        let mut input = Input::open(self.dir.as_slice(), &choice)?;
+        let mut input = Input::open(self.dir.as_slice(), &choice, CallsAs::Spans)?;
         let catalog = input.scan.catalog();
         self.weighing.check(&catalog)?;
         let scale = Scale::new(self.weighing.basis(), range.windows(&catalog));
         let figures = input
             .with_progress(|scan| Figures::of(scan, scale, self.weighing.charge(self.inlined)));
-        let is_empty = figures.samplings.is_empty()
-            && !self.weighing.off_cpu
-            && figures.weights.samples == 0
-            && figures.calls.is_empty();
+        let has_nothing = figures.weights.samples == 0
+            && figures.calls.is_empty()
+            && figures.allocations.is_empty();
+        let is_empty = has_nothing && figures.samplings.is_empty() && !self.weighing.off_cpu;
         if self.json {
             json::print(&self.document(&figures))?;
         } else if !is_empty {
             self.print(&figures, &mut io::stdout().lock(), Palette::stdout())?;
         }
-        if range.is_given() && figures.weights.samples == 0 && figures.calls.is_empty() {
+        if range.is_given() && has_nothing {
             note("nothing was found between --since and --until");
         } else if is_empty {
             note(
-                "the trace has no samples or calls; record with --sample cpu-clock, or --functions",
+                "the trace has no samples or calls; record with --sample cpu-clock, --functions or --malloc",
             );
+        }
+        if figures.allocations.iter().any(|it| it.1.live_bytes.is_none()) {
+            note(
+                "some frees are missing or left out, so it is not known which blocks are still live",
+            );
+        }
+        let markers = [FUNCTION_ENTRY, FUNCTION_EXIT, FUNCTION_CALL];
+        if !figures.calls.is_empty() && !input.scan.reader().totals().has_all_of(&markers) {
+            note("some calls are missing, and their time counts as their callers' own");
         }
         let differ = |a: &Sampling, b: &Sampling| a.event != b.event || a.period != b.period;
         if figures.samplings.windows(2).any(|pair| differ(&pair[0], &pair[1])) {
@@ -131,8 +145,9 @@ impl Profile {
             });
             if let Some(calls) = calls.get(&id) {
                 entry["calls"] = json!(calls.count);
-                entry["self_ns"] = json!(calls.self_ns);
-                entry["total_ns"] = json!(calls.total_ns);
+                entry["untimed_calls"] = json!(calls.count - calls.timed);
+                entry["self_ns"] = json!((calls.timed > 0).then_some(calls.self_ns));
+                entry["total_ns"] = json!((calls.timed > 0).then_some(calls.total_ns));
             }
             entry
         };
@@ -147,6 +162,17 @@ impl Profile {
                 "functions": ranking.map(entry).collect::<Value>(),
             });
         }
+        let allocating = |&(id, sum): &(FunctionId, Allocations)| {
+            json!({
+                "name": functions[id].name(),
+                "image": functions[id].image_name(),
+                "file": functions[id].file,
+                "line": functions[id].line,
+                "count": sum.count,
+                "bytes": sum.bytes,
+                "live_bytes": sum.live_bytes,
+            })
+        };
         json!({
             "unit": unit,
             "samples": weights.samples,
@@ -157,6 +183,7 @@ impl Profile {
             "event": samplings.first().map(|it| &it.event),
             "period": samplings.first().map(|it| it.period),
             "functions": ranking.map(entry).collect::<Value>(),
+            "allocations": figures.allocations.iter().map(allocating).collect::<Value>(),
         })
     }
 
@@ -177,16 +204,57 @@ impl Profile {
                 &ranking[..ranking.len().min(self.rows)],
             )?;
         }
-        let mut table = Table::new(&["instrumented", "calls", "self", "total", "per call"]);
-        for &(id, calls) in figures.calls.iter().take(self.rows) {
-            let times = [calls.self_ns, calls.total_ns, calls.total_ns / calls.count.max(1)];
-            let times = times.map(|ns| Nanos(ns).to_string());
+        self.call_table(figures).print(out, palette)?;
+        self.allocation_table(figures).print(out, palette)
+    }
+
+    fn call_table(&self, figures: &Figures) -> Table {
+        let titles = ["instrumented", "calls", "self", "total", "per call", "untimed calls"];
+        let (mut table, mut calls) = (Table::new(&titles), figures.calls.clone());
+        if self.by_total {
+            calls.sort_by_key(|(_, calls)| Reverse(calls.total_ns));
+        }
+        for (id, Calls { count, timed, self_ns, total_ns }) in calls.into_iter().take(self.rows) {
+            let time = |ns| if timed > 0 { Nanos(ns).to_string() } else { "-".to_owned() };
+            let [own, total, each] = [self_ns, total_ns, total_ns / timed.max(1)].map(time);
+            let untimed =
+                if count > timed { Count(count - timed).to_string() } else { String::new() };
             table.row(
-                functions[id].name(),
-                [Count(calls.count).to_string()].into_iter().chain(times),
+                figures.functions[id].name(),
+                [Count(count).to_string(), own, total, each, untimed],
             );
         }
-        table.print(out, palette)
+        table
+    }
+
+    /// The functions that come first by any of the three figures, so that a small leak is among them.
+    fn allocation_table(&self, Figures { functions, allocations, .. }: &Figures) -> Table {
+        let keys: [fn(&Allocations) -> u64; 3] =
+            [|it| it.live_bytes.unwrap_or(0), |it| it.bytes, |it| it.count];
+        let rankings = keys.map(|key| {
+            let mut places = Vec::from_iter(0..allocations.len());
+            places.retain(|&at| key(&allocations[at].1) > 0);
+            places.sort_by_key(|&at| Reverse(key(&allocations[at].1)));
+            places
+        });
+        let mut shown = BTreeSet::new();
+        for at in (0..allocations.len())
+            .flat_map(|rank| rankings.iter().filter_map(move |it| it.get(rank)))
+        {
+            shown.extend((shown.len() < self.rows).then_some(*at));
+        }
+        let mut table = Table::new(&["allocating", "blocks", "bytes", "live at the end"]);
+        let mut add = |name: &str, Allocations { count, bytes, live_bytes }| {
+            let live = live_bytes.map_or("unknown".to_owned(), |bytes| Bytes(bytes).to_string());
+            table.row(name, [Count(count).to_string(), Bytes(bytes).to_string(), live]);
+        };
+        shown
+            .into_iter()
+            .for_each(|at| add(functions[allocations[at].0].name(), allocations[at].1));
+        if let Some(all) = allocations.iter().map(|it| it.1).reduce(Allocations::plus) {
+            add("(all)", all);
+        }
+        table
     }
 }
 

@@ -2,7 +2,6 @@
 //! a dump. The readers do the same with a file that they are given.
 
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -11,7 +10,7 @@ use ust_abi::segment;
 use ust_abi::spec::Mode;
 use ust_consumerd::output::{default_root, fresh_folder, next_snapshot_folder, salvage};
 use ust_consumerd::{snapshot, vouch};
-use ust_control::{ImageKind, Segment, Trace, open_image};
+use ust_control::{Segment, Trace, open_image};
 use ust_ctf::journal::Header;
 use ust_ctf::{Summary, Writer, WriterOptions};
 
@@ -62,12 +61,6 @@ impl Recover {
         }
         Ok(())
     }
-}
-
-/// Whether it begins as a dump or a core does.
-pub fn is_image(path: &Path) -> bool {
-    let kind = || File::open(path).and_then(|file| ImageKind::of(&file));
-    path.is_file() && matches!(kind(), Ok(Some(_)))
 }
 
 /// Saves the flight recorders of a dump or a core as traces in `dir`.

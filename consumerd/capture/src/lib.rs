@@ -32,6 +32,7 @@ mod state_events;
 mod tallies;
 #[cfg(test)]
 mod testing;
+mod threads;
 mod timeline;
 mod translate;
 mod watch;

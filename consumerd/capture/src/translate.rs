@@ -1,18 +1,16 @@
 //! Turns a ring's records into a packet, believing nothing that it has not checked.
 
-use std::collections::HashMap;
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 
 use ust_abi::catalog::Site;
 use ust_abi::record::{Ending, HEAD_WORDS, Header, Role};
 use ust_abi::ring::Piece;
 use ust_abi::spec::Spec;
-use ust_control::{Segment, procfs};
+use ust_control::Segment;
 use ust_ctf::account::Update;
-use ust_ctf::journal::Entry;
 use ust_ctf::{Class, ClassId, Classes, Outcome, Packet, Sink};
 
 use crate::catalogs::{CatalogCopy, Catalogs};
@@ -21,10 +19,8 @@ use crate::layouts::{Layout, Layouts};
 use crate::process_clock::ProcessClock;
 use crate::ring_clock::{RingClock, records};
 use crate::rings::Rings;
+use crate::threads::{NameSource, Threads};
 use crate::timeline::Timeline;
-
-/// The names of so many threads are remembered. After that they are looked up again.
-const THREADS: usize = 1 << 16;
 
 /// What all the processes of one recording share.
 #[derive(Clone)]
@@ -32,6 +28,8 @@ pub struct Tables {
     pub classes: Arc<Classes>,
     pub timeline: Arc<Timeline>,
     pub catalogs: Arc<Catalogs>,
+    /// Knows more than `/proc` does, if the recording has one.
+    pub thread_names: Arc<OnceLock<NameSource>>,
     /// For its level and its redacted fields, which a program of version 1 does not know of.
     spec: Arc<Spec>,
     has_reported_wall_clock: Arc<AtomicBool>,
@@ -39,9 +37,9 @@ pub struct Tables {
 
 impl Tables {
     pub fn new(spec: &Spec, classes: Arc<Classes>, timeline: Timeline) -> Self {
-        let (catalogs, has_reported_wall_clock) = Default::default();
+        let (catalogs, thread_names, has_reported_wall_clock) = Default::default();
         let (spec, timeline) = (Arc::new(spec.clone()), Arc::new(timeline));
-        Self { classes, timeline, catalogs, spec, has_reported_wall_clock }
+        Self { classes, timeline, catalogs, thread_names, spec, has_reported_wall_clock }
     }
 }
 
@@ -77,15 +75,12 @@ pub struct Translator {
     layouts: Layouts,
     /// Makes span ids unique among the segments of a process.
     salt: u64,
-    /// From a thread's id in the program to the one that we see.
-    threads: HashMap<u32, u32>,
-    last_thread: Option<(u32, u32)>,
+    pub threads: Threads,
     /// Leave out the markers that fit none of these.
     pub only: Option<Vec<String>>,
     /// If the events that the state store has too are left out, how many have been.
     pub passed_over_kept: Option<u64>,
-    /// Of the process and its threads. The sink has yet to be given them, as it has the warnings.
-    names: Vec<Entry>,
+    /// The sink has yet to be given them.
     warnings: Vec<String>,
 }
 
@@ -107,18 +102,16 @@ impl Translator {
             context: settings.context().map(|value| value.name().to_owned()).collect(),
             layouts: Layouts::default(),
             salt: segment.key(),
-            threads: HashMap::new(),
-            last_thread: None,
+            threads: Threads::new(segment, &tables.thread_names),
             only: None,
             passed_over_kept: None,
-            names: vec![Entry::Process { pid: segment.pid, name: segment.program() }],
             warnings: Vec::new(),
         }
     }
 
     /// Gives the sink the names and warnings that have come up since the last call.
     pub fn report_to(&mut self, sink: &dyn Sink) {
-        self.names.drain(..).for_each(|entry| sink.note(entry));
+        self.threads.entries.drain(..).for_each(|entry| sink.note(entry));
         self.warnings.drain(..).for_each(|text| sink.account(Update::Warning(text)));
     }
 
@@ -218,7 +211,7 @@ impl Translator {
     /// For an event of numbers, whose class and thread have been seen.
     #[inline(always)]
     fn usual(&self, header: Header, body: &[u64]) -> Option<Usual<'_>> {
-        let (_, tid) = self.last_thread.filter(|thread| thread.0 == header.tid())?;
+        let (_, tid) = self.threads.last.filter(|thread| thread.0 == header.tid())?;
         let layout = self.layouts.get(header.site(), header)?;
         let (ids, fields) = body.split_at_checked(layout.extras)?;
         let widths = layout.widths.as_deref().filter(|widths| widths.len() == fields.len())?;
@@ -236,10 +229,7 @@ impl Translator {
         body: &[u64],
         packet: &mut Packet,
     ) -> Option<()> {
-        let tid = match self.last_thread {
-            Some((inner, outer)) if inner == header.tid() => outer,
-            _ => self.thread(header.tid()),
-        };
+        let tid = self.threads.tid(header.tid());
         let is_late = header.role() == Role::Late;
         let fields_site =
             if is_late { usize::try_from(*body.get(1)?).ok()? } else { header.site() };
@@ -312,37 +302,6 @@ impl Translator {
         self.layouts
             .insert(fields_site, Layout { header, fields, extras, wanted, widths, classes });
         Some(())
-    }
-
-    fn thread(&mut self, inner: u32) -> u32 {
-        let outer = self.threads.get(&inner).copied().unwrap_or_else(|| self.meet_thread(inner));
-        self.last_thread = Some((inner, outer));
-        outer
-    }
-
-    /// A thread of another PID namespace that has exited already keeps the id that it had there.
-    #[cold]
-    fn meet_thread(&mut self, inner: u32) -> u32 {
-        let (identity, pid) = (&self.segment.identity, self.segment.pid);
-        let tid = if inner == identity.pid || inner == identity.stale_tid {
-            pid
-        } else if pid == identity.pid {
-            inner
-        } else {
-            procfs::threads(pid)
-                .find(|&tid| procfs::inner_tid(pid, tid) == Some(inner))
-                .unwrap_or(inner)
-        };
-        if let Some(name) = procfs::thread_name(pid, tid)
-            .filter(|_| self.only.is_none() && self.segment.is_in_use())
-        {
-            self.names.push(Entry::Thread { pid, tid, name });
-        }
-        if self.threads.len() == THREADS {
-            self.threads.clear();
-        }
-        self.threads.insert(inner, tid);
-        tid
     }
 }
 

@@ -85,6 +85,7 @@ impl Watch {
     pub fn new(rings: Arc<Rings>, tables: &Tables, shared: Arc<Triggers>, now: Instant) -> Self {
         let triggers: Vec<Trigger> = shared.texts.iter().flat_map(|text| text.parse()).collect();
         let mut translator = Translator::new(&rings, tables);
+        translator.threads.wants_names = false;
         translator.only = Some(triggers.iter().map(|it| it.pattern().to_owned()).collect());
         let oldest = |index| rings.ring(index).oldest(rings.ring(index).head() & !7);
         let positions: Vec<u64> = (0..rings.count()).map(oldest).collect();

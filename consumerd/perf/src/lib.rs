@@ -28,6 +28,7 @@ mod procfs;
 mod request;
 mod sampler;
 mod symbolizer;
+mod thread_names;
 mod timeline;
 mod unwind;
 mod waits;
@@ -40,6 +41,7 @@ pub use locations::LocationIds;
 pub use procfs::is_hybrid;
 pub use request::{Options, Target};
 pub use sampler::Sampler;
+pub use thread_names::ThreadNames;
 
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)

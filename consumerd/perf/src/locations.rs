@@ -12,6 +12,9 @@ use crate::process::{Mapping, WatchedProcess};
 use crate::symbolizer::Symbolizer;
 use crate::unwind::unwind;
 
+/// Beyond so many places in one process's generated code, the rest share one location.
+const MOST_GENERATED: usize = 1 << 17;
+
 /// Location ids, leaf first, as a packet stores them.
 pub type Stack = Vec<[u8; 4]>;
 
@@ -67,9 +70,12 @@ impl Locations {
     }
 
     fn id(&self, image: &Arc<Image>, offset: u64) -> u32 {
-        // Generated code is one location, or there would be no end to the numbers.
-        let offset = if image.has_offsets() { offset } else { 0 };
-        *lock(&image.locations).entry(offset).or_insert_with(|| {
+        let mut known = lock(&image.locations);
+        // Otherwise there would be no end to the numbers.
+        let is_full = image.is_generated() && known.len() >= MOST_GENERATED;
+        let is_own = image.has_offsets() && (!is_full || known.contains_key(&offset));
+        let offset = if is_own { offset } else { 0 };
+        *known.entry(offset).or_insert_with(|| {
             let id = self.ids.0.fetch_add(1, Relaxed);
             self.symbolizer.name(id, image, offset);
             id

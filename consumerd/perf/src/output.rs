@@ -60,7 +60,9 @@ impl Kind {
                 ];
                 ("sched/wait", fields)
             }
-            Self::Run if !plan.has_perf => ("sched/run", vec![time("duration"), time("ready")]),
+            Self::Run if plan.waits && !plan.has_perf => {
+                ("sched/run", vec![time("duration"), time("ready")])
+            }
             _ => return None,
         };
         Some(Class { name: name.to_owned(), fields, ..Class::default() })

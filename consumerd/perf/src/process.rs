@@ -47,6 +47,8 @@ pub struct WatchedProcess {
     threads: HashMap<u32, String>,
     /// By address. None overlap.
     mappings: BTreeMap<u64, Mapping>,
+    /// All the code that it generates.
+    generated: Option<Arc<Image>>,
     /// When its state was read from `/proc`. That state includes what any older record says.
     proc_read_at: u64,
     /// The mappings that it got from its parent are not in the journal yet. Most children soon
@@ -179,6 +181,16 @@ impl Processes {
         self.live.entry(pid).and_modify(|process| process.proc_read_at = now);
     }
 
+    /// Adds the mappings that a process has gained, where no perf event tells of them.
+    pub fn add_from_proc(&mut self, pid: u32) {
+        for region in procfs::regions(pid) {
+            if self.mapping_at(pid, region.start, kernel::now()).is_none() {
+                let image = self.store.image(pid, &region, kernel::now());
+                self.insert(pid, &region, image, 0);
+            }
+        }
+    }
+
     /// For when records were lost: any process may have changed without our knowing.
     pub fn read_all_from_proc(&mut self, since: u64) {
         for pid in Vec::from_iter(self.pids()) {
@@ -199,10 +211,16 @@ impl Processes {
     fn insert(&mut self, pid: u32, region: &Region, image: Arc<Image>, since: u64) {
         let Region { start, end, offset, .. } = *region;
         let process = self.live.entry(pid).or_default();
+        let (image, offset) = if region.is_anonymous() && !image.has_offsets() {
+            let generated = || Arc::new(Image::generated(pid, since));
+            (Arc::clone(process.generated.get_or_insert_with(generated)), start)
+        } else {
+            (image, offset)
+        };
         // A JIT compiler switches its pages between writable and executable, and each switch is
         // reported as a new mapping. Those are ignored.
         let same = |old: &Mapping| old.end >= end && Arc::ptr_eq(&old.image, &image);
-        if !image.has_offsets() && process.mapping(start).is_some_and(same) {
+        if image.is_generated() && process.mapping(start).is_some_and(same) {
             return;
         }
         let mapping = Mapping { start, end, offset, since, image };

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
+use std::time::Duration;
 use std::{fs, io};
 
 use crate::kernel::record::{Identity, Region};
@@ -59,6 +60,25 @@ fn status<T: std::str::FromStr>(tid: u32, key: &str) -> Option<T> {
 /// The process that has a thread `tid`.
 pub fn process_of(tid: u32) -> Option<u32> {
     status(tid, "Tgid:")
+}
+
+/// The id that a process has in its own PID namespace.
+pub fn inner_pid(pid: u32) -> Option<u32> {
+    status::<String>(pid, "NSpid:")?.split_whitespace().last()?.parse().ok()
+}
+
+/// The user who owns the files that a process makes.
+pub fn user(pid: u32) -> Option<u32> {
+    status::<String>(pid, "Uid:")?.split_whitespace().last()?.parse().ok()
+}
+
+/// How long ago a process began, to a hundredth of a second.
+pub fn age(pid: u32) -> Option<Duration> {
+    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    let after_name = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
+    let ticks: u64 = after_name.split_whitespace().nth(19)?.parse().ok()?;
+    let now = Duration::from(nix::time::ClockId::CLOCK_BOOTTIME.now().ok()?);
+    Some(now.saturating_sub(Duration::from_millis(10 * ticks)))
 }
 
 pub fn has_thread(pid: u32, tid: u32) -> bool {

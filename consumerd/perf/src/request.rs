@@ -77,6 +77,10 @@ impl Options {
         let switches = sched || waits;
         let polled = Plan { waits, redacts_objects, ..Plan::default() };
         let mut plan = Plan { has_perf: true, sampling, kernel, switches, ..polled.clone() };
+        if !self.is_on() && Event::CPU_CLOCK.probe().is_err() {
+            // Addresses are then named from `/proc`, while their process lives.
+            return Ok(polled);
+        }
         if waits
             && !sched
             && let Err(refusal) = Event::CPU_CLOCK.probe()

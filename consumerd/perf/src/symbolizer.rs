@@ -6,10 +6,13 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, JoinHandle};
 
 use ust_ctf::Sink;
-use ust_ctf::journal::{Entry, Location};
+use ust_ctf::journal::Entry;
 
 use crate::error::Error;
 use crate::image::Image;
+
+/// So many places in generated code that have no name yet are looked up again.
+const MOST_AWAITED: usize = 1 << 17;
 
 enum Work {
     Name {
@@ -34,19 +37,29 @@ impl Symbolizer {
             // Reading debug information takes seconds, and must not make the target's requests slow.
             // On Linux this lowers the priority of one thread.
             _ = rustix::process::nice(10);
+            let note = |id, location| sink.note(Entry::Location { id, location });
+            // A JIT compiler may write its map only as it ends.
+            let mut awaited = Vec::new();
+            let ask_again = |awaited: &mut Vec<(u32, Arc<Image>, u64)>| {
+                awaited.retain(|(id, image, offset)| {
+                    let named = Some(image.location(*offset)).filter(|it| !it.frames.is_empty());
+                    named.map(|location| note(*id, location)).is_none()
+                });
+            };
             for work in queued {
                 match work {
                     Work::Name { id, image, offset } => {
-                        let frames = image.frames(offset);
-                        let image = image.path.to_string_lossy().into_owned();
-                        sink.note(Entry::Location {
-                            id,
-                            location: Location { image, offset, frames },
-                        });
+                        let location = image.location(offset);
+                        let is_awaited = image.is_generated() && location.frames.is_empty();
+                        note(id, location);
+                        if is_awaited && awaited.len() < MOST_AWAITED {
+                            awaited.push((id, image, offset));
+                        }
                     }
-                    Work::Receipt(receipt) => drop(receipt),
+                    Work::Receipt(_receipt) => ask_again(&mut awaited),
                 }
             }
+            ask_again(&mut awaited);
         };
         let thread = thread::Builder::new().name("ust-symbols".to_owned()).spawn(work);
         Ok(Self { queue, thread: thread.map_err(Error::io("start a thread"))? })

@@ -246,7 +246,7 @@ impl Timeline {
             _ if count == 0 => {}
             Subject::Samples { .. } => self.output.lose(Kind::Sample, count),
             Subject::Faults => self.output.lose(Kind::Faults, count),
-            Subject::Tasks => self.lost_tasks += count,
+            Subject::Tasks | Subject::Names => self.lost_tasks += count,
             // Their waits are recorded with no waker.
             Subject::Wakeups(_) => {}
             Subject::Switches => {
@@ -259,10 +259,16 @@ impl Timeline {
         }
     }
 
-    /// Notes in the journal what code `pid` had at `address` at the time `ts`.
-    pub fn name_address(&mut self, pid: u32, address: u64, ts: u64) {
+    /// Notes in the journal what code `pid` had at `address` at the time `ts`. Gives the time since
+    /// which that holds.
+    pub fn name_address(&mut self, pid: u32, address: u64, ts: u64) -> u64 {
         if ts > self.horizon {
             self.advance();
+        }
+        let is_known = self.named.contains(&(pid, address, 0));
+        if !self.plan.has_perf && !is_known && self.processes.mapping_at(pid, address, ts).is_none()
+        {
+            self.processes.add_from_proc(pid);
         }
         let mapping = self.processes.mapping_at(pid, address, ts);
         let since = mapping.map_or(0, |mapping| mapping.since);
@@ -273,6 +279,7 @@ impl Timeline {
             let location = self.locations.in_process(mapping, address);
             self.sink.note(Entry::Address { pid, address, since, location });
         }
+        since
     }
 
     pub fn warn(&self, text: String) {

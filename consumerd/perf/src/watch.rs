@@ -208,6 +208,7 @@ impl Feed {
             Subject::Switches | Subject::Wakeups(_) => (sample_len / 4, sample_len / 16),
             // A mapped file is best opened at once, while its process lives.
             Subject::Tasks => (sample_len / 8, 1),
+            Subject::Names => (sample_len / 16, sample_len / 32),
         };
         let scope = Scope::RingOwner { watermark: watermark as u32 };
         let owner = Counter::open(Request { subject, scope, cpu })

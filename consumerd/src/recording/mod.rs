@@ -311,6 +311,7 @@ impl Job for Ticker {
         if now >= self.due {
             let Some(recording) = self.recording.upgrade() else { return Poll::Done };
             recording.tables.timeline.tick();
+            recording.catch_up_on_thread_names();
             test_point::reach("consumer-publishing");
             recording.publish();
             self.due = next_multiple(TICK, Instant::now());

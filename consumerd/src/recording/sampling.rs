@@ -8,7 +8,7 @@ use ust_abi::spec::Mode;
 use ust_ctf::account::{Gap, GapKind, Update};
 use ust_ctf::journal::{self, Entry};
 use ust_ctf::{Classes, Packet, Sink, Source};
-use ust_perf::{LocationIds, Sampler, Target};
+use ust_perf::{LocationIds, Sampler, Target, ThreadNames};
 
 use super::Recording;
 use super::recent::{Recent, RecentCopy};
@@ -22,6 +22,8 @@ const RECENT_BYTES: (u64, u64) = (1 << 20, 256 << 20);
 pub struct Sampling {
     running: Mutex<Option<Running>>,
     ids: OnceLock<LocationIds>,
+    /// `None` where there are no perf events.
+    thread_names: OnceLock<Option<Arc<Mutex<ThreadNames>>>>,
 }
 
 #[derive(Clone)]
@@ -60,9 +62,30 @@ impl Recording {
         Ok(sampler)
     }
 
+    /// For a recording without a sampler, which would name the threads itself.
+    pub fn watch_thread_names(&self, target: &Target) {
+        self.sampling.thread_names.get_or_init(|| {
+            let names = Arc::new(Mutex::new(ThreadNames::start(target)?));
+            let shared = Arc::clone(&names);
+            self.tables
+                .thread_names
+                .get_or_init(|| Box::new(move |pid, tid| lock(&shared).get(pid, tid)));
+            Some(names)
+        });
+    }
+
+    pub(super) fn catch_up_on_thread_names(&self) {
+        if let Some(Some(names)) = self.sampling.thread_names.get() {
+            lock(names).catch_up();
+        }
+    }
+
     /// For a process that joins. In the daemon, the first one starts the sampler.
     pub(super) fn sample(self: &Arc<Self>, pid: u32) {
         if !self.config.sampler.is_on() {
+            if self.spec.settings.belongs_to_daemon() {
+                self.watch_thread_names(&Target::Processes(vec![pid]));
+            }
             return;
         }
         if self.spec.settings.belongs_to_daemon()

@@ -7,6 +7,7 @@ use ust_ctf::journal::{Header, Journal};
 use ust_ctf::{Class, Event, Reader};
 use ust_requests::{Kind, ProcessKey, Thread};
 
+use crate::calls::{CallPart, Calls, Place};
 use crate::pairing::Pairer;
 use crate::redaction::Redactor;
 
@@ -29,6 +30,8 @@ pub struct Catalog {
     /// By [`Event::class_index`]. A class whose line in the journal is damaged is an empty one
     /// here.
     classes: Vec<Arc<Class>>,
+    /// By [`Event::class_index`], for the classes that stand for calls.
+    calls: Vec<Option<(CallPart, Place)>>,
     /// By [`Event::trace`].
     journals: Vec<Arc<Journal>>,
     /// For each trace, the index of the first trace of its recording.
@@ -39,9 +42,18 @@ pub struct Catalog {
 }
 
 impl Catalog {
-    pub(crate) fn new(reader: &Reader, pairer: &Pairer, redactor: &Redactor) -> Self {
+    pub(crate) fn new(
+        reader: &Reader,
+        pairer: &Pairer,
+        calls: &Calls,
+        redactor: &Redactor,
+    ) -> Self {
         let mut catalog = Self::default();
-        for (index, class) in reader.classes().chain(pairer.classes()) {
+        for (index, meaning) in calls.meanings() {
+            catalog.calls.resize(index, None);
+            catalog.calls.push(Some(meaning));
+        }
+        for (index, class) in reader.classes().chain(pairer.classes()).chain(calls.classes()) {
             let class = redactor.class(index).unwrap_or(class);
             let marker = catalog.intern(&class.name);
             catalog.meanings.resize(index, Default::default());
@@ -75,6 +87,22 @@ impl Catalog {
     #[inline]
     pub fn meaning(&self, event: &Event) -> (MarkerId, Kind) {
         self.meanings[event.class_index]
+    }
+
+    /// For an event that stands for a call: which part of it, and where its function is.
+    #[inline]
+    pub fn call(&self, event: &Event) -> Option<(CallPart, Place)> {
+        *self.calls.get(event.class_index)?
+    }
+
+    /// The markers that are the names of called functions.
+    pub fn called_functions(&self) -> impl Iterator<Item = MarkerId> {
+        self.calls.iter().zip(&self.meanings).filter_map(|(call, meaning)| call.map(|_| meaning.0))
+    }
+
+    /// How many class indexes are in use.
+    pub(crate) fn class_count(&self) -> usize {
+        self.classes.len()
     }
 
     /// The event's class, for longer than the event lives.

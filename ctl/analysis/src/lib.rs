@@ -4,6 +4,7 @@
 
 #![forbid(unsafe_code)]
 
+mod calls;
 mod catalog;
 pub mod cause;
 pub mod diff;
@@ -25,6 +26,7 @@ pub mod stack;
 pub mod stats;
 pub mod weighing;
 
+pub use calls::{CallPart, CallsAs};
 pub use catalog::{Catalog, MarkerId};
 pub use distribution::Distribution;
 pub use redaction::can_redact;

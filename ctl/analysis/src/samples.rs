@@ -3,17 +3,19 @@
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
+use ust_abi::preload::code_field;
 use ust_ctf::{Event, Value};
 use ust_requests::Kind;
 
 use crate::catalog::Catalog;
-use crate::stack::{Owner, functions, own_indices, stack_of};
+use crate::stack::{Owner, allocating_frame, functions, own_indices, stack_of};
 
-/// The function that a sample fell in, that a call is of, or that holds a marker with an `ip`. For a
-/// wait, the innermost of the program's own.
+/// The function that a sample fell in, that a call is of, that allocated, or that holds a marker with
+/// an `ip`. For a wait, the innermost of the program's own.
 pub fn function_of<'a>(catalog: &'a Catalog, event: &Event) -> Option<&'a str> {
     let journal = &catalog.journals()[event.trace];
-    let location = match (catalog.meaning(event).1, event.value("addr")) {
+    let code = code_field(&event.class.name).and_then(|name| Some((name, event.value(name)?)));
+    let location = match (catalog.meaning(event).1, code) {
         (Kind::Sample, _) => stack_of(event).next()?,
         (Kind::Wait, _) => {
             let frames =
@@ -25,8 +27,14 @@ pub fn function_of<'a>(catalog: &'a Catalog, event: &Event) -> Option<&'a str> {
             let (owners, names): (Vec<_>, Vec<_>) = frames.unzip();
             return own_indices(&owners).next().map(|index| names[index]);
         }
-        (_, Some(Value::Pointer(address))) if event.class.name.starts_with("ust/func_") => {
-            journal.location_at(event.pid, address, event.ts)?
+        (_, Some((field, Value::Pointer(address)))) => {
+            let place =
+                journal.locations.get(&journal.location_at(event.pid, address, event.ts)?)?;
+            let frame = match field {
+                "caller" => allocating_frame(place),
+                _ => place.frames.len().checked_sub(1),
+            };
+            return Some(&place.frames[frame?].function);
         }
         _ => {
             journal.location_at(event.pid, event.context().find(|it| it.0 == "ip")?.1, event.ts)?

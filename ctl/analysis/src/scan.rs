@@ -8,9 +8,11 @@ use std::rc::Rc;
 
 use foldhash::{HashMap, HashSet};
 use ust_abi::filter::Expr;
+use ust_abi::preload::FUNCTION_MARKERS;
 use ust_ctf::{Event, Reader};
 use ust_requests::{Spans, Tracked, Tracker, Unlinked};
 
+use crate::calls::{Calls, CallsAs};
 use crate::catalog::{Catalog, MarkerId};
 use crate::limits::{Passed, SELECTED_REQUESTS, TooMany};
 use crate::pairing::{Pair, Pairer, Pairings};
@@ -32,6 +34,7 @@ pub struct Scan {
 struct Source {
     reader: Reader,
     catalog: Rc<Catalog>,
+    calls: Calls,
     pairer: Pairer,
     redactor: Redactor,
     passes: u32,
@@ -56,10 +59,18 @@ impl Scan {
         let reader = Reader::open(dirs)?;
         let pairer = Pairer::new(pairs, reader.classes());
         let redactor = Redactor::new(reader.classes().chain(pairer.classes()), redacted);
-        let catalog = Rc::new(Catalog::new(&reader, &pairer, &redactor));
+        let calls = Calls::default();
+        let catalog = Rc::new(Catalog::new(&reader, &pairer, &calls, &redactor));
         let watcher = Box::new(|_, _, _| ());
-        let source =
-            Source { reader, catalog: Rc::clone(&catalog), pairer, redactor, passes: 0, watcher };
+        let source = Source {
+            reader,
+            catalog: Rc::clone(&catalog),
+            calls,
+            pairer,
+            redactor,
+            passes: 0,
+            watcher,
+        };
         Ok(Self {
             source,
             catalog,
@@ -96,8 +107,29 @@ impl Scan {
         pairer.pairings()
     }
 
+    /// Settles how later passes show the calls of instrumented functions. If there are any to be
+    /// spans, it takes a pass, and the catalog gains their names.
+    pub fn show_calls(&mut self, shown: CallsAs) {
+        let Source { reader, catalog, calls, pairer, redactor, passes, watcher } = &mut self.source;
+        *calls = Calls::new(reader, shown, catalog.class_count());
+        if !calls.is_idle() {
+            let Ok(()) = read_all::<Infallible>(reader, passes, watcher, |event| {
+                calls.survey(catalog, &event);
+                Ok(())
+            });
+            calls.finish_survey();
+            *catalog = Rc::new(Catalog::new(reader, pairer, calls, redactor));
+            self.catalog = Rc::clone(catalog);
+        }
+    }
+
+    /// Whoever wants the events of calls gets the spans that are made of them too.
     pub fn select_markers(&mut self, is_wanted: impl Fn(&str) -> bool) {
-        self.selection.markers = Some(self.catalog.markers().map(|it| is_wanted(it.1)).collect());
+        let mut markers = Vec::from_iter(self.catalog.markers().map(|it| is_wanted(it.1)));
+        if FUNCTION_MARKERS.into_iter().any(is_wanted) {
+            self.catalog.called_functions().for_each(|function| markers[function.index()] = true);
+        }
+        self.selection.markers = Some(markers);
     }
 
     pub fn is_selected(&self, marker: MarkerId) -> bool {
@@ -231,20 +263,21 @@ impl Scan {
 impl Source {
     #[inline]
     fn read<E>(&mut self, mut visit: impl FnMut(&Event) -> Result<(), E>) -> Result<(), E> {
-        let Self { reader, catalog, pairer, redactor, passes, watcher } = self;
-        let (redacts, pairs) = (!redactor.is_idle(), !pairer.is_idle());
-        if !redacts && !pairs {
+        let Self { reader, catalog, calls, pairer, redactor, passes, watcher } = self;
+        if redactor.is_idle() && pairer.is_idle() && calls.is_idle() {
             return read_all(reader, passes, watcher, |event| visit(&event));
         }
         let visit: &mut dyn FnMut(&Event) -> Result<(), E> = &mut visit;
         let mut redact = |event: &Event| visit(&redactor.apply(event));
         pairer.rewind();
-        read_all(reader, passes, watcher, |event| {
-            if pairs {
-                pairer.apply(catalog.thread(&event), &event, &mut redact)
-            } else {
-                redact(&event)
-            }
+        let mut pair = |event: &Event| match pairer.is_idle() {
+            true => redact(event),
+            false => pairer.apply(catalog.thread(event), event, &mut redact),
+        };
+        calls.rewind(catalog);
+        read_all(reader, passes, watcher, |event| match calls.is_idle() {
+            true => pair(&event),
+            false => calls.apply(catalog, &event, &mut pair),
         })
     }
 }

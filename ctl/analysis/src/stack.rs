@@ -5,7 +5,7 @@ use std::cell::OnceCell;
 use std::rc::Rc;
 
 use foldhash::HashMap;
-use ust_ctf::journal::{Journal, SourceFrame};
+use ust_ctf::journal::{Journal, Location, SourceFrame};
 use ust_ctf::{Event, Value};
 
 use crate::catalog::Catalog;
@@ -23,18 +23,25 @@ pub fn stack_of<'a>(sample: &Event<'a>) -> impl Iterator<Item = u32> + use<'a> {
 }
 
 /// The functions at a location, innermost inlined one first. An unresolved place is named by its
-/// image, so there is always at least one.
+/// image and range, so there is always at least one.
 pub fn functions(journal: &Journal, location: Option<u32>) -> Vec<Cow<'_, str>> {
     match location.and_then(|id| journal.locations.get(&id)) {
         Some(known) if !known.frames.is_empty() => {
             known.frames.iter().map(|frame| Cow::from(&*frame.function)).collect()
         }
+        Some(known) if known.range.is_some() => Vec::from_iter(known.range_name().map(Cow::from)),
         Some(known) if known.image.starts_with('[') => vec![Cow::from(&*known.image)],
         Some(known) if !known.image.is_empty() => {
-            vec![format!("[{}]", known.image.rsplit('/').next().unwrap_or_default()).into()]
+            vec![format!("[{}]", known.image_name()).into()]
         }
         _ => vec!["[unknown]".into()],
     }
+}
+
+/// Of the frames at a place that allocates, the innermost that the standard library has not put there.
+pub fn allocating_frame(location: &Location) -> Option<usize> {
+    let is_own = |frame| Owner::of(&location.image, Some(frame)) > Some(Owner::System);
+    location.frames.iter().position(is_own).or(location.frames.len().checked_sub(1))
 }
 
 /// Whose code a function is. Its file decides, or else its name.

@@ -6,6 +6,7 @@ use ust_ctf::{Event, Totals};
 use ust_requests::Open;
 use ust_requests::{Kind, Spans, Thread};
 
+use crate::calls::CallPart;
 use crate::catalog::{Catalog, MarkerId};
 use crate::distribution::Distribution;
 use crate::groups::{Group, Grouper};
@@ -105,6 +106,11 @@ impl Stats {
         Ok((counter.finish(scan), grouper.finish()?))
     }
 
+    /// Without the called functions, whose spans are made of other markers' events.
+    pub fn stored_markers(&self) -> impl Iterator<Item = &Marker> + Clone {
+        self.markers.iter().filter(|marker| marker.hits() > 0)
+    }
+
     pub fn events(&self) -> u64 {
         self.markers.iter().map(|marker| marker.count).sum()
     }
@@ -193,10 +199,15 @@ impl<'a> Counter<'a> {
         }
         (self.first_ns, self.last_ns) = (self.first_ns.min(wall_ns), self.last_ns.max(wall_ns));
         let (marker, hits) = &mut self.markers[id.index()];
-        // One that `--pair` has added is stored nowhere.
+        // One that was made for a pair or a call is stored nowhere.
         marker.count += u64::from(event.size != 0);
         marker.bytes += event.size as u64;
         marker.is_from_program = kind.is_from_program();
+        match self.catalog.call(event) {
+            Some((CallPart::LoneEntry, _)) => return marker.unfinished += 1,
+            Some((CallPart::LoneExit, _)) => return marker.begun_before += 1,
+            _ => {}
+        }
         if matches!(kind, Kind::Instant | Kind::Begin)
             && let Some(last) = hits.replace(thread, event.ts)
         {
@@ -254,7 +265,7 @@ impl<'a> Counter<'a> {
             (first_ns, last_ns) =
                 (first_ns.min(period.start as i64), last_ns.max(period.end as i64));
         }
-        markers.retain(|marker| marker.count > 0 || marker.tally != Tally::default());
+        markers.retain(|marker| marker.hits() > 0 || marker.is_span());
         markers.shrink_to_fit();
         markers.sort_unstable_by(|a, b| a.name.cmp(&b.name));
         let duration_ns = last_ns.saturating_sub(first_ns).max(0) as u64;

@@ -55,7 +55,7 @@ struct Side {
 
 impl Side {
     fn read(dir: &PathBuf, choice: &Choice) -> anyhow::Result<Self> {
-        let input = Input::open(slice::from_ref(dir), choice);
+        let input = Input::open(slice::from_ref(dir), choice, ust_analysis::CallsAs::Both);
         let mut input = input.map_err(|error| match error.is::<ust_ctf::Error>() {
             true => error,
             false => error.context(format!("in {dir:?}")),

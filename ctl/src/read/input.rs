@@ -9,7 +9,7 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 use tempfile::TempDir;
 use ust_abi::pattern::glob;
 use ust_analysis::limits::{FOLDED_FRAMES, FOLLOWED_SPANS, LINKED_CALLS, OPEN_SPANS, Passed};
-use ust_analysis::{Catalog, Scan};
+use ust_analysis::{CallsAs, Catalog, Scan};
 use ust_ctf::account::{Gap, Requests};
 use ust_ctf::journal::Journal;
 use ust_ctf::{DamageLog, Totals};
@@ -36,8 +36,8 @@ pub struct Input {
 impl Input {
     /// Opens the traces in and below `dirs`, or else the latest trace. A file among them is a dump
     /// or a core.
-    pub fn open(dirs: &[PathBuf], choice: &Choice) -> anyhow::Result<Self> {
-        let mut input = Self::open_whole(dirs, choice)?;
+    pub fn open(dirs: &[PathBuf], choice: &Choice, calls: CallsAs) -> anyhow::Result<Self> {
+        let mut input = Self::open_whole(dirs, choice, calls)?;
         if let Some(mistake) = choice.misspellings(&input).pop() {
             bail!(mistake);
         }
@@ -45,14 +45,14 @@ impl Input {
         Ok(input)
     }
 
-    /// As [`Input::open`], with only the pairs and the redaction applied.
-    pub fn open_whole(dirs: &[PathBuf], choice: &Choice) -> anyhow::Result<Self> {
+    /// As [`Input::open`], with only the pairs, the calls and the redaction applied.
+    pub fn open_whole(dirs: &[PathBuf], choice: &Choice, calls: CallsAs) -> anyhow::Result<Self> {
         let (mut dirs, mut unpacked) = (dirs.to_vec(), Vec::new());
         if dirs.is_empty() {
             dirs.push(home::latest_trace()?);
             note(format_args!("reading {}", dirs[0].display()));
         }
-        for file in dirs.iter_mut().filter(|path| recover::is_image(path)) {
+        for file in dirs.iter_mut().filter(|path| path.is_file()) {
             let folder = TempDir::with_prefix("ust-").context("cannot make a temporary folder")?;
             recover::unpack(file, folder.path())?;
             *file = folder.path().to_owned();
@@ -63,6 +63,7 @@ impl Input {
         let bar = ProgressBar::hidden().with_finish(ProgressFinish::AndClear);
         let mut input = Self { scan, bar, _unpacked: unpacked };
         super::pairs::survey(&choice.pairs, &mut input)?;
+        input.with_progress(|scan| scan.show_calls(calls));
         Ok(input)
     }
 
@@ -104,6 +105,11 @@ impl Input {
         }
         if totals.overwritten > 0 {
             note(format_args!("{} overwritten", Count(totals.overwritten).of("older event")));
+        }
+        let headers = self.scan.reader().traces().iter().map(|trace| &trace.journal.header);
+        let mut options = headers.flat_map(|header| header.options.iter().flatten());
+        if let Some(option) = options.find(|it| it.starts_with("--min-duration ")) {
+            note(format_args!("recorded with {option}, so shorter calls are in no count or percentile"));
         }
         totals.requests.iter().for_each(|requests| note(kept_requests(requests)));
     }

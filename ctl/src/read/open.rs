@@ -58,7 +58,7 @@ impl Ui {
 
 impl Open {
     pub fn run(self) -> anyhow::Result<()> {
-        let mut input = Input::open(&self.dirs, &self.choice)?;
+        let mut input = Input::open(&self.dirs, &self.choice, ust_analysis::CallsAs::Spans)?;
         let server = Server::http((Ipv4Addr::LOCALHOST, self.port)).map_err(|error| {
             anyhow!(
                 "cannot serve on port {}: {error}; is another `ustctl open` running?",

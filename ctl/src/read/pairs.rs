@@ -71,9 +71,7 @@ pub fn survey(pairs: &[Pair], input: &mut Input) -> Result<()> {
                 "the trace does not tell threads apart, so {begin} may be paired with another thread's end; name a KEY, or record with LTTng's contexts vpid and vtid"
             ));
         }
-        let names = [&*begin, &*end, ust_ctf::account::UNKNOWN_MARKER];
-        let mut tallies = names.into_iter().filter_map(|name| totals.by_marker.get(name));
-        if tallies.any(|tally| *tally != Default::default()) || !totals.gaps.is_empty() {
+        if !totals.has_all_of(&[&begin, &end]) {
             warn(format!(
                 "the trace lacks some events, so {begin} may be paired with a later end than its own"
             ));

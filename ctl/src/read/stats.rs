@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use ust_analysis::groups::{Cell, Group};
 use ust_analysis::limits::{GROUPS, TooMany};
 use ust_analysis::stats::{Marker, Stats as Figures};
-use ust_analysis::{Catalog, Distribution};
+use ust_analysis::{CallsAs, Catalog, Distribution};
 use ust_ctf::account::Gap;
 use ust_ctf::{Damage, Outcome, Role};
 
@@ -45,7 +45,7 @@ pub struct Stats {
 
 impl Stats {
     pub fn run(mut self) -> anyhow::Result<()> {
-        let mut input = Input::open(&self.dirs, &self.choice)?;
+        let mut input = Input::open(&self.dirs, &self.choice, CallsAs::Both)?;
         let mut seen = std::collections::HashSet::new();
         self.by.retain(|name| seen.insert(name.clone()));
         let (mut figures, groups) = if self.by.is_empty() {
@@ -163,7 +163,7 @@ struct Document<M, S> {
 }
 
 fn document<'a>(figures: &'a Figures, rows: &'a [Row<'a>]) -> impl serde::Serialize {
-    let marker = move |marker: &Marker| {
+    let marker = move |marker: &'a Marker| {
         let intervals = &marker.intervals;
         let mut entry = json!({
             "name": marker.name,
@@ -212,7 +212,7 @@ fn document<'a>(figures: &'a Figures, rows: &'a [Row<'a>]) -> impl serde::Serial
             .as_ref()
             .map(|it| json!({"kept": it.kept, "left_out": it.left_out, "given_up": it.given_up})),
         duration_ns: figures.duration_ns,
-        markers: LazyArray(figures.markers.iter().map(marker)),
+        markers: LazyArray(figures.stored_markers().map(marker)),
         spans: LazyArray(rows.iter().map(span)),
     }
 }
@@ -273,7 +273,7 @@ fn marker_table(figures: &Figures) -> Table {
     let titles =
         ["marker", "events", "rate", "bytes", "dropped", "filtered", "thinned", "rate of hits"];
     let mut table = Table::new(&titles);
-    for marker in &figures.markers {
+    for marker in figures.stored_markers() {
         let rate = |count| figures.per_second(count).map(|rate| PerSecond(rate).to_string());
         let row = [
             Count(marker.count).to_string(),

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use ust_abi::filter::Expr;
-use ust_analysis::{Scan, samples};
+use ust_analysis::{CallsAs, Scan, samples};
 use ust_ctf::Event;
 use ust_filter as filter;
 use ust_requests::Tracked;
@@ -16,7 +16,6 @@ use super::choice::Choice;
 use super::event_filter::EventFilter;
 use super::input::{self, Input};
 use super::tree::Trees;
-use crate::plain::Plain;
 use crate::render::Renderer;
 
 /// As much as a pipe holds.
@@ -45,7 +44,8 @@ pub struct View {
 
 impl View {
     pub fn run(self) -> anyhow::Result<()> {
-        let mut input = Input::open_whole(&self.dirs, &self.choice)?;
+        let calls = if self.tree { CallsAs::Spans } else { CallsAs::Events };
+        let mut input = Input::open_whole(&self.dirs, &self.choice, calls)?;
         self.choice.misspellings(&input).into_iter().for_each(input::note);
         self.choice.apply(&mut input)?;
         if self.tree && self.choice.requests.condition.is_none() {
@@ -73,14 +73,12 @@ impl View {
             return trees.finish(rest, &mut io::stdout().lock());
         }
         let trace_contexts = input::trace_contexts(&catalog);
-        let names_functions =
-            !self.json && catalog.journals().iter().any(|it| !it.locations.is_empty());
+        let names_functions = catalog.journals().iter().any(|it| !it.locations.is_empty());
         let mut renderer = Renderer::for_stdout(self.json);
         let rest = show(scan, event_filter, |event, tracked, out| {
             renderer.line(event, tracked, &trace_contexts[event.trace], out);
             if names_functions && let Some(function) = samples::function_of(&catalog, event) {
-                out.pop();
-                out.extend_from_slice(format!(" in {}\n", Plain(function)).as_bytes());
+                renderer.add_function(function, out);
             }
         })?;
         io::stdout().write_all(&rest)

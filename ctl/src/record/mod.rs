@@ -72,6 +72,11 @@ impl Record {
             new_spec(&self.name.unwrap_or_else(|| format!("record-{}", std::process::id())));
         let mut folder = OutputConfig::default();
         self.options.apply(&mut spec, &mut folder)?;
+        ensure!(
+            !self.preloads.functions || (spec.settings.every <= 1 && spec.settings.rate == 0),
+            Misuse("--every and --rate would part the entries of calls from their exits; to record fewer, use --min-duration, --depth, --function or --skip-function".to_owned())
+        );
+        folder.call_flags = self.preloads.calls.filter().flags();
         let pids = &self.target.pids(folder.sampler.is_on())?;
         if folder.output.is_none() {
             let root = folder.root.clone().map(PathBuf::from).map_or_else(default_root, Ok)?;
@@ -97,7 +102,8 @@ impl Record {
             listener,
             tracer_is_optional: folder.sampler.is_on(),
         };
-        let has_addresses = preloads.functions || self.options.context.contains(&Ip);
+        let has_addresses =
+            preloads.functions || preloads.malloc || self.options.context.contains(&Ip);
         // The sampler comes first, or the first spans would have no explanation.
         let watched = if self.target.all {
             ust_perf::Target::Processes(Vec::new())
@@ -129,6 +135,14 @@ impl Record {
         let summary = summary::read_back(&session.recording, dir);
         delivery.into_iter().flat_map(otlp::live::Delivery::wait).for_each(note);
         summary::print(&summary, &session.recording, dir, elapsed, !self.view);
+        if preloads.functions && !summary::has_calls(&session.recording) {
+            note(match folder.call_flags.is_empty() {
+                true => "no call was recorded; build the program with -finstrument-functions",
+                false => {
+                    "no call was recorded; check the filters, and that the program was built with -finstrument-functions and has its symbols"
+                }
+            });
+        }
         let status = session.exit_code(!summary.totals.gaps.is_empty());
         match self.view.then(|| read::view(dir)) {
             Some(Err(error)) if status == ExitCode::SUCCESS => Err(error),

@@ -4,11 +4,14 @@ use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::path::PathBuf;
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use object::{Object, ObjectSection, ObjectSymbol, ReadCache};
+use ust_abi::preload::CallFilter;
 
 use crate::plain::note;
+use crate::words;
 
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct Preloads {
@@ -18,6 +21,8 @@ pub struct Preloads {
     /// Record entry to and exit from functions built with -finstrument-functions
     #[arg(long, conflicts_with_all = ["processes", "all"])]
     pub functions: bool,
+    #[command(flatten)]
+    pub calls: CallOptions,
     /// Preload libust.so
     #[arg(long, conflicts_with_all = ["processes", "all"], hide = true)]
     pub libust: bool,
@@ -27,6 +32,45 @@ pub struct Preloads {
     /// Record who wakes a lock's waiters. `--explain` does without it if it is not installed.
     #[arg(skip)]
     pub wakes: bool,
+}
+
+/// Which calls `--functions` records. The program applies them.
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct CallOptions {
+    /// With --functions, record only the calls of functions of this name; `*` stands for any text
+    #[arg(long = "function", value_name = "NAME", requires = "functions", value_parser = name)]
+    only: Vec<String>,
+    /// With --functions, leave out the calls of functions of this name
+    #[arg(long = "skip-function", value_name = "NAME", requires = "functions", value_parser = name)]
+    skipped: Vec<String>,
+    /// With --functions, record only N levels of calls, of those that their names admit
+    #[arg(long, value_name = "N", requires = "functions", value_parser = clap::value_parser!(u32).range(1..))]
+    depth: Option<u32>,
+    /// With --functions, record only the calls that return after TIME or more
+    #[arg(long, value_name = "TIME", requires = "functions", value_parser = words::time)]
+    min_duration: Option<Duration>,
+}
+
+fn name(text: &str) -> Result<String, &'static str> {
+    let is_name = !text.trim().is_empty() && !text.contains(['\n', '\r']);
+    is_name.then(|| text.to_owned()).ok_or("a function's name is one line of text")
+}
+
+impl CallOptions {
+    pub fn filter(&self) -> CallFilter {
+        // A comma separates names, unless it may be among parameters.
+        let names = |typed: &[String]| {
+            let split =
+                typed.iter().flat_map(|it| it.split(|c| c == ',' && !it.contains(['(', '<'])));
+            split.map(|name| name.trim().to_owned()).collect()
+        };
+        CallFilter {
+            only: names(&self.only),
+            skipped: names(&self.skipped),
+            depth: self.depth,
+            min_duration_ns: self.min_duration.map(|time| time.as_nanos() as u64),
+        }
+    }
 }
 
 impl Preloads {
@@ -60,6 +104,9 @@ impl Preloads {
             let mut options = OsString::from("verify_asan_link_order=0:");
             options.push(std::env::var_os("ASAN_OPTIONS").unwrap_or_default());
             command.env("ASAN_OPTIONS", options);
+        }
+        if self.functions {
+            command.env(CallFilter::VARIABLE, self.calls.filter().to_string());
         }
         let program = command.get_program();
         if self.malloc && hides_its_allocator(program) == Some(true) {

@@ -15,6 +15,7 @@ pub fn start(
 ) -> Result<()> {
     let is_wanted = recording.config.sampler.is_on();
     if !is_wanted && !names_addresses {
+        recording.watch_thread_names(watched);
         return Ok(());
     }
     match recording.start_sampler(watched) {

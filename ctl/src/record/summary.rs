@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
+use ust_abi::preload::FUNCTION_MARKERS;
 use ust_abi::spec::Mode;
 use ust_consumerd::recording::Recording;
 use ust_ctf::Summary;
@@ -80,6 +81,11 @@ pub fn print(
     }
 }
 
+pub fn has_calls(recording: &Recording) -> bool {
+    let classes = recording.output.classes.since(0);
+    classes.iter().any(|class| FUNCTION_MARKERS.contains(&&*class.name))
+}
+
 /// `None` where the cause has been told already, and larger rings would not help.
 fn advice_on_drops(summary: &Summary, recording: &Recording) -> Option<&'static str> {
     let dropping = || summary.totals.by_marker.iter().filter(|(_, tally)| tally.dropped > 0);
@@ -90,6 +96,10 @@ fn advice_on_drops(summary: &Summary, recording: &Recording) -> Option<&'static 
         None
     } else if dropping().all(|(marker, _)| is_of_kernel(marker)) {
         Some("to drop fewer, sample less often, or use a smaller --stack-copy")
+    } else if dropping().any(|(marker, _)| FUNCTION_MARKERS.contains(&&**marker)) {
+        Some(
+            "to drop fewer, use --min-duration, --depth, --function, --skip-function or --mode block",
+        )
     } else if recording.has_shrunk_rings() {
         Some("to drop fewer, give the program more memory, or use --mode block or --filter")
     } else if recording.spec.settings.mode() == Mode::Block {

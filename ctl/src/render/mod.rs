@@ -50,6 +50,24 @@ impl Renderer {
         }
     }
 
+    /// Adds a function's name to the line that `out` ends with.
+    pub fn add_function(&self, function: &str, out: &mut Vec<u8>) {
+        out.pop();
+        match self {
+            Self::Text(_) => {
+                out.extend_from_slice(b" in ");
+                value::push_plain(out, function);
+            }
+            Self::Json(_) => {
+                out.pop();
+                out.extend_from_slice(b",\"function\":");
+                json::push_string(out, function);
+                out.push(b'}');
+            }
+        }
+        out.push(b'\n');
+    }
+
     /// Appends the event's line, with its end.
     #[inline]
     pub fn line(

@@ -161,7 +161,8 @@ impl Script {
         for (id, functions) in (0..).zip(locations) {
             let frame = |&name: &&str| SourceFrame { function: name.into(), ..Default::default() };
             let frames = functions.iter().map(frame).collect();
-            let location = Location { image: "/bin/app".into(), offset: id.into(), frames };
+            let location =
+                Location { image: "/bin/app".into(), offset: id.into(), frames, range: None };
             self.note(Entry::Location { id, location });
         }
         self

@@ -29,6 +29,7 @@ pub mod memory;
 pub mod pattern;
 #[cfg(not(loom))]
 pub mod postmortem;
+pub mod preload;
 pub mod record;
 pub mod ring;
 #[cfg(not(loom))]

@@ -49,7 +49,7 @@ pub mod exported {
     };
     pub use super::loader::{is_exiting, prepare_to_tell_exit};
     pub use super::lock::{Guard, Lock};
-    pub use super::os::KeepErrno;
+    pub use super::os::{KeepErrno, Mapping, NoInterruptions, clock_ns};
     pub use super::scratch::Scratch;
     pub use super::site::{RuntimeSite, Site, begin_at, mark_at, record_at};
     pub use super::span::{Entry, enter};

@@ -156,6 +156,7 @@ impl Drain {
             let (is_in_use, time) = (self.rings.segment.is_in_use(), clock::now());
             self.translator.clock.take_checkpoint();
             let left = self.pass(step, Reach::Everything);
+            self.renew_thread_names(sink, false);
             self.watermark = time;
             self.is_held_by_sink = !is_in_use && left == Left::Unwritten;
             if !is_in_use && !self.is_held_by_sink {
@@ -195,10 +196,17 @@ impl Drain {
             if !orders.leave || !is_in_use {
                 self.pass(step, Reach::Last);
             }
+            self.renew_thread_names(step.sink, true);
             self.rings.report_losses(step.sink);
         }
         self.rings.sources().for_each(|source| step.sink.close(source));
         Poll::Done
+    }
+
+    fn renew_thread_names(&mut self, sink: &dyn Sink, of_all: bool) {
+        if self.translator.threads.look_for_new_names(of_all) {
+            self.translator.report_to(sink);
+        }
     }
 
     fn has_whole_subbuf(&self) -> bool {

@@ -32,7 +32,7 @@ pub enum ImageKind {
 
 impl ImageKind {
     /// What the file is, by its first bytes.
-    pub fn of(file: &File) -> io::Result<Option<Self>> {
+    fn of(file: &File) -> io::Result<Option<Self>> {
         let mut start = Vec::new();
         file.take(DUMP_MAGIC.len() as u64).read_to_end(&mut start)?;
         Ok(match &start {
@@ -81,7 +81,9 @@ pub fn open_image(path: &Path) -> Result<Vec<Segment>> {
             Some(ImageKind::Dump) => Ok(vec![read_dump(&file)?]),
             Some(ImageKind::Core) => core_file::read(&file),
             None if file.metadata()?.len() == 0 => bail!("it is empty"),
-            None => bail!("it is neither a ust dump nor a core; if it is compressed, unpack it"),
+            None => bail!(
+                "it is not a folder, a ust dump or a core; a compressed core must be unpacked first"
+            ),
         }
     };
     open().with_context(|| format!("cannot read {path:?}"))

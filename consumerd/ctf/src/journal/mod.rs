@@ -65,6 +65,22 @@ pub struct Location {
     pub offset: u64,
     /// Innermost inlined function first. Empty if the place is unresolved.
     pub frames: Vec<SourceFrame>,
+    /// For a place that is unresolved: the addresses, as linked, of the function around it, or of its
+    /// page where not even that is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub range: Option<(u64, u64)>,
+}
+
+impl Location {
+    pub fn image_name(&self) -> &str {
+        self.image.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// Such as `[libz.so.1+0x3a10..0x3f00]`, for a place that has a range in place of a name.
+    pub fn range_name(&self) -> Option<String> {
+        let (start, end) = self.range?;
+        Some(format!("[{}+{start:#x}..{end:#x}]", self.image_name()))
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

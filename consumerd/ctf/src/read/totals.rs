@@ -32,6 +32,13 @@ struct Latest<'a> {
 }
 
 impl Totals {
+    /// Whether no hit of these markers is known to be missing, but for those that were overwritten.
+    pub fn has_all_of(&self, markers: &[&str]) -> bool {
+        let names = markers.iter().chain([&crate::account::UNKNOWN_MARKER]);
+        let mut tallies = names.filter_map(|&name| self.by_marker.get(name));
+        self.gaps.is_empty() && tallies.all(|tally| *tally == Tally::default())
+    }
+
     /// The snapshots of a recording must be in the order in which they were begun.
     pub(super) fn of(traces: &[Trace], overwritten: u64) -> Self {
         let mut totals = Self { overwritten, ..Self::default() };

@@ -64,9 +64,13 @@ impl<S: UnwindSection<Bytes>> Table<S> {
         Self { section, bases, functions }
     }
 
-    fn step(&self, address: u64) -> Option<Step> {
+    fn function(&self, address: u64) -> Option<&(Range<u64>, usize)> {
         let after = self.functions.partition_point(|(range, _)| range.start <= address);
-        let offset = self.functions[..after].last()?.1.into();
+        self.functions[..after].last().filter(|(range, _)| range.contains(&address))
+    }
+
+    fn step(&self, address: u64) -> Option<Step> {
+        let offset = self.function(address)?.1.into();
         let fde = self.section.fde_from_offset(&self.bases, offset, S::cie_from_offset).ok()?;
         let mut context = Box::new(UnwindContext::new());
         let row =
@@ -130,6 +134,12 @@ impl Cfi {
             Some((Table::new(eh_frame, bases.clone()), Table::new(debug_frame, bases)))
         });
         Self { tables, steps: HashMap::new() }
+    }
+
+    /// The addresses of the function around `address`. Stripping a program leaves them.
+    pub fn function(&self, address: u64) -> Option<Range<u64>> {
+        let (eh_frame, debug_frame) = self.tables.as_ref()?;
+        Some(eh_frame.function(address).or_else(|| debug_frame.function(address))?.0.clone())
     }
 
     pub fn step(&mut self, address: u64) -> Option<Arc<Step>> {

@@ -42,6 +42,14 @@ impl DebugFile {
     }
 }
 
+/// MiniDebugInfo: a compressed ELF file of symbols, which Fedora and others leave in a stripped one.
+pub fn embedded(program: &Elf<'_, '_>) -> Option<ElfFile> {
+    const MOST_BYTES: u64 = 256 << 20;
+    program.section_by_name(".gnu_debugdata")?;
+    let packed = elf::section(program, ".gnu_debugdata");
+    ElfFile::in_memory(lzma_rust2::XzReader::new(packed.bytes(), false).take(MOST_BYTES))
+}
+
 /// The file to which `dwz` has moved what several debug files share.
 pub fn supplement(debug: &Elf<'_, '_>) -> Option<ElfFile> {
     let (name, build_id) = debug.gnu_debugaltlink().ok()??;

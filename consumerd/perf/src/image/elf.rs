@@ -13,6 +13,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use gimli::{EndianArcSlice, NativeEndian};
+use nix::sys::memfd::{MFdFlags, memfd_create};
 use object::{Object, ObjectSection, ReadCache, ReadRef};
 
 /// At most this much is read from a file at a time, and no section is unpacked to more. A sparse
@@ -58,6 +59,12 @@ impl ElfFile {
     pub fn new(file: File) -> Option<Self> {
         let version = file.metadata().ok().filter(Metadata::is_file)?.into();
         Some(Self { file, version })
+    }
+
+    pub fn in_memory(mut contents: impl Read) -> Option<Self> {
+        let mut file = File::from(memfd_create(c"elf", MFdFlags::MFD_CLOEXEC).ok()?);
+        io::copy(&mut contents, &mut file).ok()?;
+        Self::new(file)
     }
 
     pub fn is_unchanged(&self) -> bool {
@@ -156,8 +163,6 @@ impl Seek for Cursor<'_> {
 
 #[cfg(test)]
 mod tests {
-    use nix::sys::memfd::{MFdFlags, memfd_create};
-
     use super::*;
 
     /// The length that is read of a section which claims `len` bytes of a sparse file.

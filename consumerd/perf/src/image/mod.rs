@@ -3,24 +3,27 @@
 mod cfi;
 mod debug_file;
 mod elf;
+mod go;
 mod kallsyms;
+mod perf_map;
 mod store;
 mod symbols;
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::io::{Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use object::{Object, ObjectSegment};
-use ust_ctf::journal::SourceFrame;
+use ust_ctf::journal::{Location, SourceFrame};
 
 use self::cfi::Cfi;
 pub use self::cfi::{Expression, Rule, Step};
 use self::debug_file::DebugFile;
 use self::elf::ElfFile;
 use self::kallsyms::Kallsyms;
+use self::perf_map::PerfMap;
 pub use self::store::{Store, hex};
 use self::symbols::Symbols;
 use crate::lock;
@@ -30,14 +33,15 @@ pub struct Image {
     pub path: PathBuf,
     pub build_id: Option<Vec<u8>>,
     /// The location ids that its offsets have been given.
-    pub locations: Mutex<HashMap<u64, u32>>,
+    pub locations: Mutex<BTreeMap<u64, u32>>,
     contents: Contents,
 }
 
 enum Contents {
     Program(Box<Program>),
     Kernel(OnceLock<Kallsyms>),
-    /// Generated code, or a file that is gone.
+    Generated(Mutex<PerfMap>),
+    /// A file that is gone.
     Unknown,
 }
 
@@ -51,6 +55,19 @@ struct Program {
 }
 
 impl Program {
+    fn cfi(&self) -> &Mutex<Cfi> {
+        self.cfi.get_or_init(|| Cfi::load(&self.file).into())
+    }
+
+    /// See [`Location::range`].
+    fn range(&self, offset: u64) -> Option<(u64, u64)> {
+        const PAGE: u64 = 4096;
+        let address = self.address(offset)?;
+        let page = || address / PAGE * PAGE..(address / PAGE * PAGE).saturating_add(PAGE);
+        let range = lock(self.cfi()).function(address).unwrap_or_else(page);
+        Some((range.start, range.end))
+    }
+
     fn address(&self, offset: u64) -> Option<u64> {
         let (range, address) = self.segments.iter().find(|(range, _)| range.contains(&offset))?;
         address.checked_add(offset - range.start)
@@ -69,6 +86,15 @@ impl Image {
     /// Its offsets are addresses.
     pub fn kernel() -> Self {
         Self::new(Path::new("[kernel]"), None, Contents::Kernel(OnceLock::new()))
+    }
+
+    /// The code that process `pid` generates, which it had by the time `ts`. Its offsets are addresses.
+    pub fn generated(pid: u32, ts: u64) -> Self {
+        Self::new(Path::new("[anon]"), None, Contents::Generated(PerfMap::of(pid, ts).into()))
+    }
+
+    pub fn is_generated(&self) -> bool {
+        matches!(self.contents, Contents::Generated(_))
     }
 
     /// Whether this user may see the kernel's symbols.
@@ -93,7 +119,7 @@ impl Image {
     fn file(&self) -> Option<&ElfFile> {
         match &self.contents {
             Contents::Program(program) => Some(&program.file),
-            Contents::Kernel(_) | Contents::Unknown => None,
+            Contents::Kernel(_) | Contents::Generated(_) | Contents::Unknown => None,
         }
     }
 
@@ -105,8 +131,7 @@ impl Image {
     /// How to find the caller of the code at `offset`.
     pub fn step(&self, offset: u64) -> Option<Arc<Step>> {
         let Contents::Program(program) = &self.contents else { return None };
-        let cfi = program.cfi.get_or_init(|| Cfi::load(&program.file).into());
-        lock(cfi).step(program.address(offset)?)
+        lock(program.cfi()).step(program.address(offset)?)
     }
 
     /// Fills `code` with the file's bytes from `offset` on.
@@ -115,8 +140,18 @@ impl Image {
         cursor.seek(SeekFrom::Start(offset)).and_then(|_| cursor.read_exact(code)).ok()
     }
 
-    /// The functions at `offset`, innermost first. The first call may take seconds.
-    pub fn frames(&self, offset: u64) -> Vec<SourceFrame> {
+    /// The first call may take seconds.
+    pub fn location(&self, offset: u64) -> Location {
+        let frames = self.frames(offset);
+        let range = match &self.contents {
+            Contents::Program(program) if frames.is_empty() => program.range(offset),
+            _ => None,
+        };
+        Location { image: self.path.to_string_lossy().into_owned(), offset, frames, range }
+    }
+
+    /// The functions at `offset`, innermost first.
+    fn frames(&self, offset: u64) -> Vec<SourceFrame> {
         match &self.contents {
             Contents::Program(program) => {
                 let symbols = program.symbols.get_or_init(|| {
@@ -128,6 +163,16 @@ impl Image {
             }
             Contents::Kernel(symbols) => {
                 symbols.get_or_init(Kallsyms::load).frame(offset).into_iter().collect()
+            }
+            Contents::Generated(map) => {
+                let mut map = lock(map);
+                // Later samples there get new locations, and so the new names.
+                map.read_on(|replaced| {
+                    lock(&self.locations).extract_if(replaced, |_, _| true).for_each(drop);
+                });
+                let frame =
+                    |name: &str| SourceFrame { function: name.into(), ..Default::default() };
+                Vec::from_iter(map.name_at(offset).map(frame))
             }
             Contents::Unknown => Vec::new(),
         }

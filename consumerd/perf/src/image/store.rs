@@ -2,13 +2,10 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::Write;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
-
-use nix::sys::memfd::{MFdFlags, memfd_create};
 
 use super::Image;
 use super::elf::ElfFile;
@@ -84,9 +81,8 @@ impl Store {
                 .ok()?
                 .read_exact_at(&mut code, region.start)
                 .ok()?;
-            let mut copy = File::from(memfd_create(c"vdso", MFdFlags::MFD_CLOEXEC).ok()?);
-            copy.write_all(&code).ok()?;
-            *slot = Image::program(&region.path, ElfFile::new(copy)?, Path::new("/")).map(Arc::new);
+            *slot = Image::program(&region.path, ElfFile::in_memory(&code[..])?, Path::new("/"))
+                .map(Arc::new);
         }
         slot.clone()
     }

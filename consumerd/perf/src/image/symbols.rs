@@ -10,8 +10,8 @@ use gimli::{Dwarf, SectionId};
 use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
 use ust_ctf::journal::SourceFrame;
 
-use super::debug_file;
 use super::elf::{self, Bytes, Elf, ElfFile};
+use super::{debug_file, go};
 
 /// The linker's stubs for calls into other libraries, which have no symbols.
 const STUB_SECTIONS: [&str; 4] = [".plt", ".plt.sec", ".plt.got", ".iplt"];
@@ -31,7 +31,9 @@ pub struct Symbols {
 impl Symbols {
     pub fn load(program: &ElfFile, debug: Option<&ElfFile>) -> Self {
         let files = || debug.into_iter().chain([program]);
-        let tables = files().filter_map(|file| file.parse(|elf| Some(functions(elf))));
+        let embedded = program.parse(debug_file::embedded);
+        let tables =
+            files().chain(&embedded).filter_map(|file| file.parse(|elf| Some(functions(elf))));
         let mut functions: Vec<_> = tables.flatten().collect();
         // Of a function's aliases, keep the one that its callers would have written.
         functions.sort_by_key(|Function { range, name, global }| {
@@ -94,7 +96,9 @@ fn functions(elf: &Elf<'_, '_>) -> Vec<Function> {
         let range = section.address()..section.address().checked_add(section.size())?;
         Some(Function { range, name: "[plt]".into(), global: false })
     });
-    named.chain(stubs).filter(|function| !function.range.is_empty()).collect()
+    let of_go = go::functions(elf).unwrap_or_default().into_iter();
+    let of_go = of_go.map(|(range, name)| Function { range, name: name.into(), global: false });
+    named.chain(stubs).chain(of_go).filter(|function| !function.range.is_empty()).collect()
 }
 
 fn dwarf(elf: &Elf<'_, '_>) -> Option<Context<Bytes>> {

@@ -17,6 +17,8 @@ use crate::event::Sampling;
 pub enum Subject {
     /// Forks, exits, names and executable mappings.
     Tasks,
+    /// The same without the mappings.
+    Names,
     Samples {
         sampling: Sampling,
         kernel: bool,
@@ -91,6 +93,10 @@ impl Request {
                 attr.set_mmap(1);
                 attr.set_mmap2(1);
                 attr.set_build_id(1);
+            }
+            Subject::Names => {
+                attr.set_task(1);
+                attr.set_comm(1);
             }
             Subject::Switches => attr.set_context_switch(1),
             Subject::Samples { sampling, kernel } => ask_for_samples(&mut attr, sampling, kernel),

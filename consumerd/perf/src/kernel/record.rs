@@ -253,6 +253,12 @@ fn region(mut fields: Fields<'_>, misc: u32) -> Option<Region> {
 }
 
 impl Region {
+    /// Whether it is the kind of memory in which JIT compilers put their code.
+    pub fn is_anonymous(&self) -> bool {
+        let name = self.path.as_os_str().as_bytes();
+        [&b"[anon"[..], b"[heap]", b"/memfd:", b"/dev/zero"].iter().any(|it| name.starts_with(it))
+    }
+
     /// A mapping's name, spelt the same whether a record or `/proc` gave it.
     pub fn path(name: &[u8]) -> PathBuf {
         match name {

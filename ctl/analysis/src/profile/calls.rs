@@ -3,30 +3,26 @@
 use std::cmp::Reverse;
 
 use foldhash::HashMap;
-use ust_ctf::{Event, Value};
+use ust_ctf::Event;
 use ust_requests::Thread;
 
 use super::functions::FunctionId;
+use crate::calls::CallPart;
 
-pub const FUNCTION_ENTRY: &str = "ust/func_entry";
-pub const FUNCTION_EXIT: &str = "ust/func_exit";
-
-/// A trace that drops exits would deepen a stack without end. Past this, we begin it anew.
-const MAX_DEPTH: usize = 1 << 16;
-
-/// The times are of the calls that both began and ended within the trace.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Calls {
     pub count: u64,
+    /// How many of those have both their ends in the trace. Only they have times.
+    pub timed: u64,
     /// From entry to exit. A recursive call is within its caller's time, and adds nothing.
     pub total_ns: u64,
-    /// Less the time in the instrumented functions that it called.
+    /// Less the time in the timed calls that it made.
     pub self_ns: u64,
 }
 
 #[derive(Debug)]
 struct Call {
-    address: u64,
+    span: Option<u64>,
     function: FunctionId,
     began: u64,
     callees_ns: u64,
@@ -35,8 +31,8 @@ struct Call {
 #[derive(Debug, Default)]
 struct Stack {
     calls: Vec<Call>,
-    /// How often each address is in `calls`.
-    depths: HashMap<u64, u32>,
+    /// How often each function is in `calls`.
+    depths: HashMap<FunctionId, u32>,
 }
 
 #[derive(Debug, Default)]
@@ -46,55 +42,42 @@ pub struct CallStacks {
 }
 
 impl CallStacks {
-    /// Takes in an event, if it is an entry or an exit. `name` finds the function at an address.
-    pub fn add(
-        &mut self,
-        thread: Thread,
-        event: &Event,
-        name: impl FnOnce(u64) -> Option<FunctionId>,
-    ) {
-        let enters = event.class.name == FUNCTION_ENTRY;
-        if !enters && event.class.name != FUNCTION_EXIT {
-            return;
+    pub fn add(&mut self, thread: Thread, event: &Event, part: CallPart, function: FunctionId) {
+        if part == CallPart::End {
+            return self.end(thread, event);
         }
-        let Some(Value::Pointer(address)) = event.value("addr") else { return };
-        if !enters {
-            self.exit(thread, address, event.ts);
-        } else if let Some(function) = name(address) {
-            self.by_function.entry(function).or_default().count += 1;
+        self.by_function.entry(function).or_default().count += 1;
+        if part == CallPart::Begin {
             let stack = self.stacks.entry(thread).or_default();
-            if stack.calls.len() == MAX_DEPTH {
-                *stack = Stack::default();
-            }
-            *stack.depths.entry(address).or_default() += 1;
-            stack.calls.push(Call { address, function, began: event.ts, callees_ns: 0 });
+            *stack.depths.entry(function).or_default() += 1;
+            stack.calls.push(Call {
+                span: event.span_id(),
+                function,
+                began: event.ts,
+                callees_ns: 0,
+            });
         }
     }
 
-    /// Calls above the one that ends were left by `longjmp`, or lost their exits. They end too.
-    fn exit(&mut self, thread: Thread, address: u64, ts: u64) {
+    /// Its begin may have been before `--since`.
+    fn end(&mut self, thread: Thread, event: &Event) {
         let Some(stack) = self.stacks.get_mut(&thread) else { return };
-        if stack.depths.get(&address).is_none_or(|&depth| depth == 0) {
+        let Some(at) = stack.calls.iter().rposition(|it| it.span == event.span_id()) else {
             return;
+        };
+        let call = stack.calls.remove(at);
+        let elapsed = event.ts.saturating_sub(call.began);
+        let calls = self.by_function.entry(call.function).or_default();
+        calls.timed += 1;
+        calls.self_ns = calls.self_ns.saturating_add(elapsed.saturating_sub(call.callees_ns));
+        let depth = stack.depths.entry(call.function).or_insert(1);
+        *depth -= 1;
+        if *depth == 0 {
+            calls.total_ns = calls.total_ns.saturating_add(elapsed);
         }
-        while let Some(call) = stack.calls.pop() {
-            let elapsed = ts.saturating_sub(call.began);
-            let calls = self.by_function.entry(call.function).or_default();
-            calls.self_ns = calls.self_ns.saturating_add(elapsed.saturating_sub(call.callees_ns));
-            let depth = stack.depths.entry(call.address).or_insert(1);
-            *depth -= 1;
-            if *depth == 0 {
-                calls.total_ns = calls.total_ns.saturating_add(elapsed);
-            }
-            if let Some(caller) = stack.calls.last_mut() {
-                caller.callees_ns = caller.callees_ns.saturating_add(elapsed);
-            }
-            if call.address == address {
-                break;
-            }
-        }
-        if stack.calls.is_empty() {
-            self.stacks.remove(&thread);
+        match stack.calls.last_mut() {
+            Some(caller) => caller.callees_ns = caller.callees_ns.saturating_add(elapsed),
+            None => _ = self.stacks.remove(&thread),
         }
     }
 

@@ -5,15 +5,16 @@ use std::cmp::Reverse;
 use foldhash::HashMap;
 use ust_ctf::journal::{Location, SourceFrame};
 
-use crate::stack::{Owner, own_indices};
+use crate::stack::{Owner, allocating_frame, own_indices};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct FunctionId(u32);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Function {
-    /// `None` stands for all the code of the image that has no name.
-    pub name: Option<String>,
+    /// For code that has no name, its range of addresses, or `[unresolved]` for all of its image.
+    name: String,
+    is_resolved: bool,
     /// The path of the executable or library.
     pub image: String,
     /// These are the copies that were inlined into other functions.
@@ -26,7 +27,7 @@ pub struct Function {
 
 impl Function {
     pub fn name(&self) -> &str {
-        self.name.as_deref().unwrap_or("[unresolved]")
+        &self.name
     }
 
     /// The image's file name.
@@ -38,7 +39,7 @@ impl Function {
 #[derive(Debug, Default)]
 pub struct Functions {
     all: Vec<Function>,
-    ids: HashMap<(Option<String>, String, bool), FunctionId>,
+    ids: HashMap<(String, String, bool), FunctionId>,
 }
 
 impl Functions {
@@ -47,19 +48,54 @@ impl Functions {
         let image = location.map_or("[unknown]", |location| &location.image);
         let Some((outermost, inlined)) = location.and_then(|location| location.frames.split_last())
         else {
-            return vec![self.intern(None, image, false)];
+            let range = location.and_then(Location::range_name);
+            return vec![self.intern(
+                range.as_deref().unwrap_or("[unresolved]"),
+                None,
+                image,
+                false,
+            )];
         };
         let frames = inlined.iter().map(|frame| (frame, true)).chain([(outermost, false)]);
-        frames.map(|(frame, inlined)| self.intern(Some(frame), image, inlined)).collect()
+        frames
+            .map(|(frame, inlined)| self.intern(&frame.function, Some(frame), image, inlined))
+            .collect()
     }
 
-    fn intern(&mut self, frame: Option<&SourceFrame>, image: &str, inlined: bool) -> FunctionId {
-        let name = frame.map(|frame| frame.function.clone());
+    /// The function that allocates at a location. Its inlined copies count as itself.
+    pub fn allocating_at(&mut self, location: Option<&Location>) -> FunctionId {
+        match location.and_then(|it| Some((&it.image, &it.frames[allocating_frame(it)?]))) {
+            Some((image, frame)) => self.intern(&frame.function, Some(frame), image, false),
+            None => self.at(location)[0],
+        }
+    }
+
+    /// For a function of which only the address is known.
+    pub fn at_address(&mut self, address: &str) -> FunctionId {
+        self.intern(address, None, "[unknown]", false)
+    }
+
+    fn intern(
+        &mut self,
+        name: &str,
+        frame: Option<&SourceFrame>,
+        image: &str,
+        inlined: bool,
+    ) -> FunctionId {
+        let (name, is_resolved) = (name.to_owned(), frame.is_some());
         *self.ids.entry((name.clone(), image.to_owned(), inlined)).or_insert_with(|| {
             let (file, line) =
                 frame.map(|frame| (frame.file.clone(), frame.line)).unwrap_or_default();
             let owner = Owner::of(image, frame);
-            self.all.push(Function { name, image: image.to_owned(), inlined, file, line, owner });
+            self.all.push(Function {
+                name,
+                is_resolved,
+                image: image.to_owned(),
+                inlined,
+                file,
+                line,
+                owner,
+            });
             FunctionId(self.all.len() as u32 - 1)
         })
     }
@@ -138,7 +174,7 @@ impl Weights {
         self.samples += count;
         self.stacks += 1;
         let leaf = charge.leaf(functions, stack);
-        if leaf.is_none_or(|id| functions[id].name.is_none()) {
+        if leaf.is_none_or(|id| !functions[id].is_resolved) {
             self.unresolved += count;
         }
         if let Some(leaf) = leaf {
@@ -188,7 +224,7 @@ mod tests {
         let frame =
             |name: &str| SourceFrame { function: name.to_owned(), ..SourceFrame::default() };
         let frames = vec![frame("add"), frame("walk")];
-        let location = Location { image: "/bin/app".to_owned(), offset: 0, frames };
+        let location = Location { image: "/bin/app".to_owned(), offset: 0, frames, range: None };
         let [add, walk] = functions.at(Some(&location))[..] else { panic!("two frames") };
         for (charge, of_add, of_walk) in
             [(Charge::Host, (0, 3), (3, 3)), (Charge::Inlined, (3, 3), (0, 3))]

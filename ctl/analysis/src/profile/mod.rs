@@ -1,5 +1,7 @@
-//! Where the time went, by function: from samples or waits, and from instrumented calls.
+//! Where the time went, by function: from samples or waits, and from instrumented calls. And who
+//! allocated.
 
+mod allocations;
 mod calls;
 mod functions;
 
@@ -9,8 +11,10 @@ use foldhash::HashMap;
 use ust_ctf::journal::{Journal, Sampling};
 use ust_requests::Kind;
 
+pub use self::allocations::Allocations;
+use self::allocations::Heaps;
 use self::calls::CallStacks;
-pub use self::calls::{Calls, FUNCTION_ENTRY, FUNCTION_EXIT};
+pub use self::calls::Calls;
 pub use self::functions::{Charge, Function, FunctionId, Functions, Weights};
 use crate::scan::Scan;
 use crate::stack::stack_of;
@@ -22,6 +26,8 @@ pub struct Profile {
     pub weights: Weights,
     /// Most time first.
     pub calls: Vec<(FunctionId, Calls)>,
+    /// Most bytes first.
+    pub allocations: Vec<(FunctionId, Allocations)>,
     pub lost: u64,
     /// Time blocked that is not among the weights, since it has no stack.
     pub unseen_ns: u64,
@@ -34,10 +40,14 @@ impl Profile {
         let (catalog, basis) = (scan.catalog(), scale.basis());
         let mut profile = Self::default();
         let mut places = Places { journals: catalog.journals(), known: HashMap::default() };
-        let mut call_stacks = CallStacks::default();
-        let mut stack = Vec::new();
+        let (mut call_stacks, mut heaps) = (CallStacks::default(), Heaps::new(scan));
+        // By class, and by location.
+        let (mut called, mut allocating) = (HashMap::default(), HashMap::default());
+        let (mut stack, is_off_cpu) = (Vec::new(), basis != Basis::Samples);
+        let journals = catalog.journals();
+        let location = |trace: usize, id: Option<u32>| journals[trace].locations.get(&id?);
         scan.pass(|event| {
-            let (kind, thread) = (catalog.meaning(event).1, catalog.thread(event));
+            let ((marker, kind), thread) = (catalog.meaning(event), catalog.thread(event));
             if let Some(weight) = scale.weigh(kind, thread, event) {
                 stack.clear();
                 for location in stack_of(event) {
@@ -48,17 +58,28 @@ impl Profile {
                     ));
                 }
                 profile.weights.add(&profile.functions, &stack, weight, charge);
-            } else if kind == Kind::Instant && basis == Basis::Samples && scale.is_in_window(event)
-            {
-                call_stacks.add(thread, event, |address| {
-                    let location =
-                        places.journals[event.trace].location_at(event.pid, address, event.ts);
-                    places.frames(&mut profile.functions, event.trace, location).last().copied()
+            } else if let Some((part, (trace, id))) = catalog.call(event).filter(|_| !is_off_cpu) {
+                let function = *called.entry(event.class_index).or_insert_with(|| {
+                    let known = location(trace, id)
+                        .filter(|it| !it.frames.is_empty() || it.range.is_some());
+                    let outermost = known.and_then(|it| profile.functions.at(Some(it)).pop());
+                    outermost.unwrap_or_else(|| profile.functions.at_address(&event.class.name))
+                });
+                if scale.is_in_window(event) {
+                    call_stacks.add(thread, event, part, function);
+                }
+            } else if kind == Kind::Instant && heaps.is_of_heap(marker) && !is_off_cpu {
+                heaps.add(thread.process, event, |caller| {
+                    let id = journals[event.trace].location_at(event.pid, caller, event.ts);
+                    let find = || profile.functions.allocating_at(location(event.trace, id));
+                    scale
+                        .is_in_window(event)
+                        .then(|| *allocating.entry((event.trace, id)).or_insert_with(find))
                 });
             }
         });
         profile.unseen_ns = scale.finish().map(|it| it.1).fold(0, u64::saturating_add);
-        profile.calls = call_stacks.finish();
+        (profile.calls, profile.allocations) = (call_stacks.finish(), heaps.finish());
         let tallies = scan.reader().totals().by_marker;
         let source = if basis == Basis::Samples { "perf/" } else { "sched/wait" };
         let sampled = tallies.iter().filter(|(marker, _)| marker.starts_with(source));

@@ -9,9 +9,9 @@ pub mod perfetto;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
-use ust_analysis::Scan;
 use ust_analysis::folded::Folded;
 use ust_analysis::weighing::Basis;
+use ust_analysis::{CallsAs, Scan};
 
 use self::file::{is_stdout, write_file};
 use super::input::{self, Input};
@@ -62,7 +62,8 @@ impl Export {
         }
         let client = (self.format == Format::Otlp).then(|| otlp::client(self.output.as_deref()));
         let client = client.transpose()?.flatten();
-        let mut input = Input::open(&self.dirs, &self.choice)?;
+        let calls = if self.format == Format::Parquet { CallsAs::Events } else { CallsAs::Spans };
+        let mut input = Input::open(&self.dirs, &self.choice, calls)?;
         self.weighing.check(&input.scan.catalog())?;
         let mut delivered = Ok(());
         if let Some(client) = client {

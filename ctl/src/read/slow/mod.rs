@@ -43,7 +43,7 @@ pub struct Slow {
 
 impl Slow {
     pub fn run(self) -> anyhow::Result<()> {
-        let mut input = Input::open(&self.dirs, &self.choice)?;
+        let mut input = Input::open(&self.dirs, &self.choice, ust_analysis::CallsAs::Spans)?;
         let (catalog, Choice { markers, requests, .. }) = (input.scan.catalog(), &self.choice);
         let markers = if markers.is_empty() { &requests.roots } else { markers };
         let named = |name: &str| input::selects(markers, name);

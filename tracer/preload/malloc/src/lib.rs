@@ -7,6 +7,7 @@
 
 #![allow(clippy::missing_safety_doc, reason = "each has the contract of libc's function")]
 
+mod caller;
 mod next;
 mod own;
 mod sanitizer;
@@ -14,47 +15,48 @@ mod sanitizer;
 use std::ffi::{c_int, c_void};
 
 use ust::trace_mark;
+use ust_preload::{Caller, constructor, export_with_caller};
 
-// The program's `vfork` children run these hooks too.
-#[used]
-#[unsafe(link_section = ".init_array.00095")]
-static BEFORE_THE_TRACER: extern "C" fn() = {
-    extern "C" fn run() {
-        ust::__private::avoid_rseq();
-    }
-    run
-};
+constructor!(caller::start);
 
-/// Functions that give a block, or null, and are recorded with their arguments.
+/// Functions that give a block, or null, and are recorded with their arguments. Each is padded to
+/// the three words that `export_with_caller` passes.
 macro_rules! allocating {
-    ($($name:ident($($argument:ident: $type:ty),+);)+) => {$(
-        #[unsafe(no_mangle)]
-        pub unsafe extern "C" fn $name($($argument: $type),+) -> *mut c_void {
-            // SAFETY: the caller keeps the same contract.
-            let ptr = unsafe { next::$name($($argument),+) };
-            if !sanitizer::reports_blocks() {
-                trace_mark!(ust, $name, $($argument,)+ ptr);
+    ($($name:ident($($argument:ident: $type:ty),+; $($padding:tt),+);)+) => {$(
+        mod $name {
+            use super::*;
+
+            export_with_caller!($name => record);
+
+            unsafe extern "C" fn record($($argument: $type,)+ $($padding: usize,)+ from: &Caller) -> *mut c_void {
+                // SAFETY: the caller keeps the same contract.
+                let ptr = unsafe { next::$name($($argument),+) };
+                if !sanitizer::reports_blocks() {
+                    trace_mark!(ust, $name, $($argument,)+ ptr, caller = caller::find(from));
+                }
+                ptr
             }
-            ptr
         }
     )+};
 }
 
 allocating! {
-    malloc(size: usize);
-    calloc(nmemb: usize, size: usize);
-    realloc(in_ptr: *mut c_void, size: usize);
-    memalign(alignment: usize, size: usize);
-    aligned_alloc(alignment: usize, size: usize);
-    valloc(size: usize);
-    pvalloc(size: usize);
+    malloc(size: usize; _, _);
+    calloc(nmemb: usize, size: usize; _);
+    realloc(in_ptr: *mut c_void, size: usize; _);
+    memalign(alignment: usize, size: usize; _);
+    aligned_alloc(alignment: usize, size: usize; _);
+    valloc(size: usize; _, _);
+    pvalloc(size: usize; _, _);
 }
 
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn posix_memalign(
+export_with_caller!(posix_memalign => record_posix_memalign);
+
+unsafe extern "C" fn record_posix_memalign(
     out: *mut *mut c_void,
     alignment: usize,
     size: usize,
+    from: &Caller,
 ) -> c_int {
     // SAFETY: the caller keeps the same contract, by which a success has filled `out`.
     let (result, ptr) = unsafe {
@@ -62,7 +64,7 @@ pub unsafe extern "C" fn posix_memalign(
         (result, if result == 0 { out.read() } else { std::ptr::null_mut() })
     };
     if !sanitizer::reports_blocks() {
-        trace_mark!(ust, posix_memalign, alignment, size, ptr, result);
+        trace_mark!(ust, posix_memalign, alignment, size, ptr, result, caller = caller::find(from));
     }
     result
 }

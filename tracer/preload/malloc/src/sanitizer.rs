@@ -28,9 +28,9 @@ pub fn reports_blocks() -> bool {
     REPORTS_BLOCKS.load(Relaxed)
 }
 
-/// The hook is not told which function the program called.
+/// The hook is not told which function the program called, nor from where.
 extern "C" fn on_allocate(ptr: *mut c_void, size: usize) {
-    trace_mark!(ust, malloc, size, ptr);
+    trace_mark!(ust, malloc, size, ptr, caller = std::ptr::null::<c_void>());
 }
 
 extern "C" fn on_free(ptr: *mut c_void) {

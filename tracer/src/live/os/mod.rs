@@ -71,6 +71,7 @@ pub struct NoInterruptions {
 }
 
 impl NoInterruptions {
+    #[allow(clippy::new_without_default, reason = "making one has an effect")]
     pub fn new() -> Self {
         let (errno, mut cancel_state) = (KeepErrno::new(), 0);
         let paused = CheckersPaused::begin();

@@ -10,9 +10,8 @@ use std::io::{self, Write};
 
 use foldhash::HashMap;
 use ust_analysis::nesting::Nesting;
-use ust_analysis::profile::{FUNCTION_ENTRY, FUNCTION_EXIT};
 use ust_analysis::sched::State;
-use ust_analysis::{Catalog, Kind, MarkerId, Scan, SpanKey, Thread, stack};
+use ust_analysis::{Catalog, Kind, MarkerId, Scan, SpanKey, Thread};
 use ust_ctf::{Event, Outcome, Value};
 use ust_requests::{Tracked, caller_of};
 
@@ -56,7 +55,7 @@ struct Timeline<'a> {
     sequence: Sequence<'a>,
     tracks: Tracks<'a>,
     placer: Placer,
-    /// How many slices are open on each track of scheduling, polls or calls.
+    /// How many slices are open on each track of scheduling or polls.
     depths: HashMap<Track<'a>, u64>,
     arrows: Arrows,
 }
@@ -80,7 +79,7 @@ impl<'a> Timeline<'a> {
 
     fn add(&mut self, event: &Event, tracked: &Tracked) -> io::Result<()> {
         let ((marker, kind), thread) = (self.catalog.meaning(event), self.catalog.thread(event));
-        let (name, journal) = (&*event.class.name, &self.catalog.journals()[event.trace]);
+        let name = &*event.class.name;
         self.set_time(thread, event.ts);
         if kind.is_from_program() {
             self.add_counters(marker, thread, event)?;
@@ -89,14 +88,14 @@ impl<'a> Timeline<'a> {
             self.pop(Track::Scheduling(thread))?;
             return self.push(Track::Scheduling(thread), state.name());
         }
-        match (kind, name, event.values().next()) {
+        match (kind, event.values().next()) {
             (Kind::Sample, ..) => self.add_sample(thread, event),
             (Kind::Wait, ..) => {
                 let call = event.value("call").map(value::text).unwrap_or_default();
                 self.add_past(Track::Waits(thread), call.trim_matches('"'), thread, event)
             }
             (Kind::Run, ..) => self.add_past(Track::Scheduling(thread), "runnable", thread, event),
-            (Kind::Enter, _, Some((_, Value::Unsigned(id)))) => {
+            (Kind::Enter, Some((_, Value::Unsigned(id)))) => {
                 let span = self.placer.marker(SpanKey { process: thread.process, id });
                 let name = span.map_or("(begun before the trace)", |span| self.catalog.name(span));
                 self.push(Track::Polls(thread), name)
@@ -124,13 +123,6 @@ impl<'a> Timeline<'a> {
                     self.add_named(Track::Thread(thread), EventType::Instant, &name, None)
                 }
             },
-            (_, FUNCTION_ENTRY, Some((_, Value::Pointer(address)))) => {
-                let location = journal.location_at(event.pid, address, event.ts);
-                let function = location.and_then(|_| stack::functions(journal, location).pop());
-                let function = function.unwrap_or_else(|| format!("{address:#x}").into());
-                self.push(Track::Calls(thread), &function)
-            }
-            (_, FUNCTION_EXIT, _) => self.pop(Track::Calls(thread)),
             _ => {
                 let track = self.placer.instant(thread, event);
                 self.add_named(track, EventType::Instant, name, Some(event))

@@ -23,7 +23,6 @@ pub enum Track<'a> {
     /// A context value.
     Counter(Thread, &'a str),
     Scheduling(Thread),
-    Calls(Thread),
     Waits(Thread),
     Polls(Thread),
     /// What the thread did while it held others up.
@@ -91,7 +90,6 @@ impl<'a> Tracks<'a> {
             }
             Track::Counter(thread, name) => (Some(Track::Thread(thread)), counter(name)),
             Track::Scheduling(thread) => (Some(Track::Thread(thread)), named("scheduling")),
-            Track::Calls(thread) => (Some(Track::Thread(thread)), named("calls")),
             Track::Waits(thread) => (Some(Track::Thread(thread)), named("waits")),
             Track::Polls(thread) => (Some(Track::Thread(thread)), named("polls")),
             Track::Culprit(thread) => (Some(Track::Thread(thread)), named("holding others up")),
