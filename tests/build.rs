@@ -1,7 +1,7 @@
 //! Turns `UST_TESTS_WITHOUT=root,cgroup` into `cfg(without = "root")` and so on, under which the
 //! tests that need those things are reported as ignored. Otherwise they run, and fail without them.
 
-const NEEDS: [&str; 2] = ["root", "cgroup"];
+const NEEDS: [&str; 3] = ["root", "cgroup", "cores"];
 
 fn main() {
     println!("cargo::rerun-if-env-changed=UST_TESTS_WITHOUT");

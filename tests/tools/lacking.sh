@@ -18,9 +18,15 @@ can_make_memory_cgroup() {
     return $status
 }
 
+# The kernel writes a core of any size to the working folder, and not to a program or another folder.
+can_dump_core() {
+    [[ $(</proc/sys/kernel/core_pattern) != *[/\|]* && $(ulimit -Hc) == unlimited ]]
+}
+
 lacking=()
 ((EUID == 0)) || lacking+=(root)
 can_make_memory_cgroup || lacking+=(cgroup)
+can_dump_core || lacking+=(cores)
 
 for need in "${lacking[@]}"; do
     echo "WARNING: the tests that need '$need' cannot run here, and will be reported as ignored" >&2

@@ -109,7 +109,9 @@ impl Input {
         let headers = self.scan.reader().traces().iter().map(|trace| &trace.journal.header);
         let mut options = headers.flat_map(|header| header.options.iter().flatten());
         if let Some(option) = options.find(|it| it.starts_with("--min-duration ")) {
-            note(format_args!("recorded with {option}, so shorter calls are in no count or percentile"));
+            note(format_args!(
+                "recorded with {option}, so shorter calls are in no count or percentile"
+            ));
         }
         totals.requests.iter().for_each(|requests| note(kept_requests(requests)));
     }

@@ -146,6 +146,8 @@ fn package(sandbox: &Sandbox, options: &[&str]) {
         // They are not published, and nor is a crate that they need.
         "--exclude=ust-c",
         "--exclude=ust-lttng",
+        "--exclude=ust-functions",
+        "--exclude=ust-malloc",
     ]);
     succeed(cargo.args(options).arg("--target-dir").arg(sandbox.join("target")));
 }

@@ -12,7 +12,10 @@ fn each_allocating_function_is_recorded_with_what_the_program_got() {
     for sandbox in Sandbox::both() {
         compile(&sandbox, "gcc -fno-builtin $C/allocations.c -o app");
         let printed = sandbox.ustctl("record -o t --malloc -- ./app").ok().stdout;
-        let (blocks, events) = (Vec::from_iter(printed.lines()), sandbox.trace("t").events());
+        let (blocks, mut events) = (Vec::from_iter(printed.lines()), sandbox.trace("t").events());
+        for event in &mut events[..10] {
+            assert!(event["fields"].as_object_mut().unwrap().remove("caller").is_some());
+        }
         let expected = json!([
             ["ust/malloc", {"size": 1001, "ptr": blocks[0]}],
             ["ust/calloc", {"nmemb": 2, "size": 1002, "ptr": blocks[1]}],
@@ -66,31 +69,6 @@ fn pbzip2_compresses_as_it_does_untraced_and_babeltrace2_reads_its_allocations()
     // Each of the 30 blocks takes a compressor's state.
     assert!(text.matches("ust:malloc:").count() > 30 && text.matches("ust:free:").count() > 30);
     assert!(HashSet::<_>::from_iter(events.iter().map(|event| event["tid"].as_u64())).len() > 2);
-}
-
-#[test]
-fn instrumented_functions_are_recorded_and_named() {
-    let sandbox = Sandbox::default();
-    for compiler in ["gcc", "clang -O2"] {
-        compile(&sandbox, &format!("{compiler} -finstrument-functions $C/calls.c -o app"));
-        let mut stack = Vec::new();
-        let events = record_app(&sandbox, "--functions");
-        for event in &events {
-            match event["name"].as_str().unwrap() {
-                "ust/func_entry" => stack.push(&event["fields"]["addr"]),
-                name => assert_eq!(
-                    (name, stack.pop()),
-                    ("ust/func_exit", Some(&event["fields"]["addr"]))
-                ),
-            }
-        }
-        assert_eq!((events.len(), stack.len()), (2 * 34, 0));
-        let functions = sandbox.ustctl("profile t --json").json()["functions"].take();
-        let calls = |name| {
-            &functions.as_array().unwrap().iter().find(|it| it["name"] == name).unwrap()["calls"]
-        };
-        assert_eq!(["main", "branch", "leaf"].map(calls), [1, 3, 30]);
-    }
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Samples, counters and context switches, of real processes.
 
 mod context;
+mod names;
 mod sampling;
 mod stage;
 mod symbols;

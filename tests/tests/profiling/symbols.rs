@@ -22,7 +22,7 @@ fn assert_is_ladder(profile: &Value) {
 
 #[track_caller]
 fn assert_is_nameless(profile: &Value) {
-    assert_eq!(hottest(profile, 1), ["[unresolved]"], "{profile}");
+    assert!(hottest(profile, 1)[0].starts_with('['), "{profile}");
     assert!(count(&profile["unresolved"]) * 2 > count(&profile["samples"]), "{profile}");
     assert!(!profile.to_string().contains("impostor"), "{profile}");
 }

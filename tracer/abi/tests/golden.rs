@@ -10,10 +10,12 @@ use ust_abi::catalog::{Field, Form, Kind, Scalar, Site};
 use ust_abi::filter::{Binary, Expr, Program, Schema, Term};
 use ust_abi::gate::{Gate, Route};
 use ust_abi::inbox::{Endpoint, Inbox, SocketPath, hex};
+use ust_abi::postmortem::Postmortem;
 use ust_abi::record::{Header, Role, Tail};
 use ust_abi::ring::{Checksum, Cursors, Marks};
 use ust_abi::segment::{self, Base, Identity, Slot};
 use ust_abi::spec::{Action, Anchor, Clock, Context, Mode, Rule, Settings, Shape, Spec, State};
+use ust_abi::state_store::{self, Stamp, StoreHead};
 
 #[track_caller]
 fn assert_bytes(bytes: &[u8], expected: &str) {
@@ -96,6 +98,17 @@ fn the_fixed_parts_are_where_they_were() {
         (b"USTSEGMT", 2, 2 << 20, 34 << 20)
     );
     assert_eq!(Layout::new(&settings(), 32).unwrap().bytes(), (1 + 8 + 4 + 1 + 1 + 3) << 16);
+}
+
+#[test]
+fn what_outlives_a_process_is_where_it_was() {
+    assert_eq!([offset_of!(Base, state_store), offset_of!(Base, postmortem)], [0xA40, 0xB00]);
+    assert_eq!([offset_of!(StoreHead, inherited), offset_of!(StoreHead, refused)], [128, 136]);
+    assert_eq!([offset_of!(Postmortem, areas), size_of::<Postmortem>()], [16, 200]);
+    assert_eq!((state_store::START, state_store::BYTES), (0x18_0000, 512 << 10));
+    assert_eq!(Stamp { ns: 1, slots: 2, newest_trace: 3 }.to_words(), [1, 0x2_0000_0003]);
+    assert_eq!(Site { is_state: true, ..site() }.encode()[10], 1);
+    assert_eq!((Gate(0).with_state(true).0, Header::KEPT.0), (1 << 19, 1 << 29));
 }
 
 #[test]
