@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use ust_abi::segment::SlotFlag;
 use ust_abi::spec::{Anchor, Mode};
 use ust_capture::{Rings, Saver, Snapshot, Tables, Timeline, clock};
-use ust_control::{ImageKind, Segment, Trace};
+use ust_control::{RemainsKind, Segment, Trace};
 use ust_ctf::account::{Gap, GapKind, Update};
 use ust_ctf::journal::{Entry, Header};
 use ust_ctf::{Classes, Packet, Sink, Source, Summary, Writer, WriterOptions};
@@ -80,7 +80,7 @@ pub(crate) fn save_with(
     let (mut header, mode) = (output::header(&trace.spec), trace.spec.settings.mode());
     let start = tables.timeline.start;
     (header.start_ts, header.epoch_offset_ns) = (start.anchor.ns, start.epoch_offset_ns);
-    if segment.image.is_some() {
+    if segment.remains.is_some() {
         header.host = segment.base().postmortem.host();
     }
     let closing = parts.iter().all(|(segment, _)| !segment.is_in_use());
@@ -92,7 +92,7 @@ pub(crate) fn save_with(
         SnapshotWriter::new(Writer::create(dir, header, Arc::clone(&tables.classes), options)?);
     while !batch.is_empty() {
         for (rings, snapshot) in batch {
-            describe_image(&rings.segment, &sink);
+            describe_remains(&rings.segment, &sink);
             Saver::of_snapshot(Arc::new(rings), &tables, snapshot).run(&sink);
         }
         batch = copy_batch(&mut parts, closing).inspect_err(|error| {
@@ -133,13 +133,13 @@ fn copy_batch(
 }
 
 /// Adds what only a dump or a core knows.
-fn describe_image(segment: &Segment, sink: &dyn Sink) {
-    let (pid, Some(image)) = (segment.pid, &segment.image) else { return };
-    for (tid, name) in image.threads.iter().cloned() {
+fn describe_remains(segment: &Segment, sink: &dyn Sink) {
+    let (pid, Some(remains)) = (segment.pid, &segment.remains) else { return };
+    for (tid, name) in remains.threads.iter().cloned() {
         sink.note(Entry::Thread { pid, tid, name });
     }
-    if image.is_cut {
-        let kind = image.kind.name();
+    if remains.is_cut {
+        let kind = remains.kind.name();
         let reason = format!("the {kind} of process {pid} is cut off, so events may be missing");
         sink.account(Update::Gap(Gap::of_process(GapKind::FilesDamaged, pid, reason)));
     }
@@ -150,11 +150,11 @@ fn timeline(segment: &Segment, Trace { slot, spec }: &Trace) -> Timeline {
     const SAME_BOOT_NS: u64 = 10_000_000_000;
     let offset_change = spec.settings.epoch_offset_ns.abs_diff(clock::epoch_offset());
     let postmortem = &segment.base().postmortem;
-    let is_readable_here = match segment.image.as_ref().map(|image| image.kind) {
+    let is_readable_here = match segment.remains.as_ref().map(|remains| remains.kind) {
         None => true,
-        Some(ImageKind::Core) => postmortem.host() == output::header(spec).host,
+        Some(RemainsKind::Core) => postmortem.host() == output::header(spec).host,
         // It has an anchor from after its last event.
-        Some(ImageKind::Dump) => false,
+        Some(RemainsKind::Dump) => false,
     };
     if segment.is_in_use() || (is_readable_here && offset_change < SAME_BOOT_NS) {
         return Timeline::of(&spec.settings);

@@ -18,8 +18,15 @@ pub struct RequestOptions {
     #[arg(long = "where", value_name = "EXPR", value_parser = ust_filter::parse, allow_hyphen_values = true)]
     pub condition: Option<Expr>,
     /// Take each span of this name for a request of its own [default: the outermost spans]
-    #[arg(long = "request", value_name = "MARKER", value_parser = words::marker)]
+    #[arg(long = "request", value_name = "MARKER")]
     pub roots: Vec<String>,
+}
+
+impl RequestOptions {
+    /// For a recording, in which only markers are spans.
+    pub fn root_markers(&self) -> Result<Vec<String>, Misuse> {
+        self.roots.iter().map(|root| words::marker(root).map_err(Misuse)).collect()
+    }
 }
 
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -99,7 +106,7 @@ impl ContentOptions {
         Redaction { fields: spec.redacted.clone() }.check(&self.requests)?;
         config.condition = condition.as_ref().map(|it| it.text.clone()).or(config.condition.take());
         if !roots.is_empty() {
-            config.request_roots.clone_from(roots);
+            config.request_roots = self.requests.root_markers()?;
         }
         let settings = &spec.settings;
         let misuse = match &config.condition {

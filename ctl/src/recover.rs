@@ -10,7 +10,7 @@ use ust_abi::segment;
 use ust_abi::spec::Mode;
 use ust_consumerd::output::{default_root, fresh_folder, next_snapshot_folder, salvage};
 use ust_consumerd::{snapshot, vouch};
-use ust_control::{Segment, Trace, open_image};
+use ust_control::{Segment, Trace, open_remains};
 use ust_ctf::journal::Header;
 use ust_ctf::{Summary, Writer, WriterOptions};
 
@@ -44,10 +44,10 @@ impl Recover {
         Writer::check_vacant(&dir)?;
         let is_alone = recordings.len() == 1;
         let cut =
-            recordings.iter().flatten().find_map(|it| it.0.image.clone().filter(|it| it.is_cut));
+            recordings.iter().flatten().find_map(|it| it.0.remains.clone().filter(|it| it.is_cut));
         for parts in recordings {
             let (segment, trace @ Trace { spec, .. }) = &parts[0];
-            if segment.image.is_none() {
+            if segment.remains.is_none() {
                 close_consumers_trace(segment, trace)?;
             }
             let what = format!("trace {:?} of {} ({})", spec.name, segment.program(), segment.pid);
@@ -55,9 +55,12 @@ impl Recover {
             note(format!("recovered {} from {what}", Count(events).of("event")));
         }
         print_folder(&dir)?;
-        if let Some(image) = cut {
+        if let Some(remains) = cut {
             gaps::explain(&Summary::of(&dir)?.totals.gaps);
-            anyhow::bail!("the {} is cut off; what it still has was recovered", image.kind.name());
+            anyhow::bail!(
+                "the {} is cut off; what it still has was recovered",
+                remains.kind.name()
+            );
         }
         Ok(())
     }
@@ -91,9 +94,9 @@ fn close_consumers_trace(segment: &Segment, trace: &Trace) -> Result<()> {
 }
 
 fn in_file(path: &Path) -> Result<Vec<Parts>> {
-    let segments = open_image(path)?;
+    let segments = open_remains(path)?;
     let recordings = by_trace(&segments, |trace| trace.spec.settings.mode() == Mode::Overwrite)?;
-    let why = match segments.iter().flat_map(|it| &it.image).any(|image| image.is_cut) {
+    let why = match segments.iter().flat_map(|it| &it.remains).any(|remains| remains.is_cut) {
         true => "it is cut off, and no flight recorder is in what is left",
         false => {
             "the program had no flight recorder; have it call ust::FlightRecorder::start or ust_flight_recorder_start, or record it with --mode overwrite"

@@ -85,11 +85,12 @@ impl Selection {
             let markers = markers.chain(late.iter().map(|site| Marker::of_site(site)));
             filter::check(expr, reach, markers, self.pending)
         };
+        let roots = requests.root_markers()?;
         let patterns = self
             .markers
             .iter()
             .chain(&self.excluded)
-            .chain(&requests.roots)
+            .chain(&roots)
             .map(String::as_str)
             .chain(triggers.iter().map(Trigger::pattern));
         for pattern in patterns.filter(|it| !self.pending && !is_internal(it.as_bytes())) {

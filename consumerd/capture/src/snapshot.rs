@@ -121,7 +121,7 @@ impl Saver {
     /// Rings that have stopped need not be copied at one moment, so only one copy is ever in memory.
     pub fn of_stopped_rings(rings: Arc<Rings>, tables: &Tables) -> Self {
         let mut translator = Translator::new(&rings, tables);
-        translator.passed_over_kept = Some(0);
+        translator.passed_over_state_events = Some(0);
         let (copies, next_ring, tallies, is_damaged, events) = Default::default();
         Self { rings, copies, next_ring, translator, tallies, is_damaged, events }
     }
@@ -162,7 +162,7 @@ impl Saver {
         state_events::report_refused(&self.rings, sink);
         self.translator.report_to(sink);
         self.rings.report_losses(sink);
-        if self.is_damaged {
+        if self.is_damaged && !self.rings.segment.is_cut() {
             self.rings.report_damage(sink);
         }
         self.rings.unmap_pages();
@@ -191,12 +191,13 @@ impl Saver {
             let translated = self.translator.translate(index, &piece, &mut times, &mut packet);
             self.is_damaged |= translated.is_err() || piece.is_damaged;
             events += u64::from(packet.events())
-                + self.translator.passed_over_kept.replace(0).unwrap_or(0);
+                + self.translator.passed_over_state_events.replace(0).unwrap_or(0);
             if packet.events() > 0 && sink.append(&mut packet) {
                 self.events += u64::from(packet.events());
             }
         }
-        if let Some(events) = overwritten.filter(|&events| events > 0) {
+        // What a cut file lacks cannot be told from what was overwritten.
+        if let Some(events) = overwritten.filter(|&it| it > 0 && !self.rings.segment.is_cut()) {
             sink.account(Update::Overwritten { source: origin.source, events });
         }
         sink.close(origin.source);

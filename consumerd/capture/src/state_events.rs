@@ -6,6 +6,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use ust_abi::gate::Gate;
 use ust_abi::record::{HEAD_WORDS, Header};
 use ust_abi::ring::{Holes, Piece};
 use ust_abi::spec::Anchor;
@@ -104,12 +105,27 @@ fn translate(
     }
 }
 
+/// Whether the store is full, and the trace gets the events of some state marker only from there.
+pub(crate) fn relies_on_store(rings: &Rings, translator: &mut Translator) -> bool {
+    let base = rings.segment.base();
+    if base.state_store.refused.load(Relaxed) == 0 {
+        return false;
+    }
+    let (spec, entries) =
+        (base.spec(rings.slot_index).unwrap_or_default(), translator.catalog.update());
+    let sites =
+        base.gates.iter().enumerate().map_while(|(id, gate)| Some((entries.entry(id)?, gate)));
+    let mut names =
+        sites.filter(|it| Gate(it.1.load(Relaxed)).is_state()).map(|it| catalog::name(it.0));
+    names.any(|name| spec.rule_for(name, false).is_none() && !spec.excludes(name))
+}
+
 /// Says so if the store has been too small.
 pub(crate) fn report_refused(rings: &Rings, sink: &dyn Sink) {
     if rings.segment.base().state_store.refused.load(Relaxed) > 0 {
         let (pid, kib) = (rings.segment.pid, limits::STATE_BYTES >> 10);
         sink.account(Update::Warning(format!(
-            "process {pid} has had more state events than it can keep ({kib} KiB, and a quarter of that for one marker), so later ones may be missing"
+            "process {pid} has had more state events than it can keep ({kib} KiB, and a quarter of that for one site), so later ones may be missing"
         )));
     }
 }

@@ -79,7 +79,7 @@ pub struct Translator {
     /// Leave out the markers that fit none of these.
     pub only: Option<Vec<String>>,
     /// If the events that the state store has too are left out, how many have been.
-    pub passed_over_kept: Option<u64>,
+    pub passed_over_state_events: Option<u64>,
     /// The sink has yet to be given them.
     warnings: Vec<String>,
 }
@@ -104,7 +104,7 @@ impl Translator {
             salt: segment.key(),
             threads: Threads::new(segment, &tables.thread_names),
             only: None,
-            passed_over_kept: None,
+            passed_over_state_events: None,
             warnings: Vec::new(),
         }
     }
@@ -191,8 +191,8 @@ impl Translator {
             let record = words.split_off(..header.words()).ok_or(Corrupt)?;
             let (ts, body) = (time_of(record).ok_or(Corrupt)?, &record[HEAD_WORDS..]);
             let Some(usual) = self.usual(header, body) else {
-                match &mut self.passed_over_kept {
-                    Some(count) if header.has(Header::KEPT) => *count += 1,
+                match &mut self.passed_over_state_events {
+                    Some(count) if header.has(Header::IN_STORE) => *count += 1,
                     _ => self.any_event(header, ts, body, packet).ok_or(Corrupt)?,
                 }
                 continue;
@@ -296,7 +296,7 @@ impl Translator {
         let is_copied = context == 0
             && role != Role::Late
             && outcome_of(header).is_none()
-            && !header.has(Header::KEPT);
+            && !header.has(Header::IN_STORE);
         let widths = fields.widths().filter(|_| is_copied);
         let (header, classes) = (header.layout(), Default::default());
         self.layouts
@@ -335,7 +335,7 @@ fn class_of([site, described]: &[Site; 2], header: Header) -> Class {
         line: described.line,
         level: site.level_name().map(str::to_owned),
         detached: site.is_detached && role == ust_ctf::Role::Begin,
-        state: header.has(Header::KEPT),
+        state: header.has(Header::IN_STORE),
         ..Class::default()
     }
 }

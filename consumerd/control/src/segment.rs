@@ -18,9 +18,9 @@ use ust_abi::state_store::{self, StoreHead};
 use zerocopy::{FromZeros, IntoBytes};
 
 use crate::catalog::Catalog;
-use crate::image::Image;
 use crate::kernel;
 use crate::mapping::Mapping;
+use crate::remains::Remains;
 
 #[derive(Debug)]
 pub struct Segment {
@@ -39,7 +39,7 @@ pub struct Segment {
     /// The user who handed it to an inbox, if that is how it came.
     sender: Option<u32>,
     /// If it was rebuilt from a dump or a core.
-    pub image: Option<Arc<Image>>,
+    pub remains: Option<Arc<Remains>>,
 }
 
 impl Segment {
@@ -95,7 +95,7 @@ impl Segment {
             pid,
             path,
             sender: None,
-            image: None,
+            remains: None,
         }))
     }
 
@@ -104,17 +104,22 @@ impl Segment {
         let inherited_catalog = |_| self.inherited_catalog.as_ref()?.try_clone().ok();
         let path = crate::procfs::own_descriptor(&self.file);
         let own = Self::open(&path, Some(self.pid), inherited_catalog)?;
-        let (sender, image) = (self.sender, self.image.clone());
-        Ok(Self { sender, image, ..own.context("its segment is damaged")? })
+        let (sender, remains) = (self.sender, self.remains.clone());
+        Ok(Self { sender, remains, ..own.context("its segment is damaged")? })
     }
 
-    pub(crate) fn of_image(self, image: Image) -> Self {
-        Self { image: Some(Arc::new(image)), ..self }
+    pub(crate) fn of_remains(self, remains: Remains) -> Self {
+        Self { remains: Some(Arc::new(remains)), ..self }
     }
 
-    /// How many of the `len` bytes at `offset` are real. Only an image can lack any.
+    /// How many of the `len` bytes at `offset` are real. Only remains can lack any.
     pub fn held_of(&self, offset: u64, len: u64) -> u64 {
-        self.image.as_ref().map_or(len, |image| len.min(image.held_until(offset) - offset))
+        self.remains.as_ref().map_or(len, |remains| len.min(remains.held_until(offset) - offset))
+    }
+
+    /// Whether it was rebuilt from a file that ends too soon.
+    pub fn is_cut(&self) -> bool {
+        self.remains.as_ref().is_some_and(|remains| remains.is_cut)
     }
 
     pub fn sent_by(self, uid: u32) -> Self {

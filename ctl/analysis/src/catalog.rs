@@ -100,6 +100,14 @@ impl Catalog {
         self.calls.iter().zip(&self.meanings).filter_map(|(call, meaning)| call.map(|_| meaning.0))
     }
 
+    /// An id for the span with this `ordinal`, among those that a reader makes with the top three
+    /// `bits`. Trace ids come from span ids, so those of two recordings must differ.
+    #[inline]
+    pub(crate) fn made_span_id(&self, bits: u64, ordinal: u64) -> u64 {
+        let first = self.journals.first().map_or(0, |it| it.header.recording.as_u64_pair().1 << 4);
+        bits | ((first >> 4) + ordinal)
+    }
+
     /// How many class indexes are in use.
     pub(crate) fn class_count(&self) -> usize {
         self.classes.len()

@@ -26,6 +26,8 @@ pub struct Folded {
     /// Each stack begins with its process's name. Frames past [`FOLDED_FRAMES`] are left out, so
     /// their weight goes to the last one that is kept.
     pub stacks: BTreeMap<Vec<Rc<str>>, u64>,
+    /// Spans whose own time is in no stack, since they have no end.
+    pub unfinished: u64,
     /// The stacks share one copy of each name.
     names: HashSet<Rc<str>>,
 }
@@ -43,7 +45,7 @@ impl Folded {
     }
 
     fn new(unit: Unit) -> Self {
-        Self { unit, stacks: BTreeMap::new(), names: HashSet::default() }
+        Self { unit, stacks: BTreeMap::new(), unfinished: 0, names: HashSet::default() }
     }
 
     fn of_stacks(scan: &mut Scan, basis: Basis, unit: Unit) -> Self {
@@ -95,7 +97,8 @@ impl Folded {
         });
         scan.note_open_spans(&spans);
         scan.note_limit(tree.limit_passed);
-        let mut folded = Self::new(Unit::Nanoseconds);
+        let unfinished = spans.iter().count() as u64;
+        let mut folded = Self { unfinished, ..Self::new(Unit::Nanoseconds) };
         for &Node { branch, own_ns, .. } in tree.nodes.iter().filter(|node| node.own_ns > 0) {
             let up = |branch: &Branch| branch.parent.map(|parent| tree.nodes[parent].branch);
             let path: Vec<_> = std::iter::successors(Some(branch), up).collect();

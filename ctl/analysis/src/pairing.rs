@@ -6,6 +6,8 @@ use foldhash::{HashMap, HashSet};
 use ust_ctf::{Class, Event, Role, Value};
 use ust_requests::{OPEN_SPANS, ProcessKey, Spans, Thread};
 
+use crate::catalog::Catalog;
+
 /// Set in the id of each span that is made here, to keep it apart from the program's own.
 const ID_BIT: u64 = 1 << 63;
 
@@ -58,7 +60,7 @@ struct Begun {
 struct Waiting {
     by_key: HashMap<Key, Vec<Begun>>,
     count: usize,
-    begun: u64,
+    last_id: u64,
     has_given_up: bool,
 }
 
@@ -71,8 +73,8 @@ impl Waiting {
             self.by_key.retain(|_, open| !open.is_empty());
             (self.count, self.has_given_up) = (self.ids().count(), true);
         }
-        (self.count, self.begun) = (self.count + 1, self.begun + 1);
-        let id = ID_BIT | self.begun;
+        let id = self.last_id + 1;
+        (self.count, self.last_id) = (self.count + 1, id);
         self.by_key.entry(key).or_default().push(Begun { id, tid });
         id
     }
@@ -236,8 +238,9 @@ impl Pairer {
     }
 
     /// Comes before each pass.
-    pub fn rewind(&mut self) {
+    pub fn rewind(&mut self, catalog: &Catalog) {
         (self.waiting, self.spans) = Default::default();
+        self.waiting.last_id = catalog.made_span_id(ID_BIT, 0);
     }
 
     /// Gives `visit` the event, or what takes its place.

@@ -269,7 +269,7 @@ impl Source {
         }
         let visit: &mut dyn FnMut(&Event) -> Result<(), E> = &mut visit;
         let mut redact = |event: &Event| visit(&redactor.apply(event));
-        pairer.rewind();
+        pairer.rewind(catalog);
         let mut pair = |event: &Event| match pairer.is_idle() {
             true => redact(event),
             false => pairer.apply(catalog.thread(event), event, &mut redact),

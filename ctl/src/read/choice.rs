@@ -1,6 +1,8 @@
 //! The options by which every reader chooses its events.
 
 use anyhow::{Result, anyhow, bail};
+use ust_abi::pattern::glob;
+use ust_analysis::Catalog;
 use ust_analysis::limits::{SELECTED_REQUESTS, TooMany};
 use ust_analysis::pairing::Pair;
 use ust_ctf::Role;
@@ -10,12 +12,12 @@ use super::input::{self, Input, note};
 use super::when::TimeRange;
 use crate::content::{Redaction, RequestOptions};
 use crate::render::units::Count;
-use crate::words;
+use crate::words::{self, Misuse};
 
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct Choice {
-    /// Take only these markers; `*` stands for any text
-    #[arg(short = 'e', long = "event", value_name = "MARKER", value_parser = words::marker)]
+    /// Take only these markers, or the calls of these functions; `*` stands for any text
+    #[arg(short = 'e', long = "event", value_name = "MARKER")]
     pub markers: Vec<String>,
     /// Make a span of each BEGIN event and the END that agrees with it on the field KEY, or else is of its thread
     #[arg(long = "pair", value_name = "BEGIN..END[:KEY]", value_parser = super::pairs::parse)]
@@ -29,6 +31,25 @@ pub struct Choice {
 }
 
 impl Choice {
+    /// With each name as the traces spell it. Only they can tell a function's from a marker's.
+    pub fn spelt_for(&self, catalog: &Catalog) -> Result<Self, Misuse> {
+        let is_called = |pattern: &String| {
+            let fits = |function| glob(pattern.as_bytes(), catalog.name(function).as_bytes());
+            catalog.called_functions().any(fits)
+        };
+        let mut spelt = self.clone();
+        for name in spelt.markers.iter_mut().chain(&mut spelt.requests.roots) {
+            let of_function = [name.clone(), format!("{name}(*")].into_iter().find(is_called);
+            *name = match (of_function, words::marker(name)) {
+                (Some(pattern), _) | (None, Ok(pattern)) => pattern,
+                // It is reported as any other name that the traces lack.
+                _ if catalog.called_functions().next().is_some() => continue,
+                (None, Err(why)) => return Err(Misuse(why)),
+            };
+        }
+        Ok(spelt)
+    }
+
     /// What to say of each `-e` that names none of the traces' markers.
     pub fn misspellings(&self, input: &Input) -> Vec<String> {
         self.markers.iter().filter_map(|it| input::misspelling(&input.scan.catalog(), it)).collect()

@@ -110,7 +110,7 @@ struct Document<C> {
 impl Diff {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         // A mistyped folder is reported before the long work begins.
-        for dir in [&self.dir_a, &self.dir_b] {
+        for dir in [&self.dir_a, &self.dir_b].into_iter().filter(|path| !path.is_file()) {
             ust_ctf::find_traces(dir)?;
         }
         let (a, b) =

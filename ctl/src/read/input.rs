@@ -28,6 +28,8 @@ const NAMED: usize = 10;
 
 pub struct Input {
     pub scan: Scan,
+    /// With its names as the traces spell them.
+    pub choice: Choice,
     bar: ProgressBar,
     /// The traces that were made of dumps and cores.
     _unpacked: Vec<TempDir>,
@@ -38,6 +40,7 @@ impl Input {
     /// or a core.
     pub fn open(dirs: &[PathBuf], choice: &Choice, calls: CallsAs) -> anyhow::Result<Self> {
         let mut input = Self::open_whole(dirs, choice, calls)?;
+        let choice = input.choice.clone();
         if let Some(mistake) = choice.misspellings(&input).pop() {
             bail!(mistake);
         }
@@ -52,7 +55,7 @@ impl Input {
             dirs.push(home::latest_trace()?);
             note(format_args!("reading {}", dirs[0].display()));
         }
-        for file in dirs.iter_mut().filter(|path| path.is_file()) {
+        for file in dirs.iter_mut().filter(|path| path.exists() && !path.is_dir()) {
             let folder = TempDir::with_prefix("ust-").context("cannot make a temporary folder")?;
             recover::unpack(file, folder.path())?;
             *file = folder.path().to_owned();
@@ -61,9 +64,10 @@ impl Input {
         memory::limit()?;
         let scan = Scan::open(&dirs, &choice.pairs, &choice.redaction.fields)?;
         let bar = ProgressBar::hidden().with_finish(ProgressFinish::AndClear);
-        let mut input = Self { scan, bar, _unpacked: unpacked };
+        let mut input = Self { scan, choice: Choice::default(), bar, _unpacked: unpacked };
         super::pairs::survey(&choice.pairs, &mut input)?;
         input.with_progress(|scan| scan.show_calls(calls));
+        input.choice = choice.spelt_for(&input.scan.catalog())?;
         Ok(input)
     }
 

@@ -52,7 +52,7 @@ impl Stats {
             (input.with_progress(Figures::of), Vec::new())
         } else {
             self.by.iter().try_for_each(|name| {
-                check_field(&input.scan.catalog(), &self.choice.markers, name)
+                check_field(&input.scan.catalog(), &input.choice.markers, name)
             })?;
             input.with_progress(|scan| Figures::with_groups(scan, &self.by)).map_err(|TooMany| {
                 let most = Count(GROUPS as u64);

@@ -46,10 +46,11 @@ impl View {
     pub fn run(self) -> anyhow::Result<()> {
         let calls = if self.tree { CallsAs::Spans } else { CallsAs::Events };
         let mut input = Input::open_whole(&self.dirs, &self.choice, calls)?;
-        self.choice.misspellings(&input).into_iter().for_each(input::note);
-        self.choice.apply(&mut input)?;
-        if self.tree && self.choice.requests.condition.is_none() {
-            self.choice.find_requests(&mut input)?;
+        let choice = input.choice.clone();
+        choice.misspellings(&input).into_iter().for_each(input::note);
+        choice.apply(&mut input)?;
+        if self.tree && choice.requests.condition.is_none() {
+            choice.find_requests(&mut input)?;
         }
         let event_filter = self.filter.as_ref().map(|expr| EventFilter::new(expr, &mut input.scan));
         let mut event_filter = event_filter.transpose()?;

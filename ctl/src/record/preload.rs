@@ -109,6 +109,11 @@ impl Preloads {
             command.env(CallFilter::VARIABLE, self.calls.filter().to_string());
         }
         let program = command.get_program();
+        if (self.malloc || self.functions) && is_static(program) == Some(true) {
+            note(format!(
+                "warning: {program:?} is linked statically, so nothing can be preloaded into it"
+            ));
+        }
         if self.malloc && hides_its_allocator(program) == Some(true) {
             note(format!(
                 "warning: {program:?} has its own malloc, from a sanitizer or an allocator that is linked into it, so --malloc may see nothing; link that as a shared library, or add -Wl,--export-dynamic-symbol='__sanitizer_*'"
@@ -130,6 +135,12 @@ pub fn library(name: &str) -> Result<OsString> {
         "the loader's variables cannot name {path:?}, which holds a space or a colon"
     );
     Ok(path.into_os_string())
+}
+
+/// `None` for what is no ELF file.
+fn is_static(program: &OsStr) -> Option<bool> {
+    let file = ReadCache::new(File::open(locate(program)?).ok()?);
+    Some(object::File::parse(&file).ok()?.section_by_name(".interp").is_none())
 }
 
 /// Whether the executable has a `malloc` that comes ahead of a preloaded one, and exports no

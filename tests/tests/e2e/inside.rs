@@ -131,7 +131,10 @@ fn a_thousand_short_lived_children_are_all_recorded_with_flat_resources() {
     let [first, second] = [(); 2].map(|()| {
         recorder.line();
         wait_until("the followers to leave", || {
-            fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count() < 16
+            let open = fs::read_dir(format!("/proc/{pid}/fd")).unwrap().flatten();
+            // It has a perf event for each CPU, by which it hears of threads' names.
+            let targets = open.filter_map(|it| fs::read_link(it.path()).ok());
+            targets.filter(|it| it.as_os_str() != "anon_inode:[perf_event]").count() < 18
         });
         let resident_kib = status_number(pid, "RssAnon:");
         recorder.send("");

@@ -47,19 +47,52 @@ fn instrumented_functions_are_recorded_and_named() {
 fn every_reader_of_spans_shows_calls() {
     let sandbox = nested();
     record_app(&sandbox, "--functions");
-    let tree = sandbox.ustctl("view --tree t").ok().stdout;
+    let tree = sandbox.ustctl("view --tree t --request main").ok().stdout;
     let names = tree.lines().filter_map(|line| Some(line.split_once("  [")?.0));
-    assert_eq!(Vec::from_iter(names), ["  outer", "    quick", "    nap", "    quick", "  dive"]);
+    let expected =
+        ["  main", "    outer", "      quick", "      nap", "      quick", "    dive", "    leave"];
+    assert_eq!(Vec::from_iter(names), expected, "{tree}");
 
-    let folded = sandbox.ustctl("export t --format folded -o -").ok().stdout;
+    let folded = sandbox.ustctl("export t --format folded -o -").says("2 unfinished spans").stdout;
     let stacks = folded.lines().map(|line| line.rsplit_once(' ').unwrap().0);
-    let expected = ["app;dive", "app;outer", "app;outer;nap", "app;outer;quick"];
+    let expected = ["dive", "outer", "outer;nap", "outer;quick"].map(|it| format!("app;main;{it}"));
     assert_eq!(Vec::from_iter(stacks), expected);
 
     let stats = sandbox.trace("t").stats();
     let nap = stats["spans"].as_array().unwrap().iter().find(|it| it["name"] == "nap").unwrap();
     assert!(nap["count"] == 1 && nap["max_ns"].as_u64().unwrap() > 299_000_000, "{nap}");
     assert!(sandbox.ustctl("slow t -e outer").ok().stdout.contains("in nap"));
+    sandbox.ustctl("slow t -e outr").fails(1, "outer");
+}
+
+#[test]
+fn the_calls_of_two_recordings_are_different_requests() {
+    let sandbox = nested();
+    let [first, second] = [(); 2].map(|()| {
+        record_app(&sandbox, "--functions");
+        sandbox.ustctl("slow t --json").json()[0]["trace_id"].take()
+    });
+    assert!(first.is_string() && first != second, "{first}");
+}
+
+#[test]
+fn a_cpp_function_is_chosen_by_any_of_its_names() {
+    let sandbox = Sandbox::default();
+    let source = "namespace n { template <class T> T twice(T x) { return 2 * x; } \
+        int top(int x) { return twice(x); } } int main() { return n::top(0); }";
+    std::fs::write(sandbox.join("app.cc"), source).unwrap();
+    compile(&sandbox, "g++ -finstrument-functions app.cc -o app");
+    for name in ["twice", "n::twice", "'n::twice<int>'", "'n::top(int)'", "top"] {
+        assert_eq!(
+            record_app(&sandbox, &format!("--functions --function {name}")).len(),
+            2,
+            "{name}"
+        );
+    }
+    for name in ["n::top", "'n::top(int)'", "'n::t*'"] {
+        let stats = sandbox.ustctl(&format!("stats t --json -e {name}")).json();
+        assert_eq!(stats["spans"][0]["name"], "n::top(int)");
+    }
 }
 
 #[test]

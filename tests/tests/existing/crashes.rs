@@ -72,7 +72,7 @@ fn a_signal_handlers_dump_has_the_last_event_before_the_fault() {
     for sandbox in crashers() {
         assert_eq!(sandbox.shell("ulimit -c 0; ./app dump").run().status, SEGFAULT);
         assert_recovers(&sandbox, "crash.ust");
-        assert_eq!(sandbox.trace("crash.ust").named("app/last")[0]["thread"], "writer");
+        assert!(sandbox.ustctl("view --tree crash.ust -e app/last").stdout.contains("(writer)"));
         assert_eq!(sandbox.join("crash.ust").metadata().unwrap().mode() & 0o777, 0o600);
         assert!(!sandbox.join("early.ust").exists());
     }
@@ -106,6 +106,14 @@ fn gcores_core_has_the_last_event_before_the_fault() {
 }
 
 #[test]
+fn a_crash_in_the_allocator_is_dumped_while_another_thread_forks() {
+    let sandbox = Sandbox::default();
+    compile(&sandbox, "gcc -fno-builtin -pthread $C/double_free.c -o app $SHARED");
+    sandbox.shell("./app").run().ok();
+    assert_eq!(outline(&sandbox.trace("crash.ust").events()), [json!(["app/last", {}])]);
+}
+
+#[test]
 fn dumps_among_writers_at_full_speed_have_no_torn_record() {
     for sandbox in crashers() {
         sandbox.shell("./app often").run().ok();
@@ -125,7 +133,7 @@ fn a_cut_file_gives_what_it_has_and_says_so() {
         // Within the last tick of the thread that faults.
         let needle = (TICKS_BEFORE_FAULT as u32 - 1).to_le_bytes();
         let within = bytes.windows(4).position(|window| window == needle).unwrap();
-        for len in [5, 100, 5000, bytes.len() / 2, within, bytes.len() - 1] {
+        for len in [3, 100, 5000, bytes.len() / 2, within, bytes.len() - 1] {
             fs::write(sandbox.join("cut"), &bytes[..len]).unwrap();
             _ = fs::remove_dir_all(sandbox.join("t"));
             let ran = sandbox.ustctl("recover cut -o t");
@@ -134,10 +142,11 @@ fn a_cut_file_gives_what_it_has_and_says_so() {
                 assert_eq!((file, sandbox.trace("t").count("events")), ("core", all.len() as u64));
                 continue;
             }
-            ran.fails(1, if len > 5 { "cut" } else { "not a folder, a ust dump or a core" });
+            ran.fails(1, if len > 3 { "cut" } else { "not a folder, a ust dump or a core" });
             if sandbox.join("t").exists() {
                 whole_ticks(&sandbox.trace("t").events());
-                assert_ne!(sandbox.trace("t").gaps(), [""; 0], "{file} {len}");
+                assert_eq!(sandbox.trace("t").gaps(), ["files_damaged"], "{file} {len}");
+                assert_eq!(sandbox.trace("t").count("overwritten"), 0);
             }
         }
     }
@@ -174,11 +183,14 @@ fn a_panic_hooks_dump_opens_in_every_reader() {
         ["app/last", {"words": "about to fail"}],
     ]);
     assert_eq!(json!(outline(&sandbox.trace("panic.ust").events())), expected);
-    for reader in ["view --tree", "stats", "slow", "diff panic.ust", "export -o a.pftrace"] {
+    for reader in
+        ["view --tree", "stats", "slow", "diff panic.ust", "export --format perfetto -o a"]
+    {
         sandbox.ustctl(&format!("{reader} panic.ust")).ok();
     }
 
     sandbox.shell("./panics missing/panic.ust").run().fails(101, "No such file");
+    sandbox.shell("ln -s panic.ust link; ./panics link").run().fails(101, "symbolic links");
     sandbox.shell("ulimit -f 1; ./panics small.ust").run().fails(101, "");
     sandbox.shell("UST_DISABLE=1 ./panics off.ust").run().fails(101, "not supported");
     assert!(!sandbox.join("small.ust").exists() && !sandbox.join("off.ust").exists());

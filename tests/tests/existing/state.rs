@@ -64,9 +64,15 @@ fn a_forked_child_has_its_parents() {
     let child = app.ask("f").parse().unwrap();
     app.ask("s");
     assert_eq!(attach(&sandbox, &mut app, child, "", ""), json!([pool(), fact(0), fact(1)]));
-    let parent = app.pid();
-    let events = attach(&sandbox, &mut app, parent, "--no-follow", "");
-    assert_eq!(events, json!([pool(), fact(0)]));
+}
+
+#[test]
+fn the_core_of_a_child_with_no_hit_has_its_parents() {
+    let sandbox = Sandbox::default();
+    let mut app = start(&sandbox, "");
+    app.ask("r");
+    sandbox.shell(&format!("gdb -q -batch -ex 'gcore core' -p {}", app.ask("f"))).run().ok();
+    assert_eq!(outline(&sandbox.trace("core").events()), [pool()]);
 }
 
 #[test]
@@ -82,14 +88,17 @@ fn the_variable_makes_state_markers_of_others() {
 
 #[test]
 fn a_full_store_keeps_the_oldest_and_the_trace_says_so() {
+    const FULL: &str = "more state events than it can keep";
     let sandbox = Sandbox::default();
     let mut app = start(&sandbox, "");
-    app.ask("S");
+    let pid = app.pid();
+    attach(&sandbox, &mut app, pid, "-e app/tick", "S");
+    sandbox.ustctl("view t -e db/pool").says(FULL);
+    std::fs::remove_dir_all(sandbox.join("t")).unwrap();
     let ran = sandbox.ustctl(&format!("record -o t --duration 10ms -p {}", app.pid()));
     let facts = sandbox.trace("t").values("db/fact", "n");
     assert!((1000..100_000).contains(&facts.len()), "{}", facts.len());
     assert_eq!(facts, Vec::from_iter((0..facts.len()).map(Value::from)));
     assert_eq!(outline(&sandbox.trace("t").named("db/pool")), [pool()]);
-    ran.says("state store");
-    sandbox.ustctl("view t -e db/pool").says("state store");
+    ran.says(FULL);
 }

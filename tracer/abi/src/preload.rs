@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-/// A call begins. Its `call` is a number that rises on each thread, or 0 if it has none.
+/// A call begins. Its `call` is a number that rises on each thread, or 0 if it has none. Its
+/// `depth` says within how many open calls it lies.
 pub const FUNCTION_ENTRY: &str = "ust/func_entry";
 /// It has the `call` of its entry, or 0 if that is not known.
 pub const FUNCTION_EXIT: &str = "ust/func_exit";

@@ -4,7 +4,7 @@
 //! header   time   [span id]   [parent id]   [context value..]   field..   [absence mask]
 //!
 //!           63     47 46   32 31 30   29   28    27   26      25       24    23 22 21  0
-//! header:  | site id | words |  0  | kept | ending | late | context | parent | role | tid |
+//! header:  | site id | words |  0  | store| ending | late | context | parent | role | tid |
 //! ```
 //!
 //! Late fields have the header of their span's site. Where a parent id would be, they have the id
@@ -51,7 +51,7 @@ impl Header {
     pub const CONTEXT: Self = Self(1 << 25);
     const ENDING_SHIFT: u32 = 27;
     /// The [state store](crate::state_store) has the event.
-    pub const KEPT: Self = Self(1 << 29);
+    pub const IN_STORE: Self = Self(1 << 29);
 
     /// Linux has no thread id above 22 bits.
     #[inline(always)]

@@ -108,7 +108,7 @@ fn what_outlives_a_process_is_where_it_was() {
     assert_eq!((state_store::START, state_store::BYTES), (0x18_0000, 512 << 10));
     assert_eq!(Stamp { ns: 1, slots: 2, newest_trace: 3 }.to_words(), [1, 0x2_0000_0003]);
     assert_eq!(Site { is_state: true, ..site() }.encode()[10], 1);
-    assert_eq!((Gate(0).with_state(true).0, Header::KEPT.0), (1 << 19, 1 << 29));
+    assert_eq!((Gate(0).with_state(true).0, Header::IN_STORE.0), (1 << 19, 1 << 29));
 }
 
 #[test]

@@ -167,4 +167,5 @@ extern "C" fn in_child() {
     let (forking, _editor) = take_locks().unzip();
     record::forget_lanes();
     Forking::finish_in_child(forking);
+    record::open_flight_recorders();
 }

@@ -140,7 +140,7 @@ impl Drain {
     ) -> Poll {
         let step = &mut Step { sink, scratch, now };
         if self.watermark == 0 && self.ends_at.is_none() {
-            // Later, the rings get what the store refuses.
+            // Later, the rings get what the store refuses, of the markers that the trace selects.
             state_events::report_refused(&self.rings, sink);
         }
         if self.ends_at.is_some() || orders.leave || !self.running.check(&self.rings) {
@@ -195,6 +195,9 @@ impl Drain {
             // If the trace goes on, the next consumer takes the rest.
             if !orders.leave || !is_in_use {
                 self.pass(step, Reach::Last);
+            }
+            if state_events::relies_on_store(&self.rings, &mut self.translator) {
+                state_events::report_refused(&self.rings, step.sink);
             }
             self.renew_thread_names(step.sink, true);
             self.rings.report_losses(step.sink);

@@ -1,7 +1,8 @@
 //! Makes spans of the calls that `--functions` has recorded, named after their functions.
 //!
-//! A call becomes a span only if the trace has both its entry and its exit. Any other becomes an
-//! instant that says what it lacks, so it has no time, and encloses nothing.
+//! A call has a time only if the trace has both its entry and its exit. One that was still open at
+//! the end becomes an unfinished span. Any other becomes an instant that says what it lacks, and
+//! encloses nothing.
 
 mod survey;
 
@@ -37,12 +38,16 @@ pub enum CallsAs {
 pub enum CallPart {
     Begin,
     End,
+    /// The begin of a span that has no end.
+    Unfinished,
     LoneEntry,
     LoneExit,
 }
 
 /// The classes of each function, in order, with whether they name a parent.
-const CLASSES: [(CallPart, bool); 5] = [
+const CLASSES: [(CallPart, bool); 7] = [
+    (CallPart::Unfinished, false),
+    (CallPart::Unfinished, true),
     (CallPart::Begin, false),
     (CallPart::Begin, true),
     (CallPart::End, false),
@@ -123,7 +128,7 @@ impl Functions {
 
 fn class_of(function: &Class, context: &[String], (part, has_parent): (CallPart, bool)) -> Class {
     let (role, lack) = match part {
-        CallPart::Begin => (Role::Begin, None),
+        CallPart::Begin | CallPart::Unfinished => (Role::Begin, None),
         CallPart::End => (Role::End, None),
         CallPart::LoneEntry => (Role::Instant, Some("(entered; no exit in the trace)")),
         CallPart::LoneExit => (Role::Instant, Some("(returned; no entry in the trace)")),
@@ -217,11 +222,15 @@ impl Calls {
         let mut function = || functions.number(catalog, event, call.address, step);
         let (part, span, function) = match step {
             Step::Entry => {
-                let span = self.survey.has_exit(pass.entries).then_some(ID_BITS | pass.entries);
-                let function = function();
-                pass.open.enter(thread, call, span.map(|span| (span, function)));
+                let (part, function) = (self.survey.part_of(pass.entries), function());
+                let span = catalog.made_span_id(ID_BITS, pass.entries);
+                pass.open.enter(
+                    thread,
+                    call,
+                    (part == CallPart::Begin).then_some((span, function)),
+                );
                 pass.entries += 1;
-                (span.map_or(CallPart::LoneEntry, |_| CallPart::Begin), span, function)
+                (part, (part != CallPart::LoneEntry).then_some(span), function)
             }
             Step::Exit => match pass.open.exit(thread, call).flatten() {
                 Some((span, function)) => (CallPart::End, Some(span), function),
@@ -229,7 +238,11 @@ impl Calls {
             },
             Step::Whole => {
                 pass.wholes += 1;
-                (CallPart::End, Some(ID_BITS | WHOLE_BIT | (pass.wholes - 1)), function())
+                (
+                    CallPart::End,
+                    Some(catalog.made_span_id(ID_BITS | WHOLE_BIT, pass.wholes - 1)),
+                    function(),
+                )
             }
         };
         let stored = Event { size: if self.keeps_events { 0 } else { event.size }, ..*event };
@@ -252,7 +265,7 @@ impl Calls {
             let (pid, tid, class) = (thread.process.pid, thread.tid, &Arc::default());
             let stored =
                 Event { ts, pid, tid, cpu: None, trace, class, class_index: 0, size: 0, body: &[] };
-            let span = Some(ID_BITS | WHOLE_BIT | ordinal);
+            let span = Some(catalog.made_span_id(ID_BITS | WHOLE_BIT, ordinal));
             self.emit(thread, &stored, (CallPart::Begin, span, function), visit)?;
         }
         Ok(())
@@ -266,7 +279,8 @@ impl Calls {
         (part, span, function): (CallPart, Option<u64>, usize),
         visit: &mut dyn FnMut(&Event) -> Result<(), E>,
     ) -> Result<(), E> {
-        let parent = (part == CallPart::Begin).then(|| self.pass.spans.enclosing(thread, stored));
+        let begins = matches!(part, CallPart::Begin | CallPart::Unfinished);
+        let parent = begins.then(|| self.pass.spans.enclosing(thread, stored));
         let parent = parent.flatten().map(|key| key.id);
         let (class_index, class) = self.functions.class(function, (part, parent.is_some()));
         let context = stored.context().map(|it| it.1).take(class.context.len());

@@ -1,10 +1,13 @@
-//! A first pass, which finds out for each call whether the trace has both its ends.
+//! A first pass, which finds out for each call whether it has an exit in the trace, or was still open
+//! at the trace's end.
 
 use std::collections::BTreeMap;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use ust_ctf::{Event, Value};
 use ust_requests::Thread;
+
+use super::CallPart;
 
 /// A thread with more open calls has lost their exits, and all are given up.
 const MOST_OPEN: usize = 1 << 17;
@@ -24,19 +27,26 @@ pub struct Identity {
     pub address: u64,
     /// Release 0.1.0 recorded none. 0 is for a call that the program could not follow.
     pub number: Option<u64>,
+    /// Only an entry has one, and not in release 0.1.0.
+    depth: Option<u64>,
 }
 
 impl Identity {
     pub fn of(event: &Event) -> Option<Self> {
-        let (mut address, mut number) = (None, None);
+        let (mut address, mut number, mut depth) = (None, None, None);
         for (field, value) in event.values() {
             match (&*field.name, value) {
                 ("addr", Value::Pointer(it)) => address = Some(it),
                 ("call", Value::Unsigned(it)) => number = Some(it),
+                ("depth", Value::Unsigned(it)) => depth = Some(it),
                 _ => {}
             }
         }
-        Some(Self { address: address?, number })
+        Some(Self { address: address?, number, depth })
+    }
+
+    fn is_same_call(self, other: Self) -> bool {
+        (self.address, self.number) == (other.address, other.number)
     }
 }
 
@@ -71,9 +81,10 @@ impl<T> OpenCalls<T> {
         let stack = self.0.get_mut(&thread)?;
         let at = match call.number {
             Some(_) => stack.binary_search_by_key(&call.number, |(open, _)| open.number).ok(),
-            None => stack.iter().rposition(|(open, _)| *open == call),
+            None => stack.iter().rposition(|(open, _)| open.is_same_call(call)),
         };
-        let data = stack.drain(at.filter(|&at| stack[at].0 == call)?..).next().map(|it| it.1);
+        let data =
+            stack.drain(at.filter(|&at| stack[at].0.is_same_call(call))?..).next().map(|it| it.1);
         if stack.is_empty() {
             self.0.remove(&thread);
         }
@@ -97,6 +108,10 @@ pub struct Beginning {
 pub struct Survey {
     /// A bit for each entry, in order, that has its exit.
     ended: Vec<u64>,
+    /// The entries of the calls that were still open at the end.
+    unfinished: HashSet<u64>,
+    /// For each thread, the depth and the ordinal of each entry that is not known to be over.
+    running: HashMap<Thread, Vec<(u64, u64)>>,
     entries: u64,
     open: OpenCalls<u64>,
     /// For each thread, in the order in which they began. Of two that began together, the outer
@@ -110,6 +125,11 @@ pub struct Survey {
 impl Survey {
     pub fn entry(&mut self, thread: Thread, call: Identity) {
         self.open.enter(thread, call, self.entries);
+        if let Some(depth) = call.depth.filter(|_| call.number != Some(0)) {
+            let running = self.running.entry(thread).or_default();
+            while running.pop_if(|other| other.0 >= depth).is_some() {}
+            running.push((depth, self.entries));
+        }
         self.entries += 1;
         self.ended.resize(self.entries.div_ceil(64) as usize, 0);
     }
@@ -117,11 +137,22 @@ impl Survey {
     pub fn exit(&mut self, thread: Thread, call: Identity) {
         if let Some(entry) = self.open.exit(thread, call) {
             self.ended[(entry / 64) as usize] |= 1 << (entry % 64);
+            if let Some(running) = self.running.get_mut(&thread) {
+                while running.pop_if(|other| other.1 >= entry).is_some() {}
+                if running.is_empty() {
+                    self.running.remove(&thread);
+                }
+            }
         }
     }
 
-    pub fn has_exit(&self, entry: u64) -> bool {
-        self.ended.get((entry / 64) as usize).is_some_and(|word| word >> (entry % 64) & 1 == 1)
+    /// What the entry with this ordinal stands for.
+    pub fn part_of(&self, entry: u64) -> CallPart {
+        match self.ended.get((entry / 64) as usize).map(|word| word >> (entry % 64) & 1) {
+            Some(1) => CallPart::Begin,
+            _ if self.unfinished.contains(&entry) => CallPart::Unfinished,
+            _ => CallPart::LoneEntry,
+        }
     }
 
     pub fn whole(&mut self, thread: Thread, call: Identity, event: &Event, function: usize) {
@@ -141,6 +172,7 @@ impl Survey {
     }
 
     pub fn finish(&mut self) {
+        self.unfinished = self.running.drain().flat_map(|it| it.1).map(|it| it.1).collect();
         (self.open, self.outermost) = Default::default();
         for beginnings in self.beginnings.values_mut() {
             beginnings.sort_by_key(|it| (it.ts, std::cmp::Reverse(it.ordinal)));

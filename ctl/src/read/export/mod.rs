@@ -16,6 +16,7 @@ use ust_analysis::{CallsAs, Scan};
 use self::file::{is_stdout, write_file};
 use super::input::{self, Input};
 use crate::profile::Weighing;
+use crate::render::units::Count;
 use crate::words::Misuse;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -112,6 +113,11 @@ impl Export {
                     bail!(
                         "the trace has no samples and no whole span; record it with --sample cpu-clock"
                     );
+                }
+                if folded.unfinished > 0 {
+                    let spans = Count(folded.unfinished).of("unfinished span");
+                    omissions
+                        .push(format!("the own time of {spans} is not known, and is left out"));
                 }
                 let write = if self.format == Format::Folded {
                     flame::write_folded

@@ -44,7 +44,8 @@ pub struct Slow {
 impl Slow {
     pub fn run(self) -> anyhow::Result<()> {
         let mut input = Input::open(&self.dirs, &self.choice, ust_analysis::CallsAs::Spans)?;
-        let (catalog, Choice { markers, requests, .. }) = (input.scan.catalog(), &self.choice);
+        let (catalog, Choice { markers, requests, .. }) =
+            (input.scan.catalog(), &input.choice.clone());
         let markers = if markers.is_empty() { &requests.roots } else { markers };
         let named = |name: &str| input::selects(markers, name);
         let wanted = (!markers.is_empty()).then_some(&named as &dyn Fn(&str) -> bool);

@@ -3,7 +3,7 @@
 use cpp_demangle::{DemangleOptions, Symbol};
 use ust_abi::pattern::glob;
 use ust_abi::preload::CallFilter;
-use ust_preload::FunctionSet;
+use ust_hooks::FunctionSet;
 
 /// Only a file that calls this has instrumented functions.
 const HOOK: &str = "__cyg_profile_func_enter";
@@ -42,8 +42,18 @@ fn fits(patterns: &[String], names: &[String]) -> bool {
     names.iter().any(|name| patterns.iter().any(|it| glob(it.as_bytes(), name.as_bytes())))
 }
 
-/// The ways in which a user may name a function: for C++, with its parameters or without.
+/// The ways in which a user may name a function: in full, or without its parameters, its template's
+/// arguments or its path.
 fn spellings(symbol: &str) -> Vec<String> {
+    let mut names = demangled(symbol);
+    let bare = names.last().and_then(|name| name.split('<').next()).unwrap_or_default();
+    let shorter = [bare, bare.rsplit("::").next().unwrap_or_default()].map(str::to_owned);
+    names.extend(shorter.into_iter().filter(|name| !name.is_empty()));
+    names
+}
+
+/// The last has no parameters.
+fn demangled(symbol: &str) -> Vec<String> {
     if let Ok(of_rust) = rustc_demangle::try_demangle(symbol) {
         return vec![format!("{of_rust:#}")];
     }

@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::compiler_fence;
 
 use ust::__private::{KeepErrno, Mapping};
-use ust_preload::Caller;
+use ust_hooks::Caller;
 
 /// Deeper calls are not matched.
 const DEPTH: usize = 1 << 16;

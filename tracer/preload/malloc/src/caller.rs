@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::sync::OnceLock;
 
 use ust::__private::KeepErrno;
-use ust_preload::{Caller, FunctionSet};
+use ust_hooks::{Caller, FunctionSet};
 
 /// After so many frames, the last one is taken.
 const MOST_FRAMES: usize = 32;

@@ -15,7 +15,7 @@ mod sanitizer;
 use std::ffi::{c_int, c_void};
 
 use ust::trace_mark;
-use ust_preload::{Caller, constructor, export_with_caller};
+use ust_hooks::{Caller, constructor, export_with_caller};
 
 constructor!(caller::start);
 

@@ -1,19 +1,27 @@
 //! Writes the parts of the segment that a reader needs for the flight recorder's events.
 //!
-//! It may run in a signal handler, so it allocates nothing and waits for nothing without end.
+//! It may run in a signal handler, so it allocates nothing. Nor does it take the tracer's lock, which
+//! a forking thread may hold while it waits for the allocator that this thread has crashed in.
 
 use std::ffi::{CStr, c_int};
 use std::io::{self, Write};
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use ust_abi::area::Area;
 use ust_abi::postmortem::THREAD;
 use ust_abi::segment::{Base, CATALOG_START, FRONT_BYTES};
-use ust_abi::state_store;
+use ust_abi::{limits, state_store};
 
 use super::copy::{Memory, SCRATCH_BYTES};
 use super::dump_file::DumpFile;
 use crate::live::os::{self, Descriptor, NoInterruptions};
 use crate::live::{process, record};
+
+/// No entry of the catalog is shorter.
+const LEAST_ENTRY_BYTES: usize = 16;
+/// How often, a millisecond apart, a catalog is looked for that another thread is moving.
+const CATALOG_ATTEMPTS: usize = 100;
 
 pub fn dump(path: &[u8]) -> io::Result<()> {
     let _no_interruptions = NoInterruptions::new();
@@ -32,22 +40,35 @@ fn try_dump(path: &[u8]) -> Result<(), c_int> {
 
     let (paths, scratch) = scratch.split_at_mut(SCRATCH_BYTES * 3 / 4);
     let mut file = DumpFile::create(path, paths)?;
-    // Under the lock, so that the catalog neither moves nor grows.
-    let sites = process::exclusively(|segment| {
-        let sites = segment.sites();
-        file.chunk(0, std::ptr::from_ref(base).cast(), FRONT_BYTES)?;
-        for words in base.spec_words(slot) {
-            file.chunk_of(base.offset_of(words), words)?;
-        }
-        file.chunk_of(base.offset_of(&base.site_flags), &base.site_flags[..sites])?;
-        let catalog = segment.whole_catalog();
-        file.chunk(CATALOG_START, catalog.start.as_ptr(), catalog.len).map(|()| sites)
-    });
-    write_tallies(&mut file, area, sites.ok_or(libc::EBUSY)??)?;
+    file.chunk(0, std::ptr::from_ref(base).cast(), FRONT_BYTES)?;
+    for words in base.spec_words(slot) {
+        file.chunk_of(base.offset_of(words), words)?;
+    }
+    // After the front, so that it is at least as long as that says.
+    let catalog_bytes = base.catalog_bytes();
+    write_catalog(&mut file, base, catalog_bytes)?;
+    let most_sites = limits::SITES.min(catalog_bytes / LEAST_ENTRY_BYTES);
+    file.chunk_of(base.offset_of(&base.site_flags), &base.site_flags[..most_sites])?;
+    write_tallies(&mut file, area, most_sites)?;
     write_state_store(&mut file, base)?;
     file.append(rings.as_ptr().cast(), size_of_val(rings))?;
     write_thread_names(&mut file, scratch)?;
     file.finish()
+}
+
+/// A library that is being loaded may move the catalog. Only the kernel reads it here, so an old
+/// address gives an error, or bytes that the next attempt's chunk replaces.
+fn write_catalog(file: &mut DumpFile<'_>, base: &Base, bytes: usize) -> Result<(), c_int> {
+    for _ in 0..CATALOG_ATTEMPTS {
+        let address = base.postmortem.catalog.load(Relaxed);
+        match file.chunk(CATALOG_START, std::ptr::with_exposed_provenance(address as usize), bytes)
+        {
+            Ok(()) if base.postmortem.catalog.load(Relaxed) == address => return Ok(()),
+            Ok(()) | Err(libc::EFAULT) => os::sleep(Duration::from_millis(1)),
+            Err(other) => return Err(other),
+        }
+    }
+    Err(libc::EBUSY)
 }
 
 fn write_tallies(file: &mut DumpFile<'_>, area: &Area<'_>, sites: usize) -> Result<(), c_int> {

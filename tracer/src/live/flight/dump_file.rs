@@ -1,4 +1,7 @@
-//! A dump's file. It is written under another name, and takes its own only when it is whole.
+//! A dump's file. It takes its name only when it is whole.
+//!
+//! Until then it has no name, so that nothing is left if another thread ends the process meanwhile.
+//! Where that cannot be had, it is a hidden draft.
 
 use std::ffi::{CStr, c_int};
 use std::io::Write;
@@ -11,8 +14,9 @@ use crate::live::os::{self, Descriptor};
 pub struct DumpFile<'a> {
     descriptor: Descriptor,
     path: &'a CStr,
-    /// `None` once it has been renamed.
-    draft: Option<&'a CStr>,
+    draft: &'a CStr,
+    /// The file has the draft's name.
+    is_draft: bool,
     len: u64,
     /// Writing beyond this would raise `SIGXFSZ`.
     limit: u64,
@@ -27,28 +31,34 @@ impl<'a> DumpFile<'a> {
         let folder = &path[..path.iter().rposition(|&byte| byte == b'/').map_or(0, |at| at + 1)];
         let (for_path, for_draft) = scratch.split_at_mut(scratch.len() / 2);
         let path = c_string(for_path, |out| out.write_all(path))?;
+        // Renaming would put the dump in the place of a link, a device or a pipe.
+        match os::own_file_type(path) {
+            None | Some(libc::S_IFREG) => {}
+            Some(libc::S_IFDIR) => return Err(libc::EISDIR),
+            Some(libc::S_IFLNK) => return Err(libc::ELOOP),
+            Some(_) => return Err(libc::EINVAL),
+        }
+        let nameless = Descriptor::create_nameless(c_string(for_draft, |out| {
+            out.write_all(folder).and_then(|()| out.write_all(b"."))
+        })?);
         let draft = c_string(for_draft, |out| {
             out.write_all(folder)?;
             write!(out, ".ust-dump-{}-{}", os::tid(), os::clock_ns(libc::CLOCK_REALTIME))
         })?;
-        // Renaming would put the dump in the place of a device or a pipe.
-        match os::file_type(path) {
-            None | Some(libc::S_IFREG) => {}
-            Some(libc::S_IFDIR) => return Err(libc::EISDIR),
-            Some(_) => return Err(libc::EINVAL),
-        }
-        let descriptor = Descriptor::create(draft).ok_or_else(os::errno)?;
+        let descriptor = nameless.or_else(|| Descriptor::create(draft)).ok_or_else(os::errno)?;
         let limit = os::file_size_limit().unwrap_or(u64::MAX);
-        let mut file = Self { descriptor, path, draft: Some(draft), len: 0, limit };
+        let mut file =
+            Self { descriptor, path, draft, is_draft: nameless.is_none(), len: 0, limit };
         file.append(DUMP_MAGIC.as_ptr(), DUMP_MAGIC.len())?;
         Ok(file)
     }
 
-    /// Adds `len` bytes that belong at `offset` in the segment.
+    /// Adds `len` bytes that belong at `offset` in the segment. After a failure, the next chunk
+    /// takes this one's place.
     pub fn chunk(&mut self, offset: u64, from: *const u8, len: usize) -> Result<(), c_int> {
-        let head = [offset, len as u64];
+        let (head, start) = ([offset, len as u64], self.len);
         self.append(head.as_ptr().cast(), size_of_val(&head))?;
-        self.append(from, len)
+        self.append(from, len).inspect_err(|_| self.len = start)
     }
 
     pub fn chunk_of<T>(&mut self, offset: u64, part: &[T]) -> Result<(), c_int> {
@@ -66,16 +76,22 @@ impl<'a> DumpFile<'a> {
 
     pub fn finish(mut self) -> Result<(), c_int> {
         self.chunk_of::<u8>(END, &[])?;
-        self.draft.map_or(Ok(()), |draft| os::rename(draft, self.path))?;
-        self.draft = None;
-        Ok(())
+        // A link cannot replace a file, and a renaming can.
+        if !self.is_draft {
+            self.descriptor.link(self.draft)?;
+        }
+        let renamed = os::rename(self.draft, self.path);
+        self.is_draft = renamed.is_err();
+        renamed
     }
 }
 
 impl Drop for DumpFile<'_> {
     fn drop(&mut self) {
         self.descriptor.close();
-        self.draft.into_iter().for_each(os::remove);
+        if self.is_draft {
+            os::remove(self.draft);
+        }
     }
 }
 

@@ -43,7 +43,7 @@ pub fn start(rules: Vec<Rule>, ring_bytes: u64) -> io::Result<()> {
         // Now, so that a failure can be reported, and a dump need not ask for memory.
         let view = record::open(&base.slots[slot], spec.settings.first_lane);
         let Some(view) = view else {
-            // No spec is too short.
+            // Removing a spec cannot fail.
             _ = base.publish_spec(slot, None);
             return Err(no_room());
         };

@@ -1,6 +1,7 @@
 //! The tracer's files.
 
 use std::ffi::{CStr, c_int};
+use std::io::Write;
 use std::mem::MaybeUninit;
 
 use super::{checked, errno, fallocate, fstat, ftruncate, lseek, pread, pwrite, stat, uid};
@@ -27,6 +28,25 @@ impl Descriptor {
             libc::O_RDWR | libc::O_CREAT | libc::O_EXCL | libc::O_CLOEXEC | libc::O_LARGEFILE;
         // SAFETY: the path is a C string.
         Self::adopt(unsafe { libc::open(path.as_ptr(), flags, 0o600) })
+    }
+
+    /// A file in `folder` that can be given a name by [`Descriptor::link`]. `None` without `/proc`,
+    /// and on a file system such as NFS.
+    pub fn create_nameless(folder: &CStr) -> Option<Self> {
+        super::inode_of(c"/proc/thread-self/fd")?;
+        let flags = libc::O_RDWR | libc::O_TMPFILE | libc::O_CLOEXEC | libc::O_LARGEFILE;
+        // SAFETY: the path is a C string.
+        Self::adopt(unsafe { libc::open(folder.as_ptr(), flags, 0o600) })
+    }
+
+    /// Fails with an `errno`.
+    pub fn link(self, path: &CStr) -> Result<(), c_int> {
+        let (mut own, here) = ([0_u8; 40], libc::AT_FDCWD);
+        write!(&mut own[..], "/proc/thread-self/fd/{}", self.number).map_err(|_| libc::EBADF)?;
+        // SAFETY: both paths are C strings, since the buffer is longer than its text.
+        super::checked(unsafe {
+            libc::linkat(here, own.as_ptr().cast(), here, path.as_ptr(), libc::AT_SYMLINK_FOLLOW)
+        })
     }
 
     pub fn open_folder(path: &CStr) -> Option<Self> {

@@ -209,9 +209,11 @@ pub fn inode_of(path: &CStr) -> Option<u64> {
     status_of(path).map(|status| status.st_ino)
 }
 
-/// One of `S_IFREG` and its relatives.
-pub fn file_type(path: &CStr) -> Option<libc::mode_t> {
-    status_of(path).map(|status| status.st_mode & libc::S_IFMT)
+/// One of `S_IFREG` and its relatives. A link is not followed.
+pub fn own_file_type(path: &CStr) -> Option<libc::mode_t> {
+    // SAFETY: the path is a C string, and the buffer has that length.
+    let is_link = unsafe { libc::readlink(path.as_ptr(), [0].as_mut_ptr(), 1) } >= 0;
+    if is_link { Some(libc::S_IFLNK) } else { Some(status_of(path)?.st_mode & libc::S_IFMT) }
 }
 
 /// Fails with an `errno`.

@@ -183,7 +183,7 @@ impl Areas {
             unsafe { skipped.unmap() };
         }
         let mapping = self.advance(bytes)?;
-        // See `postmortem`.
+        // Dumping it would make every page exist. `postmortem` puts a flight recorder's pages back.
         mapping.advise(libc::MADV_DONTDUMP);
         Some(Extent { offset, mapping, index: extents().count() })
     }

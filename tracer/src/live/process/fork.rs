@@ -157,7 +157,7 @@ impl OwnSegment {
                     Destination::new(&settings, child.inbox_path(slot), Arrival::Forked)
                         .report_unfit();
                 }
-                // No spec is too short.
+                // Removing a spec cannot fail.
                 _ = child.publish_spec(slot, None);
             }
             if kept.is_some() {

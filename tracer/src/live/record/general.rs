@@ -15,7 +15,7 @@ use super::hit::{Audience, Hit};
 use super::lanes::{self, Lookup};
 use super::layout::{self, Record};
 use super::writer::Writer;
-use super::{context, keep, pages, rseq, select};
+use super::{context, pages, rseq, select, state};
 use crate::argument::{Argument, MOST_ARGUMENTS};
 use crate::live::{process, table};
 
@@ -71,8 +71,8 @@ pub fn deliver(audience: Audience, hit: Hit<'_>) -> Audience {
 #[inline(never)]
 fn deliver_to_each(base: &'static Base, audience: Audience, mut hit: Hit<'_>) -> Audience {
     let is_state = audience.gate.is_state() && hit.role == Role::Instant;
-    if is_state && keep::keep(base, audience.gate, &hit) {
-        hit.site = hit.site | Header::KEPT;
+    if is_state && state::store(base, audience.gate, &hit) {
+        hit.site = hit.site | Header::IN_STORE;
     }
     let mut took = Audience::up_to(audience.gate.with_state(false), 0);
     for (slot, route) in audience.gate.routes() {

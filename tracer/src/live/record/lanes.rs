@@ -12,7 +12,7 @@ use ust_abi::gate::Gate;
 use ust_abi::limits::{self, LANE_IDS};
 use ust_abi::ring::{Protocol, Ring};
 use ust_abi::segment::{Base, Slot};
-use ust_abi::spec::{Clock, Flag};
+use ust_abi::spec::{Clock, Flag, Mode, Settings};
 
 use super::{pages, rseq};
 use crate::live::os::Mapping;
@@ -164,9 +164,18 @@ pub fn open(slot: &Slot, first_lane: u32) -> Option<&'static View> {
 
 /// For a new process. A real-time trace cannot leave this work to its first hit.
 pub fn open_realtime_traces() {
+    open_early(|settings| settings.has(Flag::Realtime));
+}
+
+/// For a forked child, which may crash before its first hit with state events to show.
+pub fn open_flight_recorders() {
+    open_early(|settings| settings.mode() == Mode::Overwrite);
+}
+
+fn open_early(is_wanted: impl Fn(&Settings) -> bool) {
     let Some(base) = process::base_for_writing() else { return };
     for (index, slot) in base.slots.iter().enumerate() {
-        if let Some(settings) = base.settings(index).filter(|it| it.has(Flag::Realtime)) {
+        if let Some(settings) = base.settings(index).filter(&is_wanted) {
             open(slot, settings.first_lane);
         }
     }

@@ -12,19 +12,21 @@ mod context;
 mod direct;
 mod general;
 mod hit;
-mod keep;
 mod lanes;
 mod layout;
 mod pages;
 mod portable;
 mod rseq;
 mod select;
+mod state;
 mod writer;
 
 pub use self::context::release as release_counters;
 pub use self::direct::{begin_directly, direct_tid, end, instant, mark};
 pub use self::general::{begin, late};
 pub use self::hit::Audience;
-pub use self::lanes::{forget_lanes, name_parents, open, open_realtime_traces, prepare};
+pub use self::lanes::{
+    forget_lanes, name_parents, open, open_flight_recorders, open_realtime_traces, prepare,
+};
 pub use self::layout::field_words;
 pub use self::rseq::{detect as detect_rseq, tid};

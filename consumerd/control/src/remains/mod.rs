@@ -1,7 +1,7 @@
 //! Rebuilds segments from what a process has left: a dump, or a core.
 //!
 //! Each becomes a sparse memfd with the same layout, so all that reads a segment reads these too.
-//! The [`Image`] says which parts are real, since a missing part reads as zeros.
+//! Its [`Remains`] say which parts are real, since a missing part reads as zeros.
 
 mod core_file;
 
@@ -25,12 +25,12 @@ use crate::segment::Segment;
 const THREAD_CHUNK_BYTES: u64 = 4 + 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ImageKind {
+pub enum RemainsKind {
     Dump,
     Core,
 }
 
-impl ImageKind {
+impl RemainsKind {
     /// What the file is, by its first bytes.
     fn of(file: &File) -> io::Result<Option<Self>> {
         let mut start = Vec::new();
@@ -52,8 +52,8 @@ impl ImageKind {
 
 /// What is known of a segment that was rebuilt from a file.
 #[derive(Clone, Debug)]
-pub struct Image {
-    pub kind: ImageKind,
+pub struct Remains {
+    pub kind: RemainsKind,
     /// The file ends too soon.
     pub is_cut: bool,
     pub threads: Vec<(u32, String)>,
@@ -61,7 +61,7 @@ pub struct Image {
     held: BTreeMap<u64, u64>,
 }
 
-impl Image {
+impl Remains {
     /// How far the file has the segment's bytes, from `start` on.
     pub fn held_until(&self, mut start: u64) -> u64 {
         while let Some((_, &end)) = self.held.range(..=start).next_back().filter(|it| *it.1 > start)
@@ -73,13 +73,13 @@ impl Image {
 }
 
 /// The segments in a dump or a core.
-pub fn open_image(path: &Path) -> Result<Vec<Segment>> {
+pub fn open_remains(path: &Path) -> Result<Vec<Segment>> {
     let open = || {
         ensure!(path.metadata()?.is_file(), "it is not a regular file");
         let file = File::open(path)?;
-        match ImageKind::of(&file)? {
-            Some(ImageKind::Dump) => Ok(vec![read_dump(&file)?]),
-            Some(ImageKind::Core) => core_file::read(&file),
+        match RemainsKind::of(&file)? {
+            Some(RemainsKind::Dump) => Ok(vec![read_dump(&file)?]),
+            Some(RemainsKind::Core) => core_file::read(&file),
             None if file.metadata()?.len() == 0 => bail!("it is empty"),
             None => bail!(
                 "it is not a folder, a ust dump or a core; a compressed core must be unpacked first"
@@ -90,15 +90,15 @@ pub fn open_image(path: &Path) -> Result<Vec<Segment>> {
 }
 
 fn read_dump(file: &File) -> Result<Segment> {
-    let (mut rebuilt, mut at) = (Rebuilt::new(ImageKind::Dump)?, DUMP_MAGIC.len() as u64);
+    let (mut rebuilt, mut at) = (Rebuilt::new(RemainsKind::Dump)?, DUMP_MAGIC.len() as u64);
     let mut head = [[0; 8]; 2];
-    rebuilt.image.is_cut = true;
+    rebuilt.remains.is_cut = true;
     while file.read_exact_at(head.as_flattened_mut(), at).is_ok() {
         let [offset, len] = head.map(u64::from_le_bytes);
         let bytes = at + 16..(at + 16).saturating_add(len);
         match offset {
             END => {
-                rebuilt.image.is_cut = false;
+                rebuilt.remains.is_cut = false;
                 break;
             }
             THREAD if len <= THREAD_CHUNK_BYTES => {
@@ -107,7 +107,7 @@ fn read_dump(file: &File) -> Result<Segment> {
                     && let Some((tid, name)) = chunk.split_first_chunk()
                 {
                     let name = String::from_utf8_lossy(name).into_owned();
-                    rebuilt.image.threads.push((u32::from_le_bytes(*tid), name));
+                    rebuilt.remains.threads.push((u32::from_le_bytes(*tid), name));
                 }
             }
             // What follows a head that makes no sense is as good as cut off.
@@ -122,17 +122,17 @@ fn read_dump(file: &File) -> Result<Segment> {
 /// A segment while it is being filled.
 struct Rebuilt {
     file: File,
-    image: Image,
+    remains: Remains,
 }
 
 impl Rebuilt {
     const BYTES: u64 = segment::file_bytes(64);
 
-    fn new(kind: ImageKind) -> Result<Self> {
-        let file = File::from(memfd_create(c"ust-image", MFdFlags::MFD_CLOEXEC)?);
+    fn new(kind: RemainsKind) -> Result<Self> {
+        let file = File::from(memfd_create(c"ust-remains", MFdFlags::MFD_CLOEXEC)?);
         file.set_len(Self::BYTES).context("cannot make a sparse file; is `ulimit -f` set?")?;
-        let image = Image { kind, is_cut: false, threads: Vec::new(), held: BTreeMap::new() };
-        Ok(Self { file, image })
+        let remains = Remains { kind, is_cut: false, threads: Vec::new(), held: BTreeMap::new() };
+        Ok(Self { file, remains })
     }
 
     /// Puts as much of `bytes` as `from` has at `offset`.
@@ -142,7 +142,7 @@ impl Rebuilt {
             from.seek(SeekFrom::Start(bytes.start))?;
             self.file.seek(SeekFrom::Start(offset))?;
             let end = offset + io::copy(&mut from.take(len), &mut self.file)?;
-            let known = self.image.held.entry(offset).or_default();
+            let known = self.remains.held.entry(offset).or_default();
             *known = end.max(*known);
         }
         Ok(())
@@ -150,12 +150,12 @@ impl Rebuilt {
 
     /// With what has been copied so far. `None` if that does not begin as a segment does.
     fn segment(&self) -> Result<Option<Segment>> {
-        if self.image.held_until(0) < FRONT_BYTES as u64 {
+        if self.remains.held_until(0) < FRONT_BYTES as u64 {
             return Ok(None);
         }
         // The file has the whole catalog, even if the process had inherited a part.
         self.file.write_all_at(&[0; 4], offset_of!(Identity, inherited_catalog_bytes) as u64)?;
         let segment = Segment::open(&procfs::own_descriptor(&self.file), None, |_| None)?;
-        Ok(segment.map(|segment| segment.of_image(self.image.clone())))
+        Ok(segment.map(|segment| segment.of_remains(self.remains.clone())))
     }
 }

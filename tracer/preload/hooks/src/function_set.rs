@@ -7,17 +7,19 @@ use std::ffi::{c_int, c_void};
 use std::ops::Range;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::time::Duration;
 
-use ust::__private::{Lock, NoInterruptions};
+use ust::__private::{Lock, NoInterruptions, clock_ns};
 
 use crate::regions::{self, Region};
 
 /// A process that has had more regions of code, as a JIT compiler may, gets no more tables read.
-const MOST_MODULES: usize = 4096;
+const MOST_REGIONS: usize = 4096;
 /// A thread that is reading tables may have been left behind by a `fork`.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// How long to do without new tables after a failure, as for want of descriptors.
+const PAUSE_NS: u64 = 10_000_000;
 
 /// How often `dlclose` has returned. After that, addresses may mean other functions.
 static CLOSINGS: AtomicUsize = AtomicUsize::new(0);
@@ -37,11 +39,11 @@ pub unsafe extern "C" fn dlclose(handle: *mut c_void) -> c_int {
 }
 
 /// A link of a list that only grows, so that it can be read without a lock.
-struct Module {
+struct Link {
     region: Region,
     functions: Vec<Range<usize>>,
     is_mapped: AtomicBool,
-    next: OnceLock<Box<Module>>,
+    next: OnceLock<Box<Link>>,
 }
 
 type Test = Box<dyn Fn(&str) -> bool + Send + Sync>;
@@ -49,21 +51,22 @@ type Test = Box<dyn Fn(&str) -> bool + Send + Sync>;
 pub struct FunctionSet {
     import: Option<&'static str>,
     is_member: Test,
-    first: OnceLock<Box<Module>>,
-    /// [`CLOSINGS`] when the modules were last listed.
+    first: OnceLock<Box<Link>>,
+    /// [`CLOSINGS`] when the regions were last listed.
     closings: AtomicUsize,
     lock: Lock,
     /// The thread that holds the lock, or 0. What it calls may come back here.
     holder: AtomicUsize,
-    has_given_up: AtomicBool,
+    /// No tables are read before this time on `CLOCK_MONOTONIC`.
+    paused_until: AtomicU64,
 }
 
 impl FunctionSet {
     /// `is_member` is given each function's symbol. With `import`, only the files that use that
     /// symbol are searched.
     pub fn new(import: Option<&'static str>, is_member: Test) -> Self {
-        let (first, closings, lock, holder, has_given_up) = Default::default();
-        let set = Self { import, is_member, first, closings, lock, holder, has_given_up };
+        let (first, closings, lock, holder, paused_until) = Default::default();
+        let set = Self { import, is_member, first, closings, lock, holder, paused_until };
         // Now, since the program may later forbid itself to open files.
         set.update();
         set
@@ -73,59 +76,61 @@ impl FunctionSet {
     #[inline]
     pub fn contains(&self, address: usize) -> bool {
         let is_current = self.closings.load(Relaxed) == CLOSINGS.load(Relaxed);
-        let module = self.module_at(address).filter(|_| is_current).or_else(|| {
+        let link = self.link_at(address).filter(|_| is_current).or_else(|| {
             self.update();
-            self.module_at(address)
+            self.link_at(address)
         });
-        module.is_some_and(|Module { functions, .. }| {
+        link.is_some_and(|Link { functions, .. }| {
             let after = functions.partition_point(|function| function.start <= address);
             functions[..after].last().is_some_and(|function| function.contains(&address))
         })
     }
 
-    fn modules(&self) -> impl Iterator<Item = &Module> {
-        std::iter::successors(self.first.get(), |module| module.next.get()).map(|it| &**it)
+    fn links(&self) -> impl Iterator<Item = &Link> {
+        std::iter::successors(self.first.get(), |link| link.next.get()).map(|it| &**it)
     }
 
     #[inline]
-    fn module_at(&self, address: usize) -> Option<&Module> {
-        self.modules()
-            .find(|it| it.region.addresses.contains(&address) && it.is_mapped.load(Relaxed))
+    fn link_at(&self, address: usize) -> Option<&Link> {
+        self.links().find(|it| it.region.addresses.contains(&address) && it.is_mapped.load(Relaxed))
     }
 
     #[cold]
     fn update(&self) {
         // SAFETY: it takes no arguments.
         let thread = unsafe { libc::pthread_self() } as usize;
-        if self.has_given_up.load(Relaxed) || self.holder.load(Relaxed) == thread {
+        let now = clock_ns(libc::CLOCK_MONOTONIC);
+        if now < self.paused_until.load(Relaxed) || self.holder.load(Relaxed) == thread {
             return;
         }
         let _no_interruptions = NoInterruptions::new();
-        let listed = self.lock.acquire(PATIENCE).and_then(|_guard| {
-            self.holder.store(thread, Relaxed);
-            let listed = self.list_modules();
-            self.holder.store(0, Relaxed);
-            listed
-        });
-        self.has_given_up.fetch_or(listed.is_none(), Relaxed);
+        let guard = self.lock.acquire(PATIENCE).filter(|_| self.links().count() < MOST_REGIONS);
+        if guard.is_none() {
+            return self.paused_until.store(u64::MAX, Relaxed);
+        }
+        self.holder.store(thread, Relaxed);
+        if self.list_regions().is_err() {
+            self.paused_until.store(now + PAUSE_NS, Relaxed);
+        }
+        self.holder.store(0, Relaxed);
     }
 
     /// For the holder of the lock.
-    fn list_modules(&self) -> Option<()> {
+    fn list_regions(&self) -> std::io::Result<()> {
         let (closings, regions) = (CLOSINGS.load(Relaxed), regions::all()?);
-        for module in self.modules() {
-            module.is_mapped.store(regions.contains(&module.region), Relaxed);
+        for link in self.links() {
+            link.is_mapped.store(regions.contains(&link.region), Relaxed);
         }
         for region in regions {
-            if self.modules().all(|module| module.region != region) {
-                let functions = region.functions(self.import, &self.is_member).unwrap_or_default();
-                let module =
-                    Module { region, functions, is_mapped: true.into(), next: OnceLock::new() };
-                let end = self.modules().last().map_or(&self.first, |last| &last.next);
-                end.get_or_init(|| module.into());
+            if self.links().all(|link| link.region != region) {
+                let functions = region.functions(self.import, &self.is_member)?;
+                let link =
+                    Link { region, functions, is_mapped: true.into(), next: OnceLock::new() };
+                let end = self.links().last().map_or(&self.first, |last| &last.next);
+                end.get_or_init(|| link.into());
             }
         }
         self.closings.store(closings, Relaxed);
-        (self.modules().count() < MOST_MODULES).then_some(())
+        Ok(())
     }
 }

@@ -3,6 +3,7 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
+use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
@@ -18,10 +19,9 @@ pub struct Region {
     path: PathBuf,
 }
 
-/// `None` without `/proc`.
-pub fn all() -> Option<Vec<Region>> {
-    let maps = fs::read("/proc/thread-self/maps").ok()?;
-    Some(maps.split(|&byte| byte == b'\n').filter_map(parse).collect())
+pub fn all() -> io::Result<Vec<Region>> {
+    let maps = fs::read("/proc/thread-self/maps")?;
+    Ok(maps.split(|&byte| byte == b'\n').filter_map(parse).collect())
 }
 
 fn parse(line: &[u8]) -> Option<Region> {
@@ -40,15 +40,30 @@ fn parse(line: &[u8]) -> Option<Region> {
 
 impl Region {
     /// The addresses of the functions whose symbols `is_wanted`, in order. With `import`, a file
-    /// that does not use that symbol has none. `None` if the file cannot be read.
+    /// that does not use that symbol has none, and nor has one that is gone or forbidden. It fails if
+    /// a later try may do better.
     pub fn functions(
         &self,
         import: Option<&str>,
         is_wanted: &dyn Fn(&str) -> bool,
-    ) -> Option<Vec<Range<usize>>> {
+    ) -> io::Result<Vec<Range<usize>>> {
         // Opening a device, which may be mapped too, could have effects.
-        fs::metadata(&self.path).ok().filter(|it| it.is_file() && it.ino() == self.inode)?;
-        let file = ReadCache::new(File::open(&self.path).ok()?);
+        let is_there =
+            fs::metadata(&self.path).is_ok_and(|it| it.is_file() && it.ino() == self.inode);
+        match is_there.then(|| File::open(&self.path)) {
+            Some(Ok(file)) => Ok(self.functions_in(file, import, is_wanted).unwrap_or_default()),
+            Some(Err(error)) if error.kind() != ErrorKind::PermissionDenied => Err(error),
+            Some(Err(_)) | None => Ok(Vec::new()),
+        }
+    }
+
+    fn functions_in(
+        &self,
+        file: File,
+        import: Option<&str>,
+        is_wanted: &dyn Fn(&str) -> bool,
+    ) -> Option<Vec<Range<usize>>> {
+        let file = ReadCache::new(file);
         let elf = object::File::parse(&file).ok()?;
         if import.is_some_and(|name| elf.dynamic_symbols().all(|it| it.name() != Ok(name))) {
             return None;

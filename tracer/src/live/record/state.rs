@@ -1,4 +1,4 @@
-//! Keeps the hits of state markers in the [state store](ust_abi::state_store).
+//! Writes the hits of state markers to the [state store](ust_abi::state_store).
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
@@ -18,24 +18,25 @@ use crate::live::{arch, os, process};
 const MOST_BYTES_OF_A_SITE: u32 = limits::STATE_BYTES as u32 / 4;
 const COUNTERS: usize = 1024;
 
-/// The bytes that each site has taken, by its id. Sites whose ids are far apart may share a counter.
+/// The bytes that each site has taken. Sites whose ids differ by a multiple of this length share a
+/// counter, and so a quota.
 static TAKEN: [AtomicU32; COUNTERS] = [const { AtomicU32::new(0) }; COUNTERS];
 
 /// Says whether there was room. The traces that `gate` names are about to be offered the hit.
 #[cold]
 #[inline(never)]
-pub fn keep(base: &'static Base, gate: Gate, hit: &Hit<'_>) -> bool {
-    let is_kept = store(base, gate, hit).is_some();
-    if !is_kept {
+pub fn store(base: &'static Base, gate: Gate, hit: &Hit<'_>) -> bool {
+    let is_stored = try_store(base, gate, hit).is_some();
+    if !is_stored {
         base.state_store.refused.fetch_add(1, Relaxed);
     }
-    is_kept
+    is_stored
 }
 
-fn store(base: &'static Base, gate: Gate, hit: &Hit<'_>) -> Option<()> {
+fn try_store(base: &'static Base, gate: Gate, hit: &Hit<'_>) -> Option<()> {
     let ring = process::state_store(base)?;
     let mut record = hit.with_parent(lanes::parents_are_named()).record();
-    (record.header, record.words) = (record.header | Header::KEPT, record.words + STAMP_WORDS);
+    (record.header, record.words) = (record.header | Header::IN_STORE, record.words + STAMP_WORDS);
     let take = |taken: u32| {
         let bytes = u32::try_from(record.words * 8).ok()?;
         taken.checked_add(bytes).filter(|&total| total <= MOST_BYTES_OF_A_SITE)

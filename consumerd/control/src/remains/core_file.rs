@@ -15,7 +15,7 @@ use ust_abi::segment::{BASE_BYTES, CATALOG_START, MAGIC};
 use ust_abi::spec::Mode;
 use ust_abi::state_store;
 
-use super::{ImageKind, Rebuilt};
+use super::{Rebuilt, RemainsKind};
 use crate::segment::Segment;
 
 /// Memory of the process, and where the core has it.
@@ -76,8 +76,8 @@ fn loads<Elf: FileHeader<Endian = Endianness>>(data: &ReadCache<&File>) -> Resul
 impl Core<'_> {
     /// The segment whose front was at `address`.
     fn segment_at(&self, address: u64) -> Result<Option<Segment>> {
-        let mut rebuilt = Rebuilt::new(ImageKind::Core)?;
-        rebuilt.image.is_cut = self.is_cut;
+        let mut rebuilt = Rebuilt::new(RemainsKind::Core)?;
+        rebuilt.remains.is_cut = self.is_cut;
         self.copy(address, BASE_BYTES, &mut rebuilt, 0)?;
         let Some(front) = rebuilt.segment()? else { return Ok(None) };
         let (base, postmortem) = (front.base(), &front.base().postmortem);
