@@ -72,7 +72,7 @@ fn a_signal_handlers_dump_has_the_last_event_before_the_fault() {
     for sandbox in crashers() {
         assert_eq!(sandbox.shell("ulimit -c 0; ./app dump").run().status, SEGFAULT);
         assert_recovers(&sandbox, "crash.ust");
-        assert!(sandbox.ustctl("view --tree crash.ust -e app/last").stdout.contains("(writer)"));
+        assert!(sandbox.ustctl("view --tree crash.ust -e app/last").stdout.contains("writer)"));
         assert_eq!(sandbox.join("crash.ust").metadata().unwrap().mode() & 0o777, 0o600);
         assert!(!sandbox.join("early.ust").exists());
     }
@@ -172,17 +172,32 @@ fn a_foreign_file_is_refused_by_what_it_is() {
     }
 }
 
-#[test]
-fn a_panic_hooks_dump_opens_in_every_reader() {
-    let sandbox = Sandbox::default();
-    rustc(&sandbox, "--edition 2024 --extern ust=$TRACER $RUST/panics.rs");
-    assert_eq!(sandbox.shell("./panics panic.ust").run().fails(101, "").stderr, "");
+/// Those of `panics.rs`.
+#[track_caller]
+fn assert_has_last_words(events: &[Value]) {
     let expected = json!([
         ["app/config", {"name": "primary", "size": 16}],
         ["+app/request", {"id": 7}],
         ["app/last", {"words": "about to fail"}],
     ]);
-    assert_eq!(json!(outline(&sandbox.trace("panic.ust").events())), expected);
+    assert_eq!(json!(outline(events)), expected);
+}
+
+#[test]
+fn a_stored_dump_opens_on_any_machine_with_its_own_times() {
+    let (sandbox, fixture) =
+        (Sandbox::default(), built::repository().join("tests/fixtures/dump-2"));
+    let events = sandbox.trace(fixture.to_str().unwrap()).events();
+    assert_has_last_words(&events);
+    assert_eq!(events[2]["wall_ns"].as_u64().unwrap() / 1_000_000, 1_798_576_775_775);
+}
+
+#[test]
+fn a_panic_hooks_dump_opens_in_every_reader() {
+    let sandbox = Sandbox::default();
+    rustc(&sandbox, "--edition 2024 --extern ust=$TRACER $RUST/panics.rs");
+    assert_eq!(sandbox.shell("./panics panic.ust").run().fails(101, "").stderr, "");
+    assert_has_last_words(&sandbox.trace("panic.ust").events());
     for reader in
         ["view --tree", "stats", "slow", "diff panic.ust", "export --format perfetto -o a"]
     {

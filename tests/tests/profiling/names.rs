@@ -58,5 +58,5 @@ fn threads_that_are_brief_or_renamed_have_their_names() {
     stage.ustctl("record -o t --malloc -e ust/malloc --filter 'size == 1001' -- ./app").ok();
     let lines = stage.ustctl("view --tree t").ok().stdout;
     let named = |name| lines.lines().filter(|line| line.contains(name)).count();
-    assert_eq!([named("brief"), named("renamed")], [20, 1], "{lines}");
+    assert_eq!([named("brief)"), named("renamed)")], [20, 1], "{lines}");
 }
