@@ -58,11 +58,11 @@ static void *work(void *argument)
 
 static void on_fault(int number)
 {
+    (void)number;
     errno = EDOM;
     if (ust_dump("crash.ust") != 0 || errno != EDOM) {
         _exit(1);
     }
-    (void)signal(number, SIG_DFL);
 }
 
 int main(int argc, char **argv)
@@ -79,7 +79,8 @@ int main(int argc, char **argv)
         abort();
     }
     if (strcmp(mode, "dump") == 0) {
-        (void)signal(SIGSEGV, on_fault);
+        const struct sigaction once = {.sa_handler = on_fault, .sa_flags = SA_RESETHAND};
+        sigaction(SIGSEGV, &once, NULL);
     }
     pthread_barrier_init(&stage, NULL, THREADS + is_endless);
     for (unsigned thread = 0; thread < THREADS; thread++) {

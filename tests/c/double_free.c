@@ -28,7 +28,7 @@ int main(void)
 {
     pthread_t thread;
     ust_flight_recorder_start("*", 0);
-    (void)signal(SIGABRT, on_abort);
+    sigaction(SIGABRT, &(struct sigaction){.sa_handler = on_abort}, NULL);
     sem_init(&aborted, 0, 0);
     pthread_create(&thread, NULL, forker, NULL);
     trace_mark(app, last, MARK_NOARGS);

@@ -51,7 +51,7 @@ impl OwnSegment {
 }
 
 pub(super) fn address_of(memory: Mapping) -> u64 {
-    memory.start.expose_provenance().get() as u64
+    memory.start.as_ptr().expose_provenance() as u64
 }
 
 pub fn add_to_core<T>(part: &[T]) {
