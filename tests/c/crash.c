@@ -12,6 +12,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 #include <ust/marker.h>
 
@@ -97,5 +98,6 @@ int main(int argc, char **argv)
             abort();
         }
     }
-    _exit(0);
+    setrlimit(RLIMIT_FSIZE, &(struct rlimit){1000, 1000});
+    _exit(ust_dump("cut.ust") != EFBIG);
 }

@@ -117,6 +117,7 @@ fn a_crash_in_the_allocator_is_dumped_while_another_thread_forks() {
 fn dumps_among_writers_at_full_speed_have_no_torn_record() {
     for sandbox in crashers() {
         sandbox.shell("./app often").run().ok();
+        assert_eq!(fs::read_dir(sandbox.join("")).unwrap().count(), 11, "the app and its dumps");
         for dump in 0..10 {
             let ticks = whole_ticks(&sandbox.trace(&format!("{dump}.ust")).events());
             assert!(ticks.values().flatten().count() > 100, "dump {dump}");
@@ -206,7 +207,6 @@ fn a_panic_hooks_dump_opens_in_every_reader() {
 
     sandbox.shell("./panics missing/panic.ust").run().fails(101, "No such file");
     sandbox.shell("ln -s panic.ust link; ./panics link").run().fails(101, "symbolic links");
-    sandbox.shell("ulimit -f 1; ./panics small.ust").run().fails(101, "");
     sandbox.shell("UST_DISABLE=1 ./panics off.ust").run().fails(101, "not supported");
-    assert!(!sandbox.join("small.ust").exists() && !sandbox.join("off.ust").exists());
+    assert!(!sandbox.join("off.ust").exists());
 }

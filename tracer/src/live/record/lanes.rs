@@ -169,7 +169,9 @@ pub fn open_realtime_traces() {
 
 /// For a forked child, which may crash before its first hit with state events to show.
 pub fn open_flight_recorders() {
-    open_early(|settings| settings.mode() == Mode::Overwrite);
+    if process::base_for_writing().is_some_and(|it| it.state_store.inherited.load(Relaxed) > 0) {
+        open_early(|settings| settings.mode() == Mode::Overwrite);
+    }
 }
 
 fn open_early(is_wanted: impl Fn(&Settings) -> bool) {
