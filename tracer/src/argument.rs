@@ -1,6 +1,7 @@
 //! A field on its way to a ring.
 
 use std::marker::PhantomData;
+use std::mem::MaybeUninit;
 use std::ptr;
 use std::time::SystemTime;
 
@@ -55,6 +56,22 @@ impl<'a> Argument<'a> {
         Self::with_tail(bytes, width)
     }
 
+    /// Lends up to [`limits::FIELDS`] arguments as a slice.
+    #[inline(always)]
+    pub fn gather<T>(
+        arguments: impl Iterator<Item = Self>,
+        take: impl FnOnce(&[Self]) -> T,
+    ) -> T {
+        let mut room = [const { MaybeUninit::uninit() }; limits::FIELDS];
+        let mut count = 0;
+        for (place, argument) in room.iter_mut().zip(arguments) {
+            place.write(argument);
+            count += 1;
+        }
+        // SAFETY: so many have just been written.
+        take(unsafe { std::slice::from_raw_parts(room.as_ptr().cast(), count) })
+    }
+
     #[inline(always)]
     pub(crate) fn new(kind: Kind, value: Value<'a>) -> Self {
         let (word, bytes) = match value {
@@ -99,7 +116,7 @@ impl<'a> Argument<'a> {
     }
 
     #[inline(always)]
-    pub(crate) fn word(&self) -> u64 {
+    pub fn word(&self) -> u64 {
         self.word
     }
 

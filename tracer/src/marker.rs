@@ -115,11 +115,27 @@ impl Marker {
         self.with_arguments(values, |arguments| self.site.begin(arguments))
     }
 
+    /// As [`Marker::emit`], for a caller that has made an argument to fit each field.
+    #[doc(hidden)]
+    #[inline]
+    pub fn emit_arguments(&self, arguments: &[Argument<'_>]) {
+        if self.is_enabled() {
+            self.site.mark(0, arguments);
+        }
+    }
+
+    /// The same for [`Marker::begin`].
+    #[doc(hidden)]
+    #[inline]
+    pub fn begin_with_arguments(&self, arguments: &[Argument<'_>]) -> Span {
+        if self.is_enabled() { self.site.begin(arguments) } else { Span::none() }
+    }
+
     /// Adds fields to a span, if the marker was built with [`MarkerBuilder::late`].
     #[doc(hidden)]
-    pub fn record(&self, span: SpanHandle, values: &[Value<'_>]) {
+    pub fn record(&self, span: SpanHandle, arguments: &[Argument<'_>]) {
         if let Some(span) = span.0 {
-            self.with_arguments(values, |arguments| self.site.record(span, arguments));
+            self.site.record(span, arguments);
         }
     }
 
@@ -131,11 +147,9 @@ impl Marker {
         if self.is_composite {
             return with_leaves(|add| self.types.iter().copied().for_each(add), values, record);
         }
-        let mut arguments = [Argument::scalar(0); limits::FIELDS];
-        for (at, ty) in self.types.iter().enumerate() {
-            arguments[at] = Argument::new(ty.kind, values.get(at).copied().unwrap_or(Value::None));
-        }
-        record(&arguments[..self.types.len()])
+        let value = |at: usize| values.get(at).copied().unwrap_or(Value::None);
+        let arguments = self.types.iter().enumerate().map(|(at, ty)| Argument::new(ty.kind, value(at)));
+        Argument::gather(arguments, record)
     }
 }
 

@@ -56,6 +56,7 @@ impl Span {
     /// Ceases to enclose what its thread does. Gives what
     /// [`__private::enter`](crate::__private::enter) takes, if the span is recorded.
     #[doc(hidden)]
+    #[inline]
     pub fn detach(&mut self) -> Option<Link> {
         self.0.as_mut().map(OpenSpan::detach)
     }

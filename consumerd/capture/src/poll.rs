@@ -6,6 +6,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use ust_abi::ring::Piece;
+use ust_abi::segment::{DOZING, LISTENING};
 use ust_control::Segment;
 use ust_ctf::{Origin, Packet, Source};
 
@@ -55,13 +56,23 @@ impl Poll {
     }
 }
 
-/// A futex in the segment. A controller wakes it when it changes the trace and, while it is armed,
-/// so does a writer that completes a sub-buffer.
+/// When writers are to ring the doorbell.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u32)]
+pub(crate) enum Ringing {
+    Never = 0,
+    /// When they complete a sub-buffer.
+    AtEachSubbuf = LISTENING,
+    /// When a ring has its [`waking_backlog`](ust_abi::ring::Ring::waking_backlog).
+    AtBacklog = DOZING,
+}
+
+/// A futex in the segment. A controller wakes it when it changes the trace, and so do writers.
 #[derive(Clone)]
 pub struct Doorbell {
     segment: Arc<Segment>,
     slot: usize,
-    is_armed: bool,
+    ringing: Ringing,
     is_polled: bool,
     revision: u32,
 }
@@ -69,9 +80,9 @@ pub struct Doorbell {
 impl Doorbell {
     /// `revision` is that of the spec which the caller has acted on. After arming, the caller looks
     /// for work once more, since a writer may have just missed it.
-    pub(crate) fn set(segment: &Arc<Segment>, slot: usize, revision: u32, is_armed: bool) -> Self {
+    pub(crate) fn set(segment: &Arc<Segment>, slot: usize, revision: u32, ringing: Ringing) -> Self {
         let doorbell =
-            Self { segment: Arc::clone(segment), slot, is_armed, is_polled: false, revision };
+            Self { segment: Arc::clone(segment), slot, ringing, is_polled: false, revision };
         if doorbell.word().load(Relaxed) != doorbell.silent_value() {
             doorbell.word().store(doorbell.silent_value(), Relaxed);
         }
@@ -91,7 +102,7 @@ impl Doorbell {
 
     /// What [`Doorbell::word`] holds until it is rung.
     pub fn silent_value(&self) -> u32 {
-        self.is_armed.into()
+        self.ringing as u32
     }
 
     pub fn has_rung(&self) -> bool {

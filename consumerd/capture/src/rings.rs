@@ -14,7 +14,7 @@ use ust_ctf::account::{Gap, GapKind, Update};
 use ust_ctf::{Origin, Producer, Sink, Source};
 
 use crate::clock_history::ClockHistory;
-use crate::poll::Doorbell;
+use crate::poll::{Doorbell, Ringing};
 use crate::residency::Residency;
 
 pub struct Rings {
@@ -200,16 +200,15 @@ impl Running {
 
     /// A doorbell that also counts as rung if the spec has changed since [`Running::check`]. That of a
     /// real-time trace is never armed, since to ring it is a system call.
-    pub fn doorbell(&self, rings: &Rings, wants_subbufs: bool) -> Doorbell {
-        let (revision, is_realtime) =
-            (self.revision.unwrap_or(0), rings.settings().has(Flag::Realtime));
-        let doorbell = Doorbell::set(
-            &rings.segment,
-            rings.slot_index,
-            revision,
-            wants_subbufs && !is_realtime,
-        );
-        if wants_subbufs && is_realtime { doorbell.polled() } else { doorbell }
+    pub fn doorbell(&self, rings: &Rings, ringing: Ringing) -> Doorbell {
+        let set = |ringing| {
+            Doorbell::set(&rings.segment, rings.slot_index, self.revision.unwrap_or(0), ringing)
+        };
+        if ringing != Ringing::Never && rings.settings().has(Flag::Realtime) {
+            set(Ringing::Never).polled()
+        } else {
+            set(ringing)
+        }
     }
 }
 

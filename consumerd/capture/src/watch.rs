@@ -15,7 +15,7 @@ use ust_filter::Trigger;
 
 use crate::clock;
 use crate::pages::Pages;
-use crate::poll::{Orders, Pace, Poll, Scratch};
+use crate::poll::{Orders, Pace, Poll, Ringing, Scratch};
 use crate::ring_clock::RingClock;
 use crate::rings::{Rings, Running};
 use crate::snapshot::Snapshot;
@@ -128,7 +128,8 @@ impl Watch {
         }
         // Before the pass, so that no sub-buffer is completed unheard.
         let wants_subbufs = self.is_armed() || self.pages.are_awaited(&self.rings);
-        let doorbell = self.running.doorbell(&self.rings, wants_subbufs);
+        let ringing = if wants_subbufs { Ringing::AtEachSubbuf } else { Ringing::Never };
+        let doorbell = self.running.doorbell(&self.rings, ringing);
         self.pages.allocate_ahead(&self.rings, now);
         self.pass(scratch, now, false);
         let due = self.open.iter().map(|fired| fired.due).fold(self.looks.due, Instant::min);

@@ -57,6 +57,10 @@ impl Bench {
         self.private(&self.programs.join(name))
     }
 
+    pub fn example(&self, name: &str) -> PathBuf {
+        self.tools.join("examples").join(name)
+    }
+
     pub fn tool(&self, name: &str) -> Command {
         self.private(&self.tools.join(name))
     }

@@ -22,12 +22,14 @@ const NOBODY: u32 = 65534;
 const SUBBUF_BYTES: u64 = 256 << 10;
 /// Each CPU's buffer in the rows that write a file: ust's default on up to 16 CPUs.
 const DRAINED_RING_BYTES: u64 = 16 << 20;
-/// The smallest header, the thread's id and two `u64`.
-const LEAST_EVENT_BYTES: u64 = 4 + 4 + 16;
+/// The smallest header, the thread's id and a `u64`.
+const LEAST_EVENT_BYTES: u64 = 4 + 4 + 8;
 const PROGRAM: &str = "emit-lttng";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Mode {
+    /// A channel as LTTng makes it when it is given no option.
+    Default,
     /// A snapshot session: as in ust's overwrite mode, nothing drains the buffers.
     Overwrite,
     Block,
@@ -59,17 +61,26 @@ impl Lttng {
     /// Starts a session with `vtid`, per-user buffers and no event enabled.
     pub fn session(&self, mode: Mode, parent: &Path) -> Result<Session<'_>> {
         let dir = own_scratch(parent)?;
-        let (kind, loss, ring_bytes) = match mode {
-            Mode::Overwrite => (Some("--snapshot"), "--overwrite", RING_BYTES),
-            Mode::Block => (None, "--blocking-timeout=inf", DRAINED_RING_BYTES),
+        let rings = |loss: &str, bytes: u64| {
+            format!("{loss} --subbuf-size={SUBBUF_BYTES} --num-subbuf={}", bytes / SUBBUF_BYTES)
+        };
+        let (kind, options) = match mode {
+            Mode::Default => (None, String::new()),
+            Mode::Overwrite => (Some("--snapshot"), rings("--overwrite", RING_BYTES)),
+            Mode::Block => (None, rings("--blocking-timeout=inf", DRAINED_RING_BYTES)),
         };
         process::run(self.client().arg("create").args(kind).arg("--output").arg(dir.path()))?;
-        let (session, subbufs) = (Session { lttng: self, dir }, ring_bytes / SUBBUF_BYTES);
-        self.ask(&format!(
-            "enable-channel -u {loss} --subbuf-size={SUBBUF_BYTES} --num-subbuf={subbufs} ring"
-        ))?;
+        let session = Session { lttng: self, dir };
+        self.ask(&format!("enable-channel -u {options} ring"))?;
         self.ask("add-context -u -c ring -t vtid")?;
         self.ask("start")?;
+        Ok(session)
+    }
+
+    /// The same, with the workload's events enabled.
+    pub fn tracing_session(&self, mode: Mode, parent: &Path) -> Result<Session<'_>> {
+        let session = self.session(mode, parent)?;
+        self.ask("enable-event -u -c ring bench:*")?;
         Ok(session)
     }
 
@@ -82,8 +93,7 @@ impl Lttng {
     /// Records one thread in overwrite mode. LTTng does not count what it overwrites, so the check
     /// is that a snapshot's events are numbered without a gap up to the last that was emitted.
     pub fn overwrite(&self, job: Job, parent: &Path) -> Result<Report> {
-        let session = self.session(Mode::Overwrite, parent)?;
-        self.ask("enable-event -u -c ring bench:*")?;
+        let session = self.tracing_session(Mode::Overwrite, parent)?;
         let mut emitter = self.emitter(job)?;
         let report = emitter.emit()?;
         emitter.process.finish()?;
@@ -98,10 +108,9 @@ impl Lttng {
         Ok(report)
     }
 
-    /// Records in blocking mode, and fails if an event is lost.
-    pub fn record_all(&self, job: Job, parent: &Path) -> Result<(Outcome, Session<'_>)> {
-        let session = self.session(Mode::Block, parent)?;
-        self.ask("enable-event -u -c ring bench:*")?;
+    /// Records to files, and fails if an event is lost.
+    pub fn record_all(&self, mode: Mode, job: Job, parent: &Path) -> Result<(Outcome, Session<'_>)> {
+        let session = self.tracing_session(mode, parent)?;
         let mut emitter = self.emitter(job)?;
         let (cpu_before, began) = (self.cpu_seconds()?, Instant::now());
         let report = emitter.emit()?;
@@ -114,7 +123,7 @@ impl Lttng {
     }
 
     /// Of the session daemon and its consumer.
-    fn cpu_seconds(&self) -> Result<f64> {
+    pub fn cpu_seconds(&self) -> Result<f64> {
         let daemon = self.daemon.pid();
         process::children(daemon)?.into_iter().chain([daemon]).map(process::cpu_seconds).sum()
     }
@@ -140,7 +149,7 @@ impl Session<'_> {
 
     /// Gives the stopped trace's size. To count 50 million events would take longer than to record
     /// them, so this asks LTTng for its drops, and sees that the files are large enough.
-    fn expect_no_loss(&self, job: Job) -> Result<u64> {
+    pub fn expect_no_loss(&self, job: Job) -> Result<u64> {
         let (status, _) = self.lttng.ask("status")?;
         let dropped = number_after(&status, "Discarded events:").context("LTTng gives no count")?;
         let (bytes, emitted) = (bytes_below(self.path())?, job.events());

@@ -1,7 +1,6 @@
 //! Measures ust beside its peers, and prints a Markdown table. `tests/bench/run` builds and runs it.
 //!
-//! A missed target is a figure like any other. Only a run that fails, or whose events do not add up,
-//! makes the exit status 1.
+//! Only a run that fails, or whose events do not add up, makes the exit status 1.
 
 mod bench;
 mod emitter;
@@ -60,7 +59,7 @@ fn run() -> Result<()> {
         match measure(&bench) {
             Ok(lines) => lines.iter().for_each(|line| println!("| `{name}` {line}")),
             Err(error) => {
-                println!("| `{name}` | | | | | | FAILED |");
+                println!("| `{name}` | FAILED | | | |");
                 eprintln!("{name}: {error:#}");
                 failed.push(*name);
             }

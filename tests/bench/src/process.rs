@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use nix::libc;
 use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::time::ClockId;
 use nix::unistd::Pid;
 
@@ -18,6 +19,8 @@ pub struct Usage {
     pub seconds: f64,
     pub cpu_seconds: f64,
     pub peak_mib: f64,
+    /// What its calls of `read` and the like have returned.
+    pub read_bytes: u64,
 }
 
 /// A child, which is ended if it is dropped while it runs. Its messages are shown only if it fails.
@@ -49,19 +52,22 @@ impl Spawned {
     /// Closes its input and waits. Any status but 0 is an error.
     pub fn finish(&mut self) -> Result<Usage> {
         self.child.stdin = None;
+        // Its entry in `/proc` stays until it is reaped.
+        waitid(Id::Pid(self.pid()), WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT)?;
+        let seconds = self.began.elapsed().as_secs_f64();
+        let read_bytes = proc_number(self.pid(), "io", "rchar:").unwrap_or(0);
         let mut status = 0;
         // SAFETY: `rusage` holds only integers, for which zero is valid.
         let mut usage: libc::rusage = unsafe { std::mem::zeroed() };
         // SAFETY: both pointers are to locals of the types that the call fills.
         let reaped = unsafe { libc::wait4(self.pid().as_raw(), &mut status, 0, &mut usage) };
-        let seconds = self.began.elapsed().as_secs_f64();
         ensure!(reaped > 0, io::Error::last_os_error());
         self.is_reaped = true;
         let status = ExitStatus::from_raw(status);
         ensure!(status.success(), "{} ended with {status}\n{}", self.command, self.messages()?);
         let time = |time: libc::timeval| time.tv_sec as f64 + time.tv_usec as f64 / 1e6;
         let cpu_seconds = time(usage.ru_utime) + time(usage.ru_stime);
-        Ok(Usage { seconds, cpu_seconds, peak_mib: usage.ru_maxrss as f64 / 1024.0 })
+        Ok(Usage { seconds, cpu_seconds, peak_mib: usage.ru_maxrss as f64 / 1024.0, read_bytes })
     }
 
     fn messages(&self) -> io::Result<String> {

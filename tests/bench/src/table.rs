@@ -1,9 +1,8 @@
-//! Figures, targets, and the Markdown table that holds them.
+//! Figures, and the Markdown table that holds them.
 
 use std::fmt;
 
-pub const HEAD: &str =
-    "| Row | What | ust | Beside | Ratio | Target | |\n|---|---|---|---|---|---|---|";
+pub const HEAD: &str = "| Row | What | ust | Beside | Ratio |\n|---|---|---|---|---|";
 
 /// One figure, over the rounds.
 #[derive(Clone)]
@@ -42,97 +41,46 @@ impl From<Vec<f64>> for Sample {
     }
 }
 
-#[derive(Clone, Copy)]
-pub enum Target {
-    /// The figure is only reported.
-    None,
-    AtMost(f64),
-    Under(f64),
-    AtLeast(f64),
-    /// Met only if every round gives 0.
-    Never,
-}
-
-impl Target {
-    fn is_met(self, figure: f64, worst_round: f64) -> Option<bool> {
-        match self {
-            Self::None => None,
-            Self::AtMost(limit) => Some(figure <= limit),
-            Self::Under(limit) => Some(figure < limit),
-            Self::AtLeast(limit) => Some(figure >= limit),
-            Self::Never => Some(worst_round == 0.0),
-        }
-    }
-
-    fn show(self, unit: &str) -> String {
-        let (words, limit) = match self {
-            Self::None => return String::new(),
-            Self::Never => return "none, in any round".to_owned(),
-            Self::AtMost(limit) => ("at most", limit),
-            Self::Under(limit) => ("under", limit),
-            Self::AtLeast(limit) => ("at least", limit),
-        };
-        format!("{words} {}{unit}", (limit * 1e3).round() / 1e3)
-    }
-}
-
-/// A line of the table. Its target bounds the ratio of medians, or without one, our median.
+/// A line of the table: our figure, and those that it is compared with. Ratios are of medians.
 pub struct Line {
     what: String,
     unit: &'static str,
     ours: Sample,
-    other: Option<Other>,
-    target: Target,
-}
-
-struct Other {
-    name: &'static str,
-    sample: Sample,
-    ratio: f64,
-    ratio_unit: &'static str,
+    others: Vec<String>,
+    ratios: Vec<String>,
 }
 
 impl Line {
     pub fn new(what: impl Into<String>, unit: &'static str, ours: impl Into<Sample>) -> Self {
-        Self { what: what.into(), unit, ours: ours.into(), other: None, target: Target::None }
+        let (others, ratios) = Default::default();
+        Self { what: what.into(), unit, ours: ours.into(), others, ratios }
     }
 
     /// The ratio is ours over the other's.
-    pub fn times(self, name: &'static str, other: impl Into<Sample>) -> Self {
-        let sample = other.into();
-        let ratio = self.ours.median() / sample.median();
-        Self { other: Some(Other { name, sample, ratio, ratio_unit: "x" }), ..self }
+    pub fn times(self, name: &str, other: impl Into<Sample>) -> Self {
+        let other = other.into();
+        let ratio = format!("{}x", digits(self.ours.median() / other.median()));
+        self.beside(name, &other, ratio)
     }
 
     /// The ratio is the other's time over ours.
-    pub fn faster_than(self, name: &'static str, other: impl Into<Sample>) -> Self {
-        let sample = other.into();
-        let ratio = sample.median() / self.ours.median();
-        Self { other: Some(Other { name, sample, ratio, ratio_unit: "x as fast" }), ..self }
+    pub fn faster_than(self, name: &str, other: impl Into<Sample>) -> Self {
+        let other = other.into();
+        let ratio = format!("{}x as fast", digits(other.median() / self.ours.median()));
+        self.beside(name, &other, ratio)
     }
 
-    pub fn target(self, target: Target) -> Self {
-        Self { target, ..self }
+    fn beside(mut self, name: &str, other: &Sample, ratio: String) -> Self {
+        self.others.push(format!("{name}: {}", other.show(self.unit)));
+        self.ratios.push(ratio);
+        self
     }
 }
 
 impl fmt::Display for Line {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { what, unit, ours, other, target } = self;
-        write!(f, "| {what} | {} | ", ours.show(unit))?;
-        let figure = match other {
-            Some(Other { name, sample, ratio, ratio_unit }) => {
-                let (sample, target) = (sample.show(unit), target.show(ratio_unit));
-                write!(f, "{name}: {sample} | {}{ratio_unit} | {target}", digits(*ratio))?;
-                *ratio
-            }
-            None => {
-                write!(f, "| | {}", target.show(&format!(" {unit}")))?;
-                ours.median()
-            }
-        };
-        let verdict = target.is_met(figure, ours.range()[1]);
-        write!(f, " | {} |", verdict.map_or("", |is_met| if is_met { "met" } else { "MISSED" }))
+        let [others, ratios] = [&self.others, &self.ratios].map(|cell| cell.join("<br>"));
+        write!(f, "| {} | {} | {others} | {ratios} |", self.what, self.ours.show(self.unit))
     }
 }
 

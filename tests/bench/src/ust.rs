@@ -38,7 +38,7 @@ impl<'a> Trace<'a> {
     }
 
     /// `ustctl record` of a program, up to the program's arguments.
-    pub fn recorder(&self, options: &[&str], program: &str) -> Command {
+    pub fn recorder(&self, options: &[&str], program: impl AsRef<Path>) -> Command {
         let mut command = self.bench.tool("ustctl");
         command.args(["record", "-o"]).arg(self.path()).args(options);
         command.arg("--").arg(self.bench.programs.join(program));
@@ -63,7 +63,12 @@ impl<'a> Trace<'a> {
 
     /// Records in block mode, and fails unless every event is there.
     pub fn record_all(&self, job: Job) -> Result<Outcome> {
-        let outcome = self.record(self.recorder(&["--mode", "block"], "emit-ust"), job)?;
+        self.record_all_with(&[], job)
+    }
+
+    pub fn record_all_with(&self, options: &[&str], job: Job) -> Result<Outcome> {
+        let options = [&["--mode", "block"], options].concat();
+        let outcome = self.record(self.recorder(&options, "emit-ust"), job)?;
         self.expect(job, |fates| fates.recorded).map(|_| outcome)
     }
 
@@ -76,6 +81,14 @@ impl<'a> Trace<'a> {
     /// Fails unless the fates that `allowed` adds up are those of all the job's events. Gives what
     /// `ustctl stats` took, too.
     pub fn expect(&self, job: Job, allowed: fn(&Fates) -> u64) -> Result<(Fates, Usage)> {
+        let (fates, usage) = self.fates()?;
+        let all = fates.recorded + fates.overwritten + fates.dropped + fates.filtered;
+        let emitted = job.events();
+        ensure!(all == emitted && allowed(&fates) == all, "ust, of {emitted} events: {fates:?}");
+        Ok((fates, usage))
+    }
+
+    pub fn fates(&self) -> Result<(Fates, Usage)> {
         let (text, usage) = process::output(self.reader("stats").arg("--json"))?;
         let stats: Value = serde_json::from_str(&text)?;
         let count = |key: &str| stats[key].as_u64().with_context(|| format!("stats has no {key}"));
@@ -85,9 +98,6 @@ impl<'a> Trace<'a> {
             dropped: count("dropped")?,
             filtered: count("filtered")?,
         };
-        let all = fates.recorded + fates.overwritten + fates.dropped + fates.filtered;
-        let emitted = job.events();
-        ensure!(all == emitted && allowed(&fates) == all, "ust, of {emitted} events: {fates:?}");
         Ok((fates, usage))
     }
 }

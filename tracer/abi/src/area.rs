@@ -295,7 +295,7 @@ impl<'a> Area<'a> {
     /// The filter program that begins at `start`, and whatever follows it.
     #[inline]
     pub fn program(&self, start: usize) -> &'a [AtomicU64] {
-        self.programs().get(start..).unwrap_or_default()
+        &self.programs()[start.min(PROGRAM_WORDS)..]
     }
 
     /// Finds or adds a program, and gives its start. `None` if there is no room.

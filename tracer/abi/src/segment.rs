@@ -21,7 +21,7 @@ use crate::handshake::Handshake;
 use crate::inbox::SocketPath;
 use crate::limits;
 use crate::postmortem::Postmortem;
-pub use crate::slot::{LEASE_S, Slot, SlotFlag};
+pub use crate::slot::{DOZING, LEASE_S, LISTENING, Slot, SlotFlag};
 use crate::spec::{Settings, Spec};
 use crate::state_store::{self, StoreHead};
 use crate::sync::Pair;

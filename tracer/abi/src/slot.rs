@@ -8,6 +8,12 @@ pub const FIRST_LEASE_S: u64 = 60;
 /// A consumer renews its lease by this much, several times a second.
 pub const LEASE_S: u64 = 3;
 
+/// The consumer wants to hear of each full sub-buffer.
+pub const LISTENING: u32 = 1;
+/// The consumer comes by itself, and wants to hear only of a
+/// [backlog](crate::ring::Ring::waking_backlog). A program of version 1 takes it for [`LISTENING`].
+pub const DOZING: u32 = 2;
+
 #[derive(Debug)]
 #[repr(C, align(64))]
 pub struct Slot {
@@ -15,7 +21,7 @@ pub struct Slot {
     pub(crate) revision: AtomicU32,
     /// A copy of the spec's `first_lane`, for writers. 0 while the trace has no area.
     pub first_lane: AtomicU32,
-    /// A futex: 1 while the consumer sleeps and wants to hear of each full sub-buffer.
+    /// A futex: 0, or [`LISTENING`] or [`DOZING`] while the consumer sleeps.
     pub doorbell: AtomicU32,
     /// Not 0 once a blocked writer has given up. Others then do not wait, until the consumer is back.
     pub abandoned: AtomicU32,

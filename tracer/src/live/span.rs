@@ -59,6 +59,7 @@ impl Recipient {
     }
 }
 
+#[inline(always)]
 fn this_thread() -> Option<&'static Thread> {
     Thread::current(record::tid())
 }

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU8};
 
 use tracing_core::{Interest, Level, Metadata};
 use ust::{Marker, MarkerBuilder};
-use ust_abi::limits;
+use ust_abi::{limits, traceparent};
 
 use crate::chain::{Buckets, Chain};
 use crate::name;
@@ -46,6 +46,8 @@ pub struct Callsite {
     /// and its gate stands for those of the shapes. `None` if the process had no room for it.
     switch: OnceLock<Option<Marker>>,
     shapes: Chain<Shape>,
+    /// The place of the field `traceparent`, if it has one.
+    pub traceparent: Option<u32>,
 }
 
 /// When the program's own subscriber, or its other layers, want a callsite.
@@ -93,6 +95,7 @@ impl Callsite {
             was_ever_ours_alone: AtomicBool::new(false),
             switch: OnceLock::new(),
             shapes: Chain::new(),
+            traceparent: metadata.fields().field(traceparent::FIELD).map(|it| it.index() as u32),
         }
     }
 
@@ -140,6 +143,13 @@ impl Callsite {
         self.switch.get().unwrap_or_else(|| self.list()).as_ref().is_some_and(Marker::is_enabled)
     }
 
+    /// It is listed and off, and the program's subscriber never wants it.
+    #[inline]
+    pub fn is_unwanted(&self) -> bool {
+        self.demand() == Demand::Never
+            && matches!(self.switch.get(), Some(Some(switch)) if !switch.is_enabled())
+    }
+
     #[cold]
     pub fn list(&self) -> &Option<Marker> {
         if let Some(switch) = self.switch.get() {
@@ -148,7 +158,7 @@ impl Callsite {
         // A guard records nothing, so it has no fields to show.
         let count = if name::is_guard(self.metadata) { 0 } else { self.metadata.fields().len() };
         let columns =
-            (0..count.min(limits::FIELDS)).map(|field| Column { field, kind: Kind::Text });
+            (0..count.min(limits::FIELDS) as u32).map(|field| Column { field, kind: Kind::Text });
         let form = if self.metadata.is_span() && !name::is_guard(self.metadata) {
             Form::Span
         } else {
@@ -160,6 +170,7 @@ impl Callsite {
         self.switch.get_or_init(|| switch)
     }
 
+    #[inline]
     pub fn marker(&self, form: Form, columns: &[Column]) -> Option<&Marker> {
         let fits = |shape: &Shape| shape.form == form && *shape.columns == *columns;
         let build = || self.describe(form, columns.iter().copied())?.build().ok();
@@ -181,7 +192,7 @@ impl Callsite {
             });
         let mut taken = Vec::new();
         for column in columns {
-            let name = name::field(metadata.fields().iter().nth(column.field)?.name(), &taken);
+            let name = name::field(metadata.fields().iter().nth(column.field as usize)?.name(), &taken);
             builder = builder.field(&name, column.kind.field_type());
             taken.push(name);
         }

@@ -24,15 +24,20 @@ impl<T> Chain<T> {
     pub fn find_or_add(&self, fits: impl Fn(&T) -> bool, make: impl Fn() -> T) -> &T {
         let mut rest = self;
         loop {
-            let (item, next) = &**rest.0.get().unwrap_or_else(|| {
-                let link = Box::new((make(), Self::new()));
-                rest.0.get_or_init(|| link)
-            });
+            let (item, next) = rest.0.get().map_or_else(|| rest.extend(&make), |link| link);
             if fits(item) {
                 return item;
             }
             rest = next;
         }
+    }
+
+    /// Returns the new link, or that of another thread which has come first.
+    #[cold]
+    #[inline(never)]
+    fn extend(&self, make: &impl Fn() -> T) -> &(T, Self) {
+        let link = Box::new((make(), Self::new()));
+        self.0.get_or_init(|| link)
     }
 }
 

@@ -24,10 +24,12 @@ thread_local! {
 const MOST_ENTERED: usize = 256;
 
 /// Does nothing in a thread that is ending, or within an allocation that `change` itself makes.
+#[inline]
 fn with_entered(change: impl FnOnce(&mut Vec<Entry>)) {
     _ = ENTERED.try_with(|entered| entered.try_borrow_mut().map(|mut it| change(&mut it)).is_ok());
 }
 
+#[inline]
 pub fn enter(key: Key, link: Link) {
     with_entered(|entered| {
         if entered.len() == MOST_ENTERED {
@@ -48,10 +50,16 @@ pub fn innermost() -> Option<Key> {
 }
 
 /// Spans may be left in any order.
+#[inline]
 pub fn exit(key: Key) {
     with_entered(|entered| {
         let Some(at) = entered.iter().rposition(|entry| entry.key == key) else { return };
-        let Entry { span, outer, .. } = entered.remove(at);
+        let Entry { span, outer, .. } = entered[at];
+        if at + 1 == entered.len() {
+            entered.pop();
+        } else {
+            entered.remove(at);
+        }
         __private::left(span);
         match entered.get_mut(at) {
             Some(inner) => inner.outer = outer,

@@ -4,7 +4,6 @@ use tracing_core::span::{Attributes, Id, Record};
 use tracing_core::{Event, Level};
 use tracing_subscriber::field::RecordFields;
 use ust::__private::{self, Link};
-use ust::Value;
 use ust_abi::pattern::repeats;
 
 use crate::callsite::{Callsite, Callsites, Form};
@@ -37,7 +36,7 @@ impl Recorder {
         let parent = self.parent(event.is_contextual(), event.parent(), ancestry);
         Values::with(event, Detail::Whole, |values| {
             if let Some(marker) = callsite.marker(Form::Instant, values.columns()) {
-                entered::under(parent, || values.lend(|values| marker.emit(values)));
+                entered::under(parent, || values.lend(|values| marker.emit_arguments(values)));
             }
             if *event.metadata().level() == Level::ERROR {
                 self.fail_span(callsite, event, values);
@@ -49,22 +48,20 @@ impl Recorder {
     /// `#[tracing::instrument(err)]` emits.
     #[cold]
     fn fail_span(&self, callsite: &Callsite, event: &Event<'_>, values: &Values) -> Option<()> {
-        let field = event.metadata().fields().field("error")?.index();
+        let field = event.metadata().fields().field("error")?.index() as u32;
         let at = values.columns().iter().position(|column| column.field == field)?;
         let span = match entered::innermost().filter(|_| event.is_contextual()) {
             Some(key) => Some(Id::from_u64(key.1)).filter(|span| self.key(span) == key)?,
             None => event.parent()?.clone(),
         };
         let (_, handle) = self.spans.find(&span)?.recorded()?;
+        // `--redact` can hide a secret that the error quotes only if it has the two together.
+        let error = values.texts().nth(at)?;
+        let is_quoted = |text: Option<&[u8]>| text.zip(error).is_some_and(|it| repeats(it.0, it.1));
         values.lend(|all| {
-            // `--redact` can hide a secret that the error quotes only if it has the two together.
-            let is_quoted = |value| match (value, all[at]) {
-                (Value::RawStr(part), Value::RawStr(error)) => repeats(part, error),
-                _ => false,
-            };
-            let given = values.columns().iter().copied().zip(all.iter().copied());
-            let (columns, given): (Vec<_>, Vec<_>) =
-                given.filter(|(column, value)| column.field == field || is_quoted(*value)).unzip();
+            let fields = values.columns().iter().zip(all).zip(values.texts());
+            let given = fields.filter(|((column, _), text)| column.field == field || is_quoted(*text));
+            let (columns, given): (Vec<_>, Vec<_>) = given.map(|(it, _)| (*it.0, *it.1)).unzip();
             callsite.marker(Form::Late, &columns).map(|marker| marker.record(handle, &given))
         })
     }
@@ -82,10 +79,14 @@ impl Recorder {
             return;
         }
         let parent = self.parent(attributes.is_contextual(), attributes.parent(), ancestry);
-        Values::of_span(attributes, |values| {
+        Values::with(attributes, Detail::Whole, |values| {
+            // A span that declares `traceparent` begins a request even if that has no value.
+            if let Some(field) = callsite.traceparent {
+                values.fill_in(field);
+            }
             let Some(marker) = callsite.marker(Form::Span, values.columns()) else { return };
             entered::under(parent, || {
-                let mut span = values.lend(|values| marker.begin(values));
+                let mut span = values.lend(|values| marker.begin_with_arguments(values));
                 // It encloses nothing until it is entered.
                 if let Some(link) = span.detach() {
                     __private::left(link.span());
@@ -132,6 +133,7 @@ impl Recorder {
 
     /// As [`entered::under`] takes it. A given parent that is not recorded stands for its nearest
     /// ancestor that is.
+    #[inline]
     fn parent(
         &self,
         is_contextual: bool,
@@ -148,8 +150,13 @@ impl Recorder {
 /// Even if nothing records it, the first hit that is evaluated gives the listing its types.
 #[inline]
 fn is_wanted(callsite: &Callsite, form: Form, fields: &impl RecordFields) -> bool {
-    if callsite.is_untyped() {
+    #[cold]
+    fn learn_types(callsite: &Callsite, form: Form, fields: &impl RecordFields) {
         Values::with(fields, Detail::Types, |values| _ = callsite.marker(form, values.columns()));
+    }
+
+    if callsite.is_untyped() {
+        learn_types(callsite, form, fields);
     }
     callsite.is_on()
 }

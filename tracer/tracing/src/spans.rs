@@ -105,6 +105,7 @@ impl Slot {
         self.recording().as_ref().map(|recording| (recording.metadata, recording.span.handle()))
     }
 
+    #[inline]
     pub fn open(&self, metadata: &'static Metadata<'static>, span: ust::Span, link: Link) {
         *self.recording() = Some(Recording { metadata, span });
         self.request.store(link.request, Relaxed);
@@ -143,6 +144,7 @@ impl Slot {
         drop(recording);
     }
 
+    #[inline]
     fn recording(&self) -> MutexGuard<'_, Option<Recording>> {
         self.recording.lock().unwrap_or_else(PoisonError::into_inner)
     }

@@ -1,19 +1,17 @@
 //! The values of one hit. `tracing` lends them one at a time, and a marker takes them together.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::error::Error;
 use std::fmt::{self, Write};
 
 use tracing_core::field::{Field, Visit};
-use tracing_core::span::Attributes;
 use tracing_subscriber::field::RecordFields;
-use ust::{Field as _, FieldType, Value};
+use ust::__private::Argument;
+use ust::{Field as _, FieldType};
 use ust_abi::limits;
 
 /// Enough for the tracer to see that a field is too long, and to cut and flag it.
 const MOST_BYTES: usize = limits::FIELD_BYTES + 1;
-/// Most hits have no more, and so need not fill an array for the most that there can be.
-const FEW: usize = 8;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -46,7 +44,7 @@ impl Kind {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Column {
     /// Its place among the callsite's fields.
-    pub field: usize,
+    pub field: u32,
     pub kind: Kind,
 }
 
@@ -58,18 +56,19 @@ pub enum Detail {
     Whole,
 }
 
-#[derive(Default)]
 pub struct Values {
     detail: Detail,
-    columns: Vec<Column>,
+    count: usize,
+    columns: [Column; limits::FIELDS],
     /// For each column, a number's bits or the length of its part of `bytes`.
-    words: Vec<u64>,
+    words: [Argument<'static>; limits::FIELDS],
+    /// Some column is not a number.
+    has_bytes: bool,
     bytes: Vec<u8>,
 }
 
 thread_local! {
-    /// Taken while in use, since a value's `Debug` may reach another callsite.
-    static SPARE: Cell<Option<Box<Values>>> = const { Cell::new(None) };
+    static SPARE: RefCell<Option<Box<Values>>> = const { RefCell::new(None) };
     static IS_READING: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -86,104 +85,118 @@ struct Reading {
 }
 
 impl Drop for Reading {
+    #[inline]
     fn drop(&mut self) {
         IS_READING.set(self.was_reading);
     }
 }
 
 impl Values {
+    #[cold]
+    fn new() -> Box<Self> {
+        Box::new(Self {
+            detail: Detail::Types,
+            count: 0,
+            columns: [Column { field: 0, kind: Kind::Unsigned }; limits::FIELDS],
+            words: [Argument::scalar(0); limits::FIELDS],
+            has_bytes: false,
+            bytes: Vec::new(),
+        })
+    }
+
     /// Allocates only while a thread's hits are larger than any that it has had.
-    pub fn with<T>(fields: &impl RecordFields, detail: Detail, take: impl FnOnce(&Self) -> T) -> T {
-        Self::read(detail, |values| fields.record(values), take)
+    #[inline]
+    pub fn with(fields: &impl RecordFields, detail: Detail, take: impl FnOnce(&mut Self)) {
+        let mut read = Some(|values: &mut Self| {
+            (values.detail, values.count, values.has_bytes) = (detail, 0, false);
+            values.bytes.clear();
+            let reading = Reading { was_reading: IS_READING.replace(true) };
+            fields.record(values);
+            drop(reading);
+            take(values);
+        });
+        _ = SPARE.try_with(|spare| {
+            let mut spare = spare.try_borrow_mut().ok()?;
+            read.take().map(|read| read(spare.get_or_insert_with(Self::new)))
+        });
+        // The thread is ending, or the spare is in use by a hit that has led to this one.
+        if let Some(read) = read {
+            read(&mut Self::new());
+        }
     }
 
-    /// A span that declares `traceparent` begins a request even if that has no value, so it gets one.
-    pub fn of_span<T>(attributes: &Attributes<'_>, take: impl FnOnce(&Self) -> T) -> T {
-        let record = |values: &mut Self| {
-            attributes.record(values);
-            let declared = attributes.fields().field(ust_abi::traceparent::FIELD);
-            if let Some(field) =
-                declared.filter(|it| values.columns.iter().all(|column| column.field != it.index()))
-            {
-                values.record_str(&field, "");
-            }
-        };
-        Self::read(Detail::Whole, record, take)
-    }
-
-    fn read<T>(detail: Detail, record: impl FnOnce(&mut Self), take: impl FnOnce(&Self) -> T) -> T {
-        let mut values = SPARE.try_with(Cell::take).ok().flatten().unwrap_or_default();
-        values.detail = detail;
-        values.columns.clear();
-        values.words.clear();
-        values.bytes.clear();
-        let reading = Reading { was_reading: IS_READING.replace(true) };
-        record(&mut values);
-        drop(reading);
-        let result = take(&values);
-        _ = SPARE.try_with(|spare| spare.set(Some(values)));
-        result
-    }
-
+    #[inline]
     pub fn columns(&self) -> &[Column] {
-        &self.columns
+        &self.columns[..self.count.min(limits::FIELDS)]
     }
 
-    pub fn lend<T>(&self, take: impl FnOnce(&[Value<'_>]) -> T) -> T {
-        const NONE: Value<'_> = Value::Unsigned(0);
-        if self.words.len() <= FEW {
-            take(self.fill(&mut [NONE; FEW]))
-        } else {
-            take(self.fill(&mut [NONE; limits::FIELDS]))
+    /// Gives `field` an empty text, unless it has a value.
+    #[cold]
+    pub fn fill_in(&mut self, field: u32) {
+        if self.columns().iter().all(|column| column.field != field) {
+            self.has_bytes = true;
+            self.push(field as usize, Kind::Text, 0);
         }
     }
 
-    fn fill<'a, 'room>(&'a self, room: &'room mut [Value<'a>]) -> &'room [Value<'a>] {
+    /// Each value's word, and its bytes.
+    #[inline]
+    fn parts(&self) -> impl Iterator<Item = (Kind, u64, &[u8])> {
         let mut bytes = &self.bytes[..];
-        for ((value, column), &word) in room.iter_mut().zip(&self.columns).zip(&self.words) {
-            let mut part = || bytes.split_off(..word as usize).unwrap_or_default();
-            *value = match column.kind {
-                Kind::Unsigned => Value::Unsigned(word),
-                Kind::Signed => Value::Signed(word as i64),
-                Kind::Float => Value::F64(f64::from_bits(word)),
-                Kind::Bool => Value::Bool(word != 0),
-                Kind::Text => Value::RawStr(part()),
-                Kind::Bytes => Value::Bytes(part()),
-                Kind::U128 => {
-                    Value::U128(u128::from_le_bytes(part().try_into().unwrap_or_default()))
-                }
-                Kind::I128 => {
-                    Value::I128(i128::from_le_bytes(part().try_into().unwrap_or_default()))
-                }
-            };
+        let words = self.words.iter().map(Argument::word);
+        self.columns().iter().zip(words).map(move |(column, word)| match column.kind {
+            Kind::Unsigned | Kind::Signed | Kind::Float | Kind::Bool => (column.kind, word, &[][..]),
+            kind => (kind, word, bytes.split_off(..word as usize).unwrap_or_default()),
+        })
+    }
+
+    /// As a marker with these [`Values::columns`] records them.
+    #[inline]
+    pub fn lend<T>(&self, take: impl FnOnce(&[Argument<'_>]) -> T) -> T {
+        let argument = |(kind, word, bytes)| match kind {
+            Kind::Unsigned | Kind::Signed | Kind::Float | Kind::Bool => Argument::scalar(word),
+            Kind::Text | Kind::U128 | Kind::I128 => Argument::text(bytes),
+            Kind::Bytes => Argument::list(bytes, 1),
+        };
+        if self.has_bytes {
+            Argument::gather(self.parts().map(argument), take)
+        } else {
+            take(&self.words[..self.columns().len()])
         }
-        room
+    }
+
+    /// The text of the value in each column, if it is one.
+    pub fn texts(&self) -> impl Iterator<Item = Option<&[u8]>> {
+        self.parts().map(|(kind, _, bytes)| (kind == Kind::Text).then_some(bytes))
     }
 
     /// Fields past the most that a marker has are left out.
-    fn push(&mut self, field: &Field, kind: Kind, word: u64) {
-        if self.columns.len() < limits::FIELDS {
-            self.columns.push(Column { field: field.index(), kind });
-            self.words.push(word);
+    #[inline]
+    fn push(&mut self, field: usize, kind: Kind, word: u64) {
+        if self.count < limits::FIELDS {
+            self.columns[self.count] = Column { field: field as u32, kind };
+            self.words[self.count] = Argument::scalar(word);
+            self.count += 1;
         }
     }
 
     fn push_bytes(&mut self, field: &Field, kind: Kind, write: impl FnOnce(&mut Capped<'_>)) {
         let start = self.bytes.len();
+        self.has_bytes = true;
         if self.detail == Detail::Whole {
             write(&mut Capped { bytes: &mut self.bytes, room: MOST_BYTES });
         }
-        self.push(field, kind, (self.bytes.len() - start) as u64);
+        self.push(field.index(), kind, (self.bytes.len() - start) as u64);
     }
 }
 
 impl Visit for Values {
     fn record_u64(&mut self, field: &Field, value: u64) {
-        self.push(field, Kind::Unsigned, value);
+        self.push(field.index(), Kind::Unsigned, value);
     }
 
     fn record_i64(&mut self, field: &Field, value: i64) {
-        self.push(field, Kind::Signed, value as u64);
+        self.push(field.index(), Kind::Signed, value as u64);
     }
 
     fn record_u128(&mut self, field: &Field, value: u128) {
@@ -195,11 +208,11 @@ impl Visit for Values {
     }
 
     fn record_f64(&mut self, field: &Field, value: f64) {
-        self.push(field, Kind::Float, value.to_bits());
+        self.push(field.index(), Kind::Float, value.to_bits());
     }
 
     fn record_bool(&mut self, field: &Field, value: bool) {
-        self.push(field, Kind::Bool, value.into());
+        self.push(field.index(), Kind::Bool, value.into());
     }
 
     fn record_str(&mut self, field: &Field, value: &str) {

@@ -1,5 +1,7 @@
 //! Moves events from the rings of a discarding or blocking trace to a sink.
 
+mod forecast;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,9 +12,10 @@ use ust_abi::test_point;
 use ust_ctf::account::{UNKNOWN_MARKER, Update};
 use ust_ctf::{Decoder, Packet, Sink, Source};
 
+use self::forecast::Forecast;
 use crate::clock;
 use crate::pages::Pages;
-use crate::poll::{Orders, Pace, Poll, Scratch};
+use crate::poll::{Orders, Pace, Poll, Ringing, Scratch};
 use crate::ring_clock::RingClock;
 use crate::rings::{self, Rings, Running};
 use crate::stall::Stall;
@@ -74,6 +77,7 @@ pub struct Drain {
     tallies: Tallies,
     running: Running,
     flushes: Pace,
+    forecast: Forecast,
     /// As of the last flush.
     sum_of_heads: u64,
     /// Set once the trace has stopped or its process has ended: when to stop waiting for writers.
@@ -117,6 +121,7 @@ impl Drain {
             tallies: Tallies::default(),
             running: Running::default(),
             flushes: Pace::new(flush, now),
+            forecast: Forecast::new(&rings, now),
             sum_of_heads: 0,
             ends_at: None,
             has_reported_damage: false,
@@ -175,11 +180,12 @@ impl Drain {
             // The doorbell stays unarmed while there is work, which spares the writers a system call.
             Left::Nothing if self.has_whole_subbuf() => Poll::at(now),
             Left::Nothing => {
-                let doorbell = self.running.doorbell(&self.rings, true);
-                Poll::at_or_on(
-                    if self.has_whole_subbuf() { now } else { self.flushes.due },
-                    doorbell,
-                )
+                let is_awaited = self.pages.are_awaited(&self.rings);
+                let ringing = if is_awaited { Ringing::AtEachSubbuf } else { Ringing::AtBacklog };
+                let doorbell = self.running.doorbell(&self.rings, ringing);
+                let visit = self.forecast.next_visit(&self.rings, now);
+                let due = visit.map_or(self.flushes.due, |visit| visit.min(self.flushes.due));
+                Poll::at_or_on(if self.has_whole_subbuf() { now } else { due }, doorbell)
             }
         }
     }

@@ -28,6 +28,16 @@ void emit_texts(uint64_t first, uint64_t end, const char *text, uint16_t length)
     }
 }
 
+void emit_entry(uint64_t seq)
+{
+    lttng_ust_tracepoint(bench, entry, seq);
+}
+
+void emit_exit(uint64_t seq)
+{
+    lttng_ust_tracepoint(bench, exit, seq);
+}
+
 /* Registers an event like bench:pair under each name. Call it once; the names must stay. */
 bool add_spare_events(const char *const *names, size_t count)
 {

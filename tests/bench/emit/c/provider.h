@@ -25,6 +25,15 @@ LTTNG_UST_TRACEPOINT_EVENT(bench, text,
         lttng_ust_field_integer(uint64_t, seq, seq)
         lttng_ust_field_sequence_text(char, text, text, uint16_t, length)))
 
+/* The two ends of a span. Its number pairs them. */
+LTTNG_UST_TRACEPOINT_EVENT(bench, entry,
+    LTTNG_UST_TP_ARGS(uint64_t, seq),
+    LTTNG_UST_TP_FIELDS(lttng_ust_field_integer(uint64_t, seq, seq)))
+
+LTTNG_UST_TRACEPOINT_EVENT(bench, exit,
+    LTTNG_UST_TP_ARGS(uint64_t, seq),
+    LTTNG_UST_TP_FIELDS(lttng_ust_field_integer(uint64_t, seq, seq)))
+
 #endif
 
 #include <lttng/tracepoint-event.h>

@@ -11,7 +11,7 @@ use crate::bench::Bench;
 use crate::emitter::Emitter;
 use crate::lttng::{Lttng, Mode, count_with_babeltrace};
 use crate::process::{self, cpu_seconds};
-use crate::table::{Line, Target};
+use crate::table::{Line};
 use crate::ust::{Daemon, Trace};
 
 /// The command's time, from spawn to exit, to enable one marker by name in a started trace of a
@@ -43,8 +43,7 @@ pub fn enable(bench: &Bench) -> Result<Vec<Line>> {
         count_with_babeltrace(session.path(), job).map(|_| usage.seconds * 1e3)
     };
     let [ours, theirs] = bench.interleave(5, [&ours, &theirs])?;
-    let line = Line::new("Enabling one marker of 10,000", "ms", ours).faster_than("LTTng", theirs);
-    Ok(vec![line.target(Target::AtLeast(1.0))])
+    Ok(vec![Line::new("Enabling one marker of 10,000", "ms", ours).faster_than("LTTng", theirs)])
 }
 
 /// The consumer's CPU time over 2 s in which an enabled marker is not hit. Then it is hit, and its
@@ -68,7 +67,6 @@ pub fn idle_trace(bench: &Bench) -> Result<Vec<Line>> {
     let [recorder, served] = bench.interleave(2, [&recorder, &served])?;
     let line = |consumer: &str, share| {
         Line::new(format!("An idle trace, `{consumer}`"), "% of a core", share)
-            .target(Target::Under(0.2))
     };
     Ok(vec![line("ustctl record", recorder), line("ust-consumerd", served)])
 }

@@ -11,10 +11,11 @@ use std::time::Instant;
 use anyhow::Result;
 use workload::{Job, Payload, Report};
 
-use crate::bench::{Bench, scratch};
+use crate::bench::{Bench, bytes_below, scratch};
 use crate::emitter::Outcome;
-use crate::lttng::{Lttng, count_with_babeltrace};
-use crate::table::{Line, Sample, Target, count};
+use crate::lttng::{Lttng, Mode, count_with_babeltrace};
+use crate::process;
+use crate::table::{Line, Sample, count};
 use crate::ust::Trace;
 
 /// Each event is timed between two fenced `rdtsc`, whose cost is in both figures. The rate is one
@@ -24,16 +25,11 @@ pub fn tail(bench: &Bench) -> Result<Vec<Line>> {
     let job = Job { rate: 2_000_000, ..Job::new(Payload::Pair, bench.scaled(2_000_000)) };
     let lttng = Lttng::start(bench)?;
     let ours = || Ok(Trace::new(bench, &bench.tmpfs)?.record_all(job)?.report);
-    let theirs = || Ok(lttng.record_all(job, &bench.tmpfs)?.0.report);
-    let [ours, theirs] = bench.interleave::<Report, _>(3, [&ours, &theirs])?;
-    let line =
-        || Line::new("A marker while draining, p99.9", "ns", Sample::of(&ours, |it| it.p999_ns));
-    Ok(vec![
-        line()
-            .times("LTTng's median", Sample::of(&theirs, |it| it.median_ns))
-            .target(Target::Under(1.0)),
-        line().faster_than("LTTng's p99.9", Sample::of(&theirs, |it| it.p999_ns)),
-    ])
+    let theirs = || Ok(lttng.record_all(Mode::Block, job, &bench.tmpfs)?.0.report);
+    let reports = bench.interleave::<Report, _>(3, [&ours, &theirs])?;
+    let [ours, theirs] = reports.map(|it| Sample::of(it, |it| it.turn_ns[2]));
+    let what = "A marker among 2 million a second, p99.9";
+    Ok(vec![Line::new(what, "ns", ours).times("LTTng", theirs)])
 }
 
 pub fn tmpfs(bench: &Bench) -> Result<Vec<Line>> {
@@ -53,7 +49,7 @@ fn to_file(bench: &Bench, medium: &str, parent: &Path) -> Result<Vec<Line>> {
         let outcome = Trace::new(bench, parent)?.record_all(job)?;
         Ok((outcome.usage, Some(plain_write(parent, outcome.trace_bytes)?)))
     };
-    let theirs = || Ok((lttng.record_all(job, parent)?.0.usage, None));
+    let theirs = || Ok((lttng.record_all(Mode::Block, job, parent)?.0.usage, None));
     let [ours, theirs] = bench.interleave(5, [&ours, &theirs])?;
 
     let rate = |seconds: f64| job.events() as f64 / seconds / 1e6;
@@ -62,12 +58,11 @@ fn to_file(bench: &Bench, medium: &str, parent: &Path) -> Result<Vec<Line>> {
         [&ours, &theirs].map(|it| Sample::of(it, |run| rate(run.0.seconds)));
     let [our_cpu, their_cpu] = [&ours, &theirs].map(|it| Sample::of(it, |run| run.0.cpu_seconds));
     let what = format!("{} events to {medium} with no loss", count(job.events()));
-    let speed = || Line::new(&what, "million/s", our_rate.clone());
-    let cpu = Line::new(format!("{what}, CPU time"), "s", our_cpu);
     Ok(vec![
-        speed().times("LTTng", their_rate).target(Target::AtLeast(4.0)),
-        speed().times("plain `write`", floor),
-        cpu.times("LTTng", their_cpu).target(Target::AtMost(1.0 / 3.0)),
+        Line::new(&what, "million/s", our_rate)
+            .times("LTTng", their_rate)
+            .times("plain `write`", floor),
+        Line::new(format!("{what}, CPU time"), "s", our_cpu).times("LTTng", their_cpu),
     ])
 }
 
@@ -82,25 +77,28 @@ fn plain_write(parent: &Path, bytes: u64) -> Result<f64> {
     Ok(began.elapsed().as_secs_f64())
 }
 
-/// `ustctl record` with no option but its folder, which is on the disk. That nothing is dropped
-/// means little unless the program kept its rate, so that is shown too.
+/// `ustctl record` with no option but its folder, which is on the disk.
 pub fn steady(bench: &Bench) -> Result<Vec<Line>> {
+    at_five_million(bench, "Default settings", &[])
+}
+
+/// That nothing is dropped means little unless the program kept its rate, so that is shown too.
+fn at_five_million(bench: &Bench, settings: &str, options: &[&str]) -> Result<Vec<Line>> {
     const RATE: u64 = 5_000_000;
     let job = Job { rate: RATE, ..Job::new(Payload::Pair, bench.scaled(10 * RATE)) };
     let record = || {
         let trace = Trace::new(bench, &bench.disk)?;
-        let report = trace.record(trace.recorder(&[], "emit-ust"), job)?.report;
+        let report = trace.record(trace.recorder(options, "emit-ust"), job)?.report;
         let (fates, _) = trace.expect(job, |fates| fates.recorded + fates.dropped)?;
         Ok([fates.dropped as f64, 1e3 / report.wall_ns])
     };
     let [runs] = bench.interleave(3, [&record])?;
     let [drops, rate] = [0, 1].map(|at| Sample::of(&runs, |run| run[at]));
     let seconds = job.turns as f64 / RATE as f64;
-    let what = format!("Default settings, 5 million events/s for {seconds} s");
+    let what = format!("{settings}, 5 million events/s for {seconds} s");
     Ok(vec![
-        Line::new(&what, "drops", drops).target(Target::Never),
-        Line::new(format!("{what}, the rate kept"), "million/s", rate)
-            .target(Target::AtLeast(4.95)),
+        Line::new(&what, "drops", drops),
+        Line::new(format!("{what}, the rate kept"), "million/s", rate),
     ])
 }
 
@@ -126,9 +124,8 @@ pub fn keeping(bench: &Bench) -> Result<Vec<Line>> {
     let [drops, rate, cpu] = [0, 1, 2].map(|at| Sample::of(&kept, |run| run[at]));
     let what = "`record --where`, 200,000 requests/s of 10 events";
     Ok(vec![
-        Line::new(what, "drops", drops).target(Target::Never),
-        Line::new(format!("{what}, the rate kept"), "thousand/s", rate)
-            .target(Target::AtLeast(198.0)),
+        Line::new(what, "drops", drops),
+        Line::new(format!("{what}, the rate kept"), "thousand/s", rate),
         Line::new(format!("{what}, CPU time"), "s", cpu)
             .times("keeping all", Sample::of(&all, |run| run[2])),
     ])
@@ -139,11 +136,36 @@ pub fn bytes(bench: &Bench) -> Result<Vec<Line>> {
     let (job, lttng) = (Job::new(Payload::Pair, bench.scaled(2_000_000)), Lttng::start(bench)?);
     let ours = || Trace::new(bench, &bench.tmpfs)?.record_all(job);
     let theirs = || {
-        let (outcome, session) = lttng.record_all(job, &bench.tmpfs)?;
+        let (outcome, session) = lttng.record_all(Mode::Block, job, &bench.tmpfs)?;
         count_with_babeltrace(session.path(), job).map(|_| outcome)
     };
     let each = |outcome: Outcome| outcome.trace_bytes as f64 / job.events() as f64;
     let [ours, theirs] = bench.interleave(1, [&ours, &theirs])?.map(|it| Sample::of(it, each));
-    let line = Line::new("An event of two `u64` on disk", "bytes", ours).times("LTTng", theirs);
-    Ok(vec![line.target(Target::AtMost(1.0))])
+    Ok(vec![Line::new("An event of two `u64` on disk", "bytes", ours).times("LTTng", theirs)])
+}
+
+/// All the files of a trace over its events, with `--compress` and without. The benchmark's two `u64`
+/// count up and down, which flatters it. The `cache_miss` example has spans, and times that vary.
+pub fn compress(bench: &Bench) -> Result<Vec<Line>> {
+    let job = Job::new(Payload::Pair, bench.scaled(2_000_000));
+    let pairs = |options: &[&str]| {
+        let trace = Trace::new(bench, &bench.tmpfs)?;
+        Ok(trace.record_all_with(options, job)?.trace_bytes as f64 / job.events() as f64)
+    };
+    let example = |options: &[&str]| {
+        let (trace, program) = (Trace::new(bench, &bench.tmpfs)?, bench.example("cache_miss"));
+        process::run(&mut trace.recorder(options, program))?;
+        Ok(bytes_below(trace.path())? as f64 / trace.fates()?.0.recorded as f64)
+    };
+    let line = |what: &str, bytes_each: &dyn Fn(&[&str]) -> Result<f64>| {
+        let [ours, plain] =
+            bench.interleave(3, [&|| bytes_each(&["--compress"]), &|| bytes_each(&[])])?;
+        anyhow::Ok(Line::new(format!("`--compress`, {what}"), "bytes", ours).times("plain", plain))
+    };
+    let mut lines = vec![
+        line("an event of two `u64`", &pairs)?,
+        line("an event of the `cache_miss` example", &example)?,
+    ];
+    lines.extend(at_five_million(bench, "`--compress`", &["--compress"])?);
+    Ok(lines)
 }

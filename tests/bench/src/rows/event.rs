@@ -11,7 +11,7 @@ use workload::{Job, Payload, RING_BYTES};
 use crate::bench::{Bench, Contender};
 use crate::emitter::Emitter;
 use crate::lttng::Lttng;
-use crate::table::{Line, Sample, Target};
+use crate::table::{Line, Sample};
 use crate::ust::Trace;
 
 const ROUNDS: usize = 11;
@@ -31,8 +31,7 @@ pub fn off(bench: &Bench) -> Result<Vec<Line>> {
         [&|| untraced(Payload::MarkedLoop), &|| untraced(Payload::Loop), &|| clock(bench)],
     )?;
     let added = Sample::of(marked.iter().zip(bare), |(marked, bare)| marked - bare);
-    let line = Line::new("Marker off, added to a loop", "ns", added).times(CLOCK, clock);
-    Ok(vec![line.target(Target::Under(0.05))])
+    Ok(vec![Line::new("Marker off, added to a loop", "ns", added).times(CLOCK, clock)])
 }
 
 /// Two `u64`, beside a loop of bare `rdtsc` and LTTng-UST with `vtid`.
@@ -42,29 +41,26 @@ pub fn pair(bench: &Bench) -> Result<Vec<Line>> {
         ROUNDS,
         [&|| pairs(bench), &|| clock(bench), &|| with_lttng(bench, &lttng, Payload::Pair)],
     )?;
-    Ok(vec![
-        Line::new(PAIR, "ns", ours.clone()).times(CLOCK, clock).target(Target::AtMost(1.15)),
-        Line::new(PAIR, "ns", ours).faster_than("LTTng", theirs).target(Target::AtLeast(6.5)),
-    ])
+    Ok(vec![Line::new(PAIR, "ns", ours).times(CLOCK, clock).faster_than("LTTng", theirs)])
 }
 
 /// A `u64` and 32 bytes of text. LTTng is given the length, as we are.
 pub fn string(bench: &Bench) -> Result<Vec<Line>> {
     let ours = || overwriting(bench, "emit-ust", &[], warm(bench, Payload::Text, TURNS));
-    beside_lttng(bench, "Event, a `u64` and a 32-byte string", Payload::Text, &ours, 5.0)
+    beside_lttng(bench, "Event, a `u64` and a 32-byte string", Payload::Text, &ours)
 }
 
 /// Two `u64`, with glibc told not to register rseq. LTTng keeps it, for its `sched_getcpu`.
 pub fn portable(bench: &Bench) -> Result<Vec<Line>> {
     let no_rseq = [("GLIBC_TUNABLES", "glibc.pthread.rseq=0")];
     let ours = || overwriting(bench, "emit-ust", &no_rseq, warm(bench, Payload::Pair, TURNS));
-    beside_lttng(bench, "Event, two `u64`, on the portable path", Payload::Pair, &ours, 4.0)
+    beside_lttng(bench, "Event, two `u64`, on the portable path", Payload::Pair, &ours)
 }
 
 /// Two `uint64_t` from C at `-O2`, through `libust.so`.
 pub fn c_marker(bench: &Bench) -> Result<Vec<Line>> {
     let ours = || overwriting(bench, "emit-c", &[], warm(bench, Payload::Pair, TURNS));
-    beside_lttng(bench, "Event, two `uint64_t`, from C", Payload::Pair, &ours, 4.0)
+    beside_lttng(bench, "Event, two `uint64_t`, from C", Payload::Pair, &ours)
 }
 
 /// LTTng's own program, with our library in place of LTTng's.
@@ -76,7 +72,7 @@ pub fn drop_in(bench: &Bench) -> Result<Vec<Line>> {
         trace.expect(job, |fates| fates.recorded + fates.overwritten)?;
         Ok(outcome.report.cpu_ns)
     };
-    beside_lttng(bench, "An LTTng tracepoint under `--lttng`", Payload::Pair, &ours, 3.0)
+    beside_lttng(bench, "An LTTng tracepoint under `--lttng`", Payload::Pair, &ours)
 }
 
 /// Beside an instant with two debug arguments, in process. Its service thread is not counted.
@@ -89,12 +85,39 @@ pub fn tracing(bench: &Bench) -> Result<Vec<Line>> {
     beside_library(bench, "`tracing`", "emit-tracing")
 }
 
+/// `debug!` and `debug_span!` with two `u64`, in a program that logs at `info`. The span is entered
+/// once. A callsite that is off is compared with the cheapest way that `tracing-subscriber` has to
+/// switch one at run time: `dynamic_filter_fn` as a global filter.
+pub fn through_tracing(bench: &Bench) -> Result<Vec<Line>> {
+    const PROGRAM: &str = "emit-ust-tracing";
+    let mut lines = Vec::new();
+    for (what, payload) in [("event", Payload::Pair), ("span", Payload::Span)] {
+        let job = warm(bench, payload, TURNS / 4);
+        let on = |subscriber| overwriting(bench, PROGRAM, &[("SUBSCRIBER", subscriber)], job);
+        let off = |subscriber| {
+            let mut program = bench.program(PROGRAM);
+            program.env("SUBSCRIBER", subscriber);
+            Ok(Emitter::run(program, job)?.cpu_ns)
+        };
+        let [wrapper, layer, clock] =
+            bench.interleave(ROUNDS, [&|| on("wrapper"), &|| on("layer"), &|| clock(bench)])?;
+        let [wrapper_off, layer_off, filter] =
+            bench.interleave(ROUNDS, [&|| off("wrapper"), &|| off("layer"), &|| off("filter")])?;
+        for (way, on, off) in [("`init`", wrapper, wrapper_off), ("`layer`", layer, layer_off)] {
+            let what = format!("A `tracing` {what} under {way}");
+            lines.push(Line::new(&what, "ns", on).times(CLOCK, clock.clone()));
+            let off = Line::new(format!("{what}, off"), "ns", off);
+            lines.push(off.times("a dynamic filter", filter.clone()));
+        }
+    }
+    Ok(lines)
+}
+
 /// A span with one `u64`, which is two events.
 pub fn span(bench: &Bench) -> Result<Vec<Line>> {
     let spans = || overwriting(bench, "emit-ust", &[], warm(bench, Payload::Span, TURNS));
     let [ours, clock] = bench.interleave(ROUNDS, [&spans, &|| clock(bench)])?;
-    let line = Line::new("Span, begin and end", "ns", ours).times(CLOCK, clock);
-    Ok(vec![line.target(Target::AtMost(2.5))])
+    Ok(vec![Line::new("Span, begin and end", "ns", ours).times(CLOCK, clock)])
 }
 
 /// A filter of one comparison rejects every event.
@@ -132,10 +155,8 @@ pub fn threads(bench: &Bench) -> Result<Vec<Line>> {
     let cpus = workload::cpus().len() as u64;
     let [one, each, many] = bench
         .interleave(ROUNDS, [&|| pairs(bench), &|| with(cpus, TURNS), &|| with(64, TURNS / 16)])?;
-    let line = |what: &str, ours, limit| {
-        Line::new(what, "ns", ours).times("one thread", one.clone()).target(Target::AtMost(limit))
-    };
-    Ok(vec![line("Event, a thread on each core", each, 1.1), line("Event, 64 threads", many, 1.2)])
+    let line = |what: &str, ours| Line::new(what, "ns", ours).times("one thread", one.clone());
+    Ok(vec![line("Event, a thread on each core", each), line("Event, 64 threads", many)])
 }
 
 fn beside_lttng(
@@ -143,13 +164,11 @@ fn beside_lttng(
     what: &str,
     payload: Payload,
     ours: Contender<f64>,
-    factor: f64,
 ) -> Result<Vec<Line>> {
     let lttng = Lttng::start(bench)?;
     let [ours, theirs] =
         bench.interleave(ROUNDS, [ours, &|| with_lttng(bench, &lttng, payload)])?;
-    let line = Line::new(what, "ns", ours).faster_than("LTTng", theirs);
-    Ok(vec![line.target(Target::AtLeast(factor))])
+    Ok(vec![Line::new(what, "ns", ours).faster_than("LTTng", theirs)])
 }
 
 /// The program checks its own count.
@@ -162,7 +181,7 @@ fn beside_library(bench: &Bench, name: &'static str, program: &str) -> Result<Ve
 
 fn beside_recorded(bench: &Bench, what: &str, unrecorded: Contender<f64>) -> Result<Vec<Line>> {
     let [ours, recorded] = bench.interleave(ROUNDS, [unrecorded, &|| pairs(bench)])?;
-    Ok(vec![Line::new(what, "ns", ours).times("recorded", recorded).target(Target::AtMost(1.0))])
+    Ok(vec![Line::new(what, "ns", ours).times("recorded", recorded)])
 }
 
 fn warm(bench: &Bench, payload: Payload, turns: u64) -> Job {

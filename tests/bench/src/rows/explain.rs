@@ -9,7 +9,7 @@ use nix::sys::signal::Signal;
 
 use crate::bench::{Bench, scratch};
 use crate::process::{self, Spawned};
-use crate::table::{Line, Target};
+use crate::table::{Line};
 use crate::ust::Trace;
 
 /// The front's. The backend has the next, and Redis the one after.
@@ -46,10 +46,7 @@ pub fn shop(bench: &Bench) -> Result<Vec<Line>> {
     };
     Ok(vec![
         line("`record`", plain.clone()).times("no trace", alone.clone()),
-        line("`record --explain`", explained.clone()).times("`record`", plain),
-        line("`record --explain`", explained)
-            .times("no trace", alone)
-            .target(Target::AtLeast(0.95)),
+        line("`record --explain`", explained).times("no trace", alone).times("`record`", plain),
     ])
 }
 

@@ -1,5 +1,6 @@
 //! The rows of the table. Each function's comment gives its method.
 
+mod at_work;
 mod control;
 mod drain;
 mod event;
@@ -17,6 +18,8 @@ use crate::table::Line;
 pub type Row = (&'static str, fn(&Bench) -> Result<Vec<Line>>);
 
 pub const ROWS: &[Row] = &[
+    ("between", at_work::between),
+    ("sqlite", at_work::sqlite),
     ("off", event::off),
     ("event", event::pair),
     ("string", event::string),
@@ -25,6 +28,7 @@ pub const ROWS: &[Row] = &[
     ("drop-in", event::drop_in),
     ("perfetto", event::perfetto),
     ("tracing", event::tracing),
+    ("ust-tracing", event::through_tracing),
     ("span", event::span),
     ("filtered", event::filtered),
     ("dropped", event::dropped),
@@ -35,13 +39,16 @@ pub const ROWS: &[Row] = &[
     ("steady", drain::steady),
     ("where", drain::keeping),
     ("bytes", drain::bytes),
+    ("compress", drain::compress),
     ("idle-program", footprint::idle_program),
-    ("site", footprint::site),
+    ("fork", footprint::fork),
     ("enable", control::enable),
     ("idle-trace", control::idle_trace),
     ("explain", explain::shop),
     ("stats", read::stats),
     ("view", read::view),
+    ("moment", read::moment),
+    ("parquet", read::parquet),
     ("growth", read::growth),
     ("many-idle", scale::many_idle),
     ("many-busy", scale::many_busy),

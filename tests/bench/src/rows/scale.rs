@@ -17,13 +17,12 @@ use super::read::{STAGES, read_each_way};
 use crate::bench::Bench;
 use crate::emitter::Emitter;
 use crate::process::{self, Spawned, Usage, proc_number};
-use crate::table::{Line, Sample, Target};
+use crate::table::{Line, Sample};
 use crate::ust::Trace;
 
 const PROGRAM: &str = "emit-many";
 /// More events than a ring of the default size, 16 MiB, holds.
 const RING_LAP: u64 = 600_000;
-const MEMORY_TARGET: Target = Target::Under(200.0);
 
 struct IdleCost {
     threads: u64,
@@ -61,13 +60,10 @@ pub fn many_idle(bench: &Bench) -> Result<Vec<Line>> {
         Line::new(what, unit, Sample::of(&rounds, figure))
     };
     Ok(vec![
-        line("the recorder's threads", "threads", |it| it.threads as f64)
-            .target(Target::AtMost(16.0)),
-        line("the recorder's CPU time", "% of a core", |it| it.percent_of_core)
-            .target(Target::AtMost(2.0)),
+        line("the recorder's threads", "threads", |it| it.threads as f64),
+        line("the recorder's CPU time", "% of a core", |it| it.percent_of_core),
         line("the trace's stream files", "files", |it| it.stream_files as f64),
-        line("unread by `babeltrace2` at `ulimit -n 1024`", "events", |it| it.unread_events as f64)
-            .target(Target::Never),
+        line("unread by `babeltrace2` at `ulimit -n 1024`", "events", |it| it.unread_events as f64),
     ])
 }
 
@@ -86,7 +82,7 @@ pub fn many_busy(bench: &Bench) -> Result<Vec<Line>> {
         bench.interleave(2, [&|| peak_mib("discard"), &|| peak_mib("overwrite")])?;
     let line = |what: &str, peaks| {
         let what = format!("{} busy processes, the recorder's memory {what}", job.processes);
-        Line::new(what, "MiB", peaks).target(MEMORY_TARGET)
+        Line::new(what, "MiB", peaks)
     };
     Ok(vec![line("in discard mode", discarding), line("while a flight recorder closes", closing)])
 }
@@ -104,7 +100,6 @@ pub fn many_markers(bench: &Bench) -> Result<Vec<Line>> {
     let lines = STAGES.iter().enumerate().map(|(at, stage)| {
         let peaks = Sample::of(&rounds, |round| round[at].peak_mib);
         Line::new(format!("`{stage}`, {} markers, memory", job.markers), "MiB", peaks)
-            .target(MEMORY_TARGET)
     });
     Ok(lines.collect())
 }

@@ -20,12 +20,14 @@ pub enum Payload {
     /// A request of 10 events: three spans, three instants and a late `status`. One in
     /// [`FAILING_EVERY`] has the status 500.
     Request,
+    /// A query of SQLite, within a span with `seq`.
+    Query,
 }
 
 pub const FAILING_EVERY: u64 = 1000;
 
 impl Payload {
-    const ALL: [Self; 7] = [
+    const ALL: [Self; 8] = [
         Self::Pair,
         Self::Text,
         Self::Span,
@@ -33,6 +35,7 @@ impl Payload {
         Self::Loop,
         Self::MarkedLoop,
         Self::Request,
+        Self::Query,
     ];
 }
 
@@ -46,6 +49,8 @@ pub struct Job {
     pub turns: u64,
     /// Turns a second, each timed by itself; or 0, to run flat out.
     pub rate: u64,
+    /// Memory to write to before each turn, which is then timed by itself.
+    pub work_bytes: u64,
     /// Markers to create that are never hit.
     pub spare_markers: u64,
     /// Processes that each do the whole job. Only `emit-many` takes more than 1.
@@ -63,6 +68,7 @@ impl Job {
             warm_up: 0,
             turns,
             rate: 0,
+            work_bytes: 0,
             spare_markers: 0,
             processes: 1,
             markers: 1,
@@ -72,29 +78,34 @@ impl Job {
     /// All that it emits, warm-up included.
     pub fn events(&self) -> u64 {
         let each_turn = match self.payload {
-            Payload::Span => 2,
+            Payload::Span | Payload::Query => 2,
             Payload::Request => 10,
             _ => 1,
         };
         self.processes * self.threads * (self.warm_up + self.turns) * self.markers * each_turn
     }
 
-    pub fn to_arguments(self) -> [String; 8] {
-        let Self { payload, threads, warm_up, turns, rate, spare_markers, processes, markers } =
-            self;
-        [payload as u64, threads, warm_up, turns, rate, spare_markers, processes, markers]
-            .map(|it| it.to_string())
+    fn numbers(&mut self) -> [&mut u64; 8] {
+        let Self { threads, warm_up, turns, rate, work_bytes, .. } = self;
+        let (spares, processes, markers) =
+            (&mut self.spare_markers, &mut self.processes, &mut self.markers);
+        [threads, warm_up, turns, rate, work_bytes, spares, processes, markers]
+    }
+
+    pub fn to_arguments(mut self) -> Vec<String> {
+        let numbers = [self.payload as u64].into_iter().chain(self.numbers().map(|it| *it));
+        numbers.map(|it| it.to_string()).collect()
     }
 
     /// The job that this process was given.
     pub fn from_arguments() -> Self {
-        let numbers: Vec<u64> = std::env::args().skip(1).map_while(|it| it.parse().ok()).collect();
-        let [payload, threads, warm_up, turns, rate, spare_markers, processes, markers] =
-            numbers.try_into().expect(
-                "arguments: PAYLOAD THREADS WARM_UP TURNS RATE SPARE_MARKERS PROCESSES MARKERS",
-            );
-        let payload = Payload::ALL[payload as usize];
-        Self { payload, threads, warm_up, turns, rate, spare_markers, processes, markers }
+        const USAGE: &str = "arguments: PAYLOAD THREADS WARM_UP TURNS RATE WORK_BYTES SPARE_MARKERS PROCESSES MARKERS";
+        let mut numbers = std::env::args().skip(1).map_while(|it| it.parse::<u64>().ok());
+        let mut job = Self::new(Payload::ALL[numbers.next().expect(USAGE) as usize], 0);
+        for place in job.numbers() {
+            *place = numbers.next().expect(USAGE);
+        }
+        job
     }
 }
 
@@ -104,21 +115,23 @@ pub struct Report {
     pub cpu_ns: f64,
     /// The time that passed for a turn of one thread.
     pub wall_ns: f64,
-    /// Of single turns, with the reading of the clock. 0 unless the job has a rate.
-    pub median_ns: f64,
-    pub p999_ns: f64,
+    /// The CPU time for a turn without its markers, if the emitter compares the two.
+    pub unmarked_ns: f64,
+    /// The median, p99 and p99.9 of single turns, with the reading of the clock, if they are timed.
+    pub turn_ns: [f64; 3],
 }
 
 impl Report {
     pub fn parse(line: &str) -> Option<Self> {
         let numbers: Vec<f64> = line.split_whitespace().map_while(|it| it.parse().ok()).collect();
-        let [cpu_ns, wall_ns, median_ns, p999_ns] = numbers.try_into().ok()?;
-        Some(Self { cpu_ns, wall_ns, median_ns, p999_ns })
+        let [cpu_ns, wall_ns, unmarked_ns, turn_ns @ ..] = <[f64; 6]>::try_from(numbers).ok()?;
+        Some(Self { cpu_ns, wall_ns, unmarked_ns, turn_ns })
     }
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {} {} {}", self.cpu_ns, self.wall_ns, self.median_ns, self.p999_ns)
+        let Self { cpu_ns, wall_ns, unmarked_ns, turn_ns: [median, p99, p999] } = self;
+        write!(f, "{cpu_ns} {wall_ns} {unmarked_ns} {median} {p99} {p999}")
     }
 }

@@ -4,13 +4,15 @@
 //! for one. Then it emits, prints a [`Report`], and stays until its input is closed. So the
 //! benchmark can act on a live process both before and after the events.
 
+mod forks;
 mod job;
 mod pace;
 
 use std::ops::Range;
 
+pub use crate::forks::fork_on_request;
 pub use crate::job::{FAILING_EVERY, Job, Payload, Report};
-pub use crate::pace::{cpus, perform};
+pub use crate::pace::{compare, cpus, perform};
 
 /// Emits an event for each number. The loop is the emitter's, so the marker is inlined in it.
 pub type Emit = fn(Range<u64>);

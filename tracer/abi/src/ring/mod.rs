@@ -46,6 +46,9 @@ pub struct WriterCursors {
     /// Portable: records that were committed after their space had been reused. Each may have
     /// spoilt a few others.
     pub late: AtomicU64,
+    /// One less than a power of two. A writer whose record would cross a multiple of that makes sure
+    /// of more pages first. It is all ones once the ring's first sub-buffer has them all.
+    pub pages_mask: AtomicU32,
 }
 
 #[derive(Debug, Default)]
@@ -114,6 +117,12 @@ impl<'a> Ring<'a> {
     #[inline]
     pub fn subbuf_bytes(&self) -> u64 {
         self.subbuf_bytes
+    }
+
+    /// A consumer that is [`DOZING`](crate::segment::DOZING) is woken when it is this far behind.
+    #[inline]
+    pub fn waking_backlog(&self) -> u64 {
+        (self.bytes() / 4).min(2 << 20).max(self.subbuf_bytes)
     }
 
     /// The most words that a record may have.

@@ -222,12 +222,29 @@ impl<'a> Ring<'a> {
                     events += 1;
                 }
                 Found::Record { words, .. } => {
-                    position = position.saturating_add((MARK_WORDS + words.len()) as u64 * 8);
-                    events += 1;
+                    let count = 1 + self.more_of_one_length(position, words.len(), end);
+                    position = position.saturating_add(count * (MARK_WORDS + words.len()) as u64 * 8);
+                    events += count;
                 }
             }
         }
         (position, events)
+    }
+
+    /// How many committed records of `words` follow the one at `position`, in its sub-buffer and before
+    /// `end`. No step waits for a load, as it must where it learns its length from a header.
+    #[inline]
+    fn more_of_one_length(&self, position: u64, words: usize, end: u64) -> u64 {
+        let (step, end) = (MARK_WORDS + words, end.min(self.next_boundary(position)));
+        let records = self.words_at(position)[..(end - position) as usize / 8].chunks_exact(step);
+        let is_alike = |&(record, nth): &(&[Word], u64)| {
+            let mark = record[0].atomic.load(Pair::Commit.acquire());
+            self.marks.is_for(mark, position + nth * step as u64 * 8) && {
+                let header = Header(record[MARK_WORDS].get());
+                header.words() == words && header.role() != Role::Padding
+            }
+        };
+        records.zip(0..).skip(1).take_while(is_alike).count() as u64
     }
 
     pub(super) fn next_boundary(&self, position: u64) -> u64 {

@@ -151,7 +151,8 @@ pub fn tid() -> u32 {
 }
 
 pub fn pid() -> u32 {
-    std::process::id()
+    // SAFETY: it takes no arguments.
+    unsafe { libc::getpid() as u32 }
 }
 
 /// False for a thread of this process that is alive, and if the kernel will not say.

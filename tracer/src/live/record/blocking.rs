@@ -59,7 +59,7 @@ impl Patience {
         let consumer = &ring.cursors.consumer;
         consumer.waiting.store(1, Relaxed);
         // The fence in here also pairs with the one in the consumer's `wake_writers`.
-        writer.ring_doorbell();
+        writer.ring_doorbell(true);
         let boundary = ring.head().wrapping_add(ring.room(ring.head()));
         let is_still_refused = match why {
             Refused::Full => !ring.is_free(boundary),

@@ -30,6 +30,9 @@ pub fn mark<const N: usize>(gate: Gate, site: Header, a: u64, b: u64, c: u64, d:
         ip: usize,
     ) {
         let arguments = scalars::<N>([a, b, c, d]);
+        if lanes::parents_are_named() {
+            return with_parent(gate, site, ip, &arguments, N);
+        }
         let record = Hit::instant(site, ip, &arguments).record();
         if !Writer::direct(gate).is_some_and(|writer| writer.write_portably(&record)) {
             generally::<N>(gate, site, a, b, c, d, ip);
@@ -52,7 +55,7 @@ pub fn mark<const N: usize>(gate: Gate, site: Header, a: u64, b: u64, c: u64, d:
     if rseq::write_words::<N, true>(lanes::direct(gate), site, [a, b, c, d, 0]) {
         return;
     }
-    if gate.direct_lane() == 0 || lanes::parents_are_named() {
+    if gate.direct_lane() == 0 {
         generally::<N>(gate, site, a, b, c, d, ip);
     } else {
         portably::<N>(gate, site, a, b, c, d, ip);
@@ -68,23 +71,50 @@ pub fn instant(
     arguments: &[Argument<'_>],
     field_words: usize,
 ) {
-    #[inline(never)]
-    fn generally(
-        gate: Gate,
-        site: Header,
-        ip: usize,
-        arguments: &[Argument<'_>],
-        field_words: usize,
-    ) {
-        deliver(
-            Audience::everyone(gate),
-            Hit { arguments, field_words, ..Hit::instant(site, ip, &[]) },
-        );
-    }
-
     let hit = Hit { arguments, field_words, ..Hit::instant(site, ip, &[]) };
     if !rseq::write_record::<true>(lanes::direct(gate), &hit.record()) {
-        generally(gate, site, ip, arguments, field_words);
+        with_parent(gate, site, ip, arguments, field_words);
+    }
+}
+
+/// For an instant that a sequence has not taken as an orphan. One may still take it with its parent.
+#[inline(never)]
+fn with_parent(
+    gate: Gate,
+    site: Header,
+    ip: usize,
+    arguments: &[Argument<'_>],
+    field_words: usize,
+) {
+    let hit = Hit { arguments, field_words, ..Hit::instant(site, ip, &[]) };
+    let is_written = gate.direct_lane() != 0
+        && lanes::parents_are_named()
+        && rseq::write_record::<false>(lanes::direct(gate), &hit.with_parent(true).record());
+    if !is_written {
+        deliver(Audience::everyone(gate), hit);
+    }
+}
+
+/// Records the beginning of any span, and says who took it.
+#[inline(always)]
+pub fn begin(
+    gate: Gate,
+    site: Header,
+    ip: usize,
+    [span, parent]: [u64; 2],
+    arguments: &[Argument<'_>],
+) -> Audience {
+    #[inline(never)]
+    fn generally(gate: Gate, hit: &Hit<'_>) -> Audience {
+        deliver(Audience::everyone(gate), *hit)
+    }
+
+    let hit = Hit { role: Role::Begin, span, parent, ..Hit::instant(site, ip, arguments) };
+    let lane = lanes::direct(gate);
+    if rseq::write_record::<false>(lane, &hit.record()) {
+        Audience::up_to(gate, lane.first_lane())
+    } else {
+        generally(gate, &hit)
     }
 }
 

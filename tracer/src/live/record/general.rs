@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::atomic::fence;
 
-use ust_abi::gate::{Gate, Route};
+use ust_abi::gate::Route;
 use ust_abi::record::{HEAD_WORDS, Header, Role};
 use ust_abi::ring::{OPENING_WORDS, Protocol, Refused, Ring, WhenFull};
 use ust_abi::segment::{Base, Slot};
@@ -22,21 +22,6 @@ use crate::live::{process, table};
 /// A debugger's single steps abort every sequence. After this many, the shared ring takes the hit.
 const RSEQ_ATTEMPTS: usize = 16;
 const PREFIX_WORDS: usize = HEAD_WORDS + 2 + limits::CONTEXT;
-
-/// Records the beginning of any span, and says who took it.
-#[inline(never)]
-pub fn begin(
-    gate: Gate,
-    site: Header,
-    ip: usize,
-    [span, parent]: [u64; 2],
-    arguments: &[Argument<'_>],
-) -> Audience {
-    deliver(
-        Audience::everyone(gate),
-        Hit { role: Role::Begin, span, parent, ..Hit::instant(site, ip, arguments) },
-    )
-}
 
 /// Gives more fields to those who took a span's beginning. `site` is the span's.
 #[inline(always)]
@@ -193,6 +178,7 @@ impl Writer {
             let index =
                 if aborts < RSEQ_ATTEMPTS { shared.min(rseq::cpu() as usize) } else { shared };
             let ring = self.ring(index);
+            pages::extend(self.area(), &ring, record.words);
             let attempt = match ring.protocol {
                 Protocol::Rseq => self.by_rseq(&ring, index as u32, record, context),
                 Protocol::Portable => self.by_reservation(&ring, index, record, context),
@@ -256,7 +242,7 @@ impl Writer {
         let opened = boundary.wrapping_add(OPENING_WORDS as u64 * 8);
         // SAFETY: `retry_write` comes here only with an rseq ring.
         if unsafe { rseq::enter(ring, cpu, head, boundary, opened) } {
-            self.entered(boundary);
+            self.entered(ring, boundary);
         }
         Attempt::Again
     }
@@ -275,7 +261,7 @@ impl Writer {
         match self.fill(index, record, context, reserve) {
             Ok(entered) => {
                 if let Some(boundary) = entered {
-                    self.entered(boundary);
+                    self.entered(ring, boundary);
                 }
                 Attempt::Written
             }

@@ -169,7 +169,8 @@ pub fn open_realtime_traces() {
 
 /// For a forked child, which may crash before its first hit with state events to show.
 pub fn open_flight_recorders() {
-    if process::base_for_writing().is_some_and(|it| it.state_store.inherited.load(Relaxed) > 0) {
+    let store = process::base_for_writing().and_then(process::state_store);
+    if store.is_some_and(|store| store.head() > 0) {
         open_early(|settings| settings.mode() == Mode::Overwrite);
     }
 }

@@ -22,8 +22,8 @@ mod state;
 mod writer;
 
 pub use self::context::release as release_counters;
-pub use self::direct::{begin_directly, direct_tid, end, instant, mark};
-pub use self::general::{begin, late};
+pub use self::direct::{begin, begin_directly, direct_tid, end, instant, mark};
+pub use self::general::late;
 pub use self::hit::Audience;
 pub use self::lanes::{
     forget_lanes, name_parents, open, open_flight_recorders, open_realtime_traces, prepare,

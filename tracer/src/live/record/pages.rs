@@ -31,7 +31,7 @@ pub fn obtain(area: &Area<'_>, ring: &Ring<'_>, boundary: u64) -> bool {
     if !has_pages && settings.mode() == Mode::Overwrite {
         process::add_to_core(subbuf);
     }
-    // Most rings of most processes never fill a page, so the first sub-buffer is taken page by page.
+    // The first sub-buffer is left to `extend`.
     if has_pages || (boundary == 0 && !settings.is_memory_tight()) {
         return true;
     }
@@ -43,10 +43,36 @@ pub fn obtain(area: &Area<'_>, ring: &Ring<'_>, boundary: u64) -> bool {
     populate(subbuf)
 }
 
+/// Gets the pages of a ring's first sub-buffer as far as a record of `words` needs them, and beyond.
+///
+/// Most rings of most processes never fill a page, so they get one. But a fault at each further page
+/// would make one event in a hundred slow, so the rest come in steps that grow eightfold.
+#[inline]
+pub fn extend(area: &Area<'_>, ring: &Ring<'_>, words: usize) {
+    const FIRST_STEP_BYTES: u64 = 4096;
+    let mask = &ring.cursors.writer.pages_mask;
+    if mask.load(Relaxed) == u32::MAX {
+        return;
+    }
+    // The record may have a word in front, and the direct way wants two to spare.
+    let (head, subbuf_bytes) = (ring.head(), ring.subbuf_bytes());
+    let end = head.saturating_add((words as u64 + 3) * 8).min(subbuf_bytes);
+    let has_all = area.settings.has(Flag::Realtime) || area.settings.is_memory_tight();
+    let mut ready = if has_all { subbuf_bytes } else { FIRST_STEP_BYTES.min(subbuf_bytes) };
+    while ready < end {
+        ready = subbuf_bytes.min(8 * ready);
+    }
+    let new_mask = if ready == subbuf_bytes { u32::MAX } else { ready as u32 - 1 };
+    if mask.fetch_max(new_mask, Relaxed) < new_mask && !has_all && ready > FIRST_STEP_BYTES {
+        // If this fails, the pages are faulted in one by one.
+        populate(ring.words_at(0).get(..ready as usize / 8).unwrap_or_default());
+    }
+}
+
 /// Says false only if the kernel refuses the pages.
 fn populate<T>(memory: &[T]) -> bool {
     let pages = Mapping::of_pages(memory);
-    let ask = |len| Mapping { len, ..pages }.advise(libc::MADV_POPULATE_READ).is_some();
+    let ask = |len| Mapping { len, ..pages }.advise(libc::MADV_POPULATE_WRITE).is_some();
     // Where asking for no pages fails too, the advice is unknown (before Linux 5.14) or forbidden.
     ask(pages.len) || !ask(0)
 }

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use ust_abi::limits;
-use ust_abi::ring::{Protocol, Refused, Reservation};
+use ust_abi::ring::{MARK_WORDS, Protocol, Refused, Reservation};
 use ust_abi::spec::Mode;
 
 use super::layout::Record;
@@ -23,7 +23,8 @@ impl Writer {
         let ring = self.ring(cpu);
         let head = ring.head();
         let room = ring.room(head);
-        if record.words as u64 * 8 <= room {
+        let ready = room & u64::from(ring.cursors.writer.pages_mask.load(Relaxed));
+        if (MARK_WORDS + record.words) as u64 * 8 <= ready {
             let now = move || self.now();
             let reserve = |announce: &dyn Fn(u64)| {
                 announce(head);
@@ -32,7 +33,8 @@ impl Writer {
             return ring.protocol == Protocol::Portable
                 && self.fill(cpu, record, &[], reserve).is_ok();
         }
-        let is_dropped = self.area().settings.mode() == Mode::Discard
+        let is_dropped = record.words as u64 * 8 > room
+            && self.area().settings.mode() == Mode::Discard
             && !ring.is_free(head.wrapping_add(room))
             && ring.head() == head;
         if is_dropped {

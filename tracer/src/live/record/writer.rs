@@ -6,7 +6,7 @@ use std::sync::atomic::fence;
 use ust_abi::area::{Area, Miss};
 use ust_abi::gate::Gate;
 use ust_abi::ring::{Ring, WhenFull};
-use ust_abi::segment::Slot;
+use ust_abi::segment::{LISTENING, Slot};
 use ust_abi::spec::{Clock, Flag, Mode};
 use ust_abi::test_point;
 
@@ -69,10 +69,10 @@ impl Writer {
     /// The head has entered the sub-buffer at `boundary`, so the one before it is complete.
     #[cold]
     #[inline(never)]
-    pub fn entered(self, boundary: u64) {
+    pub fn entered(self, ring: &Ring<'_>, boundary: u64) {
         test_point::reach("writer-entered");
         if boundary != 0 {
-            self.ring_doorbell();
+            self.ring_doorbell(boundary.wrapping_sub(ring.tail()) >= ring.waking_backlog());
         }
         let settings = &self.area().settings;
         if (settings.mode(), settings.clock()) == (Mode::Overwrite, Clock::Tsc) {
@@ -99,11 +99,13 @@ impl Writer {
         }
     }
 
-    pub fn ring_doorbell(self) {
+    /// A consumer that dozes is woken only if it `is_urgent`.
+    pub fn ring_doorbell(self, is_urgent: bool) {
         // With the fence in the consumer's `Doorbell::set`: it sees the new head, or this sees it asleep.
         fence(SeqCst);
         let doorbell = &self.slot().doorbell;
-        if doorbell.load(Relaxed) != 0 && doorbell.swap(0, Relaxed) != 0 {
+        let is_wanted = |armed| armed == LISTENING || (armed != 0 && is_urgent);
+        if is_wanted(doorbell.load(Relaxed)) && doorbell.swap(0, Relaxed) != 0 {
             os::futex_wake(doorbell);
         }
     }

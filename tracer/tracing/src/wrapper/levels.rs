@@ -83,8 +83,13 @@ impl Levels {
     }
 
     #[inline]
+    pub fn may_be_reloading(&self) -> bool {
+        self.may_be_reloading.load(Relaxed)
+    }
+
+    #[inline]
     pub fn restore_log_level(&self) {
-        if self.may_be_reloading.load(Relaxed)
+        if self.may_be_reloading()
             && log::max_level() == log::LevelFilter::Trace
             && self.has_bridge.load(Relaxed)
         {

@@ -76,6 +76,7 @@ impl<S: Subscriber> Wrapper<S> {
 
     /// For metadata that has not been registered. A `log` record's is made anew for each call of
     /// `enabled`. A macro's is being registered by another thread, which `tracing` does not wait for.
+    #[cold]
     fn unregistered_callsite(&self, metadata: &Metadata<'_>) -> Option<&Callsite> {
         let original = || metadata.callsite().0.metadata();
         if name::is_log_record(metadata) {
@@ -90,6 +91,28 @@ impl<S: Subscriber> Wrapper<S> {
     #[inline]
     fn inner_enables(&self, metadata: &Metadata<'_>, demand: Demand) -> bool {
         demand != Demand::Never && self.levels.allows(metadata) && self.inner.enabled(metadata)
+    }
+
+    /// Whether the inner subscriber or a trace wants the hit.
+    #[inline(never)]
+    fn judge(&self, metadata: &Metadata<'_>, known: Option<&Callsite>) -> bool {
+        self.levels.restore_log_level();
+        let Some(callsite) = known.or_else(|| self.unregistered_callsite(metadata)) else {
+            return !values::is_reading() && self.inner_enables(metadata, Demand::Sometimes);
+        };
+        let (demand, is_on) = (callsite.demand(), callsite.is_on());
+        if (demand == Demand::Never && !is_on) || values::is_reading() {
+            return false;
+        }
+        let is_for_inner = self.inner_enables(metadata, demand);
+        if !is_for_inner {
+            if !is_on {
+                return false;
+            }
+            callsite.set_was_ours_alone();
+        }
+        verdicts::push(callsite, is_for_inner);
+        true
     }
 
     /// Whether the hit whose values have just arrived is for the inner subscriber.
@@ -177,26 +200,13 @@ impl<S: Subscriber> Subscriber for Wrapper<S> {
         if demand == Demand::Always { Interest::always() } else { Interest::sometimes() }
     }
 
+    /// Most hits are of callsites that nobody wants. They are refused without a call.
     #[inline]
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        self.levels.restore_log_level();
-        let known = self.recorder.callsites.find(metadata);
-        let Some(callsite) = known.or_else(|| self.unregistered_callsite(metadata)) else {
-            return !values::is_reading() && self.inner_enables(metadata, Demand::Sometimes);
-        };
-        let (demand, is_on) = (callsite.demand(), callsite.is_on());
-        if (demand == Demand::Never && !is_on) || values::is_reading() {
-            return false;
+        match self.recorder.callsites.find(metadata) {
+            Some(callsite) if callsite.is_unwanted() && !self.levels.may_be_reloading() => false,
+            known => self.judge(metadata, known),
         }
-        let is_for_inner = self.inner_enables(metadata, demand);
-        if !is_for_inner {
-            if !is_on {
-                return false;
-            }
-            callsite.set_was_ours_alone();
-        }
-        verdicts::push(callsite, is_for_inner);
-        true
     }
 
     /// The event is recorded here, since `event` is called only if the inner subscriber wants it.

@@ -98,6 +98,7 @@ impl Pool {
     }
 }
 
+#[inline]
 fn try_one<'a>(ids: &[Id], spans: &'a Spans) -> Option<(Id, &'a Slot)> {
     // A batch's length is a power of two.
     let id = &ids[(PICK.get() >> 32) as usize & (ids.len() - 1)];

@@ -42,14 +42,29 @@ pub fn push(callsite: &Callsite, is_for_inner: bool) {
 pub fn take(callsite: &Callsite) -> Option<bool> {
     let callsite = std::ptr::from_ref(callsite).addr();
     STACK.with(|stack| {
-        let place = |depth: usize| (stack.top.get() + DEPTH - depth) % DEPTH;
-        let entry = |depth| &stack.entries[place(depth)];
+        let top = stack.top.get() % DEPTH;
+        match stack.entries[top].get() {
+            Some(verdict) if verdict.callsite == callsite => {
+                stack.entries[top].set(None);
+                stack.top.set((top + DEPTH - 1) % DEPTH);
+                Some(verdict.is_for_inner)
+            }
+            _ => stack.take_from_below(callsite),
+        }
+    })
+}
+
+impl Stack {
+    #[cold]
+    fn take_from_below(&self, callsite: usize) -> Option<bool> {
+        let place = |depth: usize| (self.top.get() + DEPTH - depth) % DEPTH;
+        let entry = |depth| &self.entries[place(depth)];
         let mut verdicts = (0..DEPTH).map_while(|depth| Some((depth, entry(depth).get()?)));
         let (depth, verdict) = verdicts.find(|(_, verdict)| verdict.callsite == callsite)?;
         for dropped in 0..=depth {
             entry(dropped).set(None);
         }
-        stack.top.set(place(depth + 1));
+        self.top.set(place(depth + 1));
         Some(verdict.is_for_inner)
-    })
+    }
 }

@@ -7,6 +7,8 @@ use workload::{Job, Payload, TEXT};
 
 unsafe extern "C" {
     safe fn emit_pairs(first: u64, end: u64);
+    safe fn emit_entry(seq: u64);
+    safe fn emit_exit(seq: u64);
     fn emit_texts(first: u64, end: u64, text: *const u8, length: u16);
     fn add_spare_events(names: *const *mut c_char, count: usize) -> bool;
 }
@@ -22,6 +24,7 @@ fn main() {
     let emit = match job.payload {
         Payload::Pair => pairs,
         Payload::Text => texts,
+        Payload::Query => return workload::compare(job, queries, emit::unmarked_queries),
         other => panic!("LTTng is not measured with {other:?}"),
     };
     workload::perform(job, emit);
@@ -29,6 +32,14 @@ fn main() {
 
 fn pairs(numbers: Range<u64>) {
     emit_pairs(numbers.start, numbers.end);
+}
+
+fn queries(numbers: Range<u64>) {
+    emit::query_each(numbers, |seq, query| {
+        emit_entry(seq);
+        query();
+        emit_exit(seq);
+    });
 }
 
 fn texts(numbers: Range<u64>) {

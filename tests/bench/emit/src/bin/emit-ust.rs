@@ -22,6 +22,10 @@ fn main() -> Result<(), MarkerError> {
         Payload::Loop => bare_loop,
         Payload::MarkedLoop => marked_loop,
         Payload::Request => requests,
+        Payload::Query => {
+            workload::compare(job, queries, emit::unmarked_queries);
+            return Ok(());
+        }
     };
     workload::perform(job, emit);
     Ok(())
@@ -60,6 +64,13 @@ fn requests(numbers: Range<u64>) {
         trace_mark!(bench, reply, bytes = 512);
         ust::record!(request, status = if seq % FAILING_EVERY == 0 { 500_u16 } else { 200 });
     }
+}
+
+fn queries(numbers: Range<u64>) {
+    emit::query_each(numbers, |seq, query| {
+        let _span = trace_span!(bench, query, seq);
+        query();
+    });
 }
 
 fn clock_reads(numbers: Range<u64>) {

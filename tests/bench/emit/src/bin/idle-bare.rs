@@ -1,6 +1,5 @@
 //! `idle`, without its markers and without the tracer.
 
 fn main() {
-    println!();
-    std::hint::black_box(std::io::stdin().lines().count());
+    std::hint::black_box(workload::fork_on_request());
 }

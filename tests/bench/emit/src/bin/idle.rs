@@ -1,4 +1,4 @@
-//! A program with 100 markers that does nothing. `idle-bare` is the same without them.
+//! A program with 100 markers that hits none before its end. `idle-bare` is the same without them.
 
 macro_rules! markers {
     ($value:ident, [$($channel:tt)*] $events:tt) => { $(markers!($value, $channel $events);)* };
@@ -8,7 +8,6 @@ macro_rules! markers {
 }
 
 fn main() {
-    println!();
-    let lines = std::io::stdin().lines().count();
-    markers!(lines, [c0 c1 c2 c3 c4 c5 c6 c7 c8 c9] [e0 e1 e2 e3 e4 e5 e6 e7 e8 e9]);
+    let requests = workload::fork_on_request();
+    markers!(requests, [c0 c1 c2 c3 c4 c5 c6 c7 c8 c9] [e0 e1 e2 e3 e4 e5 e6 e7 e8 e9]);
 }

@@ -1,8 +1,8 @@
 //! The `struct rseq` that glibc registers for each thread on x86-64, and the thread's id beside it.
 
 use std::arch::asm;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use crate::live::os;
 use crate::live::record::lanes::Lane;
@@ -12,6 +12,9 @@ pub(super) const TID_AT: usize = 0x2D0;
 
 /// From the thread pointer to the `struct rseq`, or 0 if sequences cannot be used.
 static OFFSET: AtomicUsize = AtomicUsize::new(0);
+
+/// Each thread's id is at [`TID_AT`].
+static KNOWS_TID: AtomicBool = AtomicBool::new(false);
 
 /// Learns whether glibc has registered this thread, and keeps its id where expected.
 pub fn detect() -> bool {
@@ -29,7 +32,9 @@ pub fn detect() -> bool {
         offset.as_ref().filter(|_| size.as_ref().is_some_and(|&size| size > 0))
     };
     // SAFETY: only glibc has those symbols, and its thread descriptor is longer than `TID_AT`.
-    let usable = registered.filter(|_| unsafe { read_thread_word(TID_AT) } == os::tid());
+    let knows_tid = !offset.is_null() && unsafe { read_thread_word(TID_AT) } == os::tid();
+    KNOWS_TID.store(knows_tid, Relaxed);
+    let usable = registered.filter(|_| knows_tid);
     OFFSET.store(usable.map_or(0, |&offset| offset as usize), Relaxed);
     usable.is_some()
 }
@@ -54,7 +59,7 @@ unsafe fn read_thread_word(offset: usize) -> u32 {
 #[inline(always)]
 pub fn tid() -> u32 {
     // SAFETY: `detect` has checked the place.
-    if offset() == 0 { os::tid() } else { unsafe { read_thread_word(TID_AT) } }
+    if KNOWS_TID.load(Relaxed) { unsafe { read_thread_word(TID_AT) } } else { os::tid() }
 }
 
 /// Above every CPU's id in a thread that is not registered.

@@ -101,7 +101,7 @@ macro_rules! copy_arguments {
     };
 }
 
-/// Leaves unless this CPU's ring has `$bytes` of room in its sub-buffer. Gives its cursors in `r10`
+/// Leaves unless this CPU's ring has `$bytes` of room in its sub-buffer, on pages that are ready. Gives its cursors in `r10`
 /// and the place of its head in `r11`, and changes `rax` and `rdx`.
 macro_rules! find_room {
     ($bytes:literal) => {
@@ -118,6 +118,7 @@ macro_rules! find_room {
             "and edx, eax",
             "neg eax",
             "and eax, [{lane} + {subbuf_mask}]",
+            "and eax, [r10 + {pages_mask}]",
             concat!("cmp rax, ", $bytes),
             "jb 6f",
             "add r11, [{lane} + {rings}]",
@@ -144,6 +145,7 @@ macro_rules! direct_asm {
             ring_bytes = const offset_of!(Lane, ring_bytes),
             ring_mask = const offset_of!(Lane, ring_mask),
             subbuf_mask = const offset_of!(Lane, subbuf_mask),
+            pages_mask = const offset_of!(Cursors, writer.pages_mask),
             aborted = label { return false },
             $($operands)*
             out("rax") _, out("rdx") _, out("r10") _, out("r11") _, out("xmm15") _,

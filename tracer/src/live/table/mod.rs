@@ -1,97 +1,34 @@
-//! The markers and probes of the process.
-//!
-//! Readers load the table and never block. A writer, who holds the [`Editor`], publishes a new one
-//! that shares most of the old. Recording never comes here: a load costs more than a whole event,
-//! and a thread's first may allocate. Nor does a C program, which has no way to read the table, so
-//! the first table is published only when a reader asks for it.
+//! The markers, modules and probes of the process. Whoever changes them holds the [`Editor`].
 
+mod entries;
+mod published;
+
+use std::borrow::Cow;
 use std::cell::UnsafeCell;
-use std::collections::BTreeMap;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use arc_swap::ArcSwap;
 use ust_abi::catalog::{self, FLAG_UNLABELLED, Form, Site};
 use ust_abi::pattern::{is_internal, selects};
-use ust_abi::record::{Header, Role};
-use ust_abi::segment::{Base, SITE_RETIRED};
+use ust_abi::segment::Base;
 use ust_abi::spec::State as TraceState;
 use ust_abi::{arm, limits};
 
-use super::checkers::{self, CheckersPaused};
+use self::entries::Entries;
+pub use self::published::call_probes;
+use self::published::{Connection, Table};
+use super::checkers::CheckersPaused;
 use super::environment::Autoprobe;
 use super::lock::{Guard, Lock};
 use super::process::{self, POINTER_BITS, SiteFlag};
 use super::state::State;
-use crate::argument::Argument;
 use crate::marker::MarkerInfo;
-use crate::probe::{Callback, Event, Phase};
+use crate::probe::Callback;
 
-/// Sites are kept in chunks of this many, so that adding one copies a chunk and not the whole table.
-const CHUNK: usize = 256;
 /// How long a writer waits for another.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(30);
-
-#[derive(Clone)]
-struct Entry {
-    bytes: Arc<[u8]>,
-    /// Decoded at first use, so that a program that nobody traces does not pay for it.
-    site: OnceLock<Option<Arc<Site>>>,
-}
-
-impl Entry {
-    fn site(&self) -> Option<&Arc<Site>> {
-        self.site.get_or_init(|| Site::decode(&self.bytes, POINTER_BITS).map(Arc::new)).as_ref()
-    }
-}
-
-#[derive(Clone)]
-struct Connection {
-    id: u64,
-    pattern: Arc<str>,
-    callback: Arc<Callback>,
-}
-
-#[derive(Clone, Default)]
-struct Table {
-    /// By site id.
-    chunks: Vec<Arc<Vec<Entry>>>,
-    probes: Vec<Connection>,
-}
-
-impl Table {
-    fn entry(&self, id: usize) -> Option<&Entry> {
-        self.chunks.get(id / CHUNK)?.get(id % CHUNK)
-    }
-
-    fn entries(&self, ids: Range<usize>) -> impl Iterator<Item = (usize, &[u8])> + Clone {
-        ids.filter_map(|id| Some((id, &*self.entry(id)?.bytes)))
-    }
-
-    fn site(&self, id: usize) -> Option<&Arc<Site>> {
-        self.entry(id)?.site()
-    }
-
-    fn sites(&self, ids: Range<usize>) -> impl Iterator<Item = (usize, &Arc<Site>)> {
-        ids.filter_map(|id| Some((id, self.site(id)?)))
-    }
-
-    fn probes_of(&self, site: &Site) -> impl Iterator<Item = &Connection> {
-        self.probes.iter().filter(|probe| selects(probe.pattern.as_bytes(), site.name.as_bytes()))
-    }
-
-    fn push(&mut self, bytes: Arc<[u8]>) {
-        if self.chunks.last().is_none_or(|chunk| chunk.len() == CHUNK) {
-            self.chunks.push(Arc::default());
-        }
-        if let Some(chunk) = self.chunks.last_mut() {
-            Arc::make_mut(chunk).push(Entry { bytes, site: OnceLock::new() });
-        }
-    }
-}
 
 struct Module {
     section: usize,
@@ -101,26 +38,14 @@ struct Module {
     sites: Vec<usize>,
 }
 
-/// A site's entry, behind a hash that settles most comparisons.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Key(u64, Arc<[u8]>);
-
-impl Key {
-    fn of(entry: &Arc<[u8]>) -> Self {
-        Self(BuildHasherDefault::<DefaultHasher>::new().hash_one(entry), Arc::clone(entry))
-    }
-}
-
 /// What only writers need.
 #[derive(Default)]
 struct Draft {
-    latest: Arc<Table>,
-    /// A library that is loaded again, like a site that the optimizer copied, gets its old ids.
-    /// A `HashMap` points into the middle of its block, which Valgrind reports as possibly lost.
-    ids: BTreeMap<Key, usize>,
+    entries: Entries,
+    /// The latest table that was published, once a reader has asked for one.
+    published: Option<Arc<Table>>,
     /// By site id: how many modules and run-time markers have it.
     users: Vec<u32>,
-    catalog_bytes: usize,
     modules: Vec<Module>,
     autoprobe: Option<Autoprobe>,
     /// The patterns of `UST_STATE`.
@@ -133,15 +58,8 @@ struct Guarded(UnsafeCell<Option<Draft>>);
 // SAFETY: it is reached only through an `Editor`, which holds the lock.
 unsafe impl Sync for Guarded {}
 
-static TABLE: OnceLock<ArcSwap<Table>> = OnceLock::new();
 static DRAFT: Guarded = Guarded(UnsafeCell::new(None));
 static LOCK: Lock = Lock::new();
-
-/// Follows each use of [`TABLE`]. `ArcSwap` passes an ended thread's block on to a new thread,
-/// whose destructor touches it later, where no [`CheckersPaused`] can cover it.
-fn note_use() {
-    checkers::declare_order(&TABLE);
-}
 
 pub struct Editor {
     // Dropped in this order.
@@ -192,43 +110,30 @@ impl Draft {
     fn add<'a>(
         &mut self,
         base: &'static Base,
-        sites: impl Iterator<Item = (&'a State, Arc<[u8]>)>,
+        sites: impl Iterator<Item = (&'a State, Cow<'a, [u8]>)>,
     ) -> Vec<usize> {
-        let (mut table, first, mut entries) =
-            (Table::clone(&self.latest), self.users.len(), Vec::new());
-        let mut placed: Vec<(&State, Option<usize>, Option<usize>)> = Vec::new();
-        for (state, bytes) in sites {
-            let next = self.ids.len();
-            let fits = next < limits::SITES
-                && self.catalog_bytes + entries.len() + bytes.len() <= limits::CATALOG_BYTES;
-            let id = if fits {
-                Some(*self.ids.entry(Key::of(&bytes)).or_insert(next))
-            } else {
-                self.ids.get(&Key::of(&bytes)).copied()
-            };
-            placed.push((state, id, catalog::traceparent_field(&bytes)));
-            if id == Some(next) {
-                entries.extend_from_slice(&bytes);
-                table.push(bytes);
+        let first = self.entries.len();
+        let placed = Vec::from_iter(sites.map(|(state, entry)| {
+            (state, self.entries.intern(&entry).map(|id| id as u32))
+        }));
+        let count = self.entries.len();
+        if count > first {
+            let new = self.entries.bytes_of(first..count);
+            match process::exclusively(|segment| segment.add_to_catalog(new, count)).flatten() {
+                Some(()) => {
+                    self.users.resize(count, 0);
+                    if self.published.is_some() {
+                        self.publish(|_| {});
+                    }
+                    self.arm(base, first..count);
+                }
+                None => self.entries.truncate(first),
             }
-        }
-        let count = self.ids.len();
-        if count > first
-            && process::exclusively(|segment| segment.add_to_catalog(&entries, count))
-                .flatten()
-                .is_some()
-        {
-            self.catalog_bytes += entries.len();
-            self.users.resize(count, 0);
-            self.publish(table);
-            self.arm(base, first..count);
-        } else if count > first {
-            self.ids.retain(|_, id| *id < first);
         }
 
         let mut ids = Vec::with_capacity(placed.len());
-        for (state, id, traceparent) in placed {
-            let Some(id) = id.filter(|&id| id < self.users.len()) else {
+        for (state, id) in placed {
+            let Some(id) = id.map(|id| id as usize).filter(|&id| id < self.users.len()) else {
                 base.refused_sites.fetch_add(1, Relaxed);
                 continue;
             };
@@ -236,7 +141,7 @@ impl Draft {
             if id < first {
                 SiteFlag::Retired.set(base, id, false);
             }
-            state.attach(id, traceparent, &base.gates[id]);
+            state.attach(id, catalog::traceparent_field(self.entries.get(id)), &base.gates[id]);
             ids.push(id);
         }
         ids
@@ -249,33 +154,29 @@ impl Draft {
         }
     }
 
-    fn publish(&mut self, table: Table) {
-        self.latest = Arc::new(table);
-        if let Some(published) = TABLE.get() {
-            published.store(Arc::clone(&self.latest));
-            note_use();
-        }
-    }
-
-    /// From here on, `ArcSwap` keeps a block for each thread that uses it, which it never frees,
-    /// and a thread-local, whose destructor keeps a library from being unloaded.
-    fn open_to_readers(&self) -> &'static ArcSwap<Table> {
-        TABLE.get_or_init(|| ArcSwap::new(Arc::clone(&self.latest)))
+    /// Gives back the old table, so that no callback is dropped under the lock.
+    fn publish(&mut self, change: impl FnOnce(&mut Vec<Connection>)) -> Option<Arc<Table>> {
+        let mut table = self.published.as_deref().cloned().unwrap_or_default();
+        table.catch_up(&self.entries);
+        change(&mut table.probes);
+        let table = Arc::new(table);
+        table.publish();
+        self.published.replace(table)
     }
 
     /// Sets the gates of new sites.
     fn arm(&self, base: &'static Base, ids: Range<usize>) {
+        let entries = self.entries.with_ids(ids.clone());
         if let Some(autoprobe) = &self.autoprobe {
-            let is_chosen = |name: &str| autoprobe.chooses(name) && !is_internal(name.as_bytes());
-            for (id, _) in self.latest.sites(ids.clone()).filter(|(_, site)| is_chosen(&site.name))
-            {
+            let is_chosen = |name: &[u8]| {
+                !is_internal(name) && autoprobe.chooses(&String::from_utf8_lossy(name))
+            };
+            for (id, _) in entries.clone().filter(|it| is_chosen(catalog::name(it.1))) {
                 SiteFlag::Autoprobed.set(base, id, true);
             }
         }
-        if !self.latest.probes.is_empty() {
-            self.arm_probes(base, ids.clone());
-        }
-        for (id, _) in self.latest.entries(ids.clone()).filter(|it| self.is_state(it.1)) {
+        self.arm_probes(base, ids.clone());
+        for (id, _) in entries.filter(|it| self.is_state(it.1)) {
             process::exclusively(|segment| segment.map_state_store());
             SiteFlag::State.set(base, id, true);
         }
@@ -308,7 +209,7 @@ impl Draft {
                         slot,
                         spec.as_ref(),
                         || *area.get_or_insert_with(map),
-                        self.latest.entries(ids.clone()),
+                        self.entries.with_ids(ids.clone()),
                         POINTER_BITS,
                     );
                 }
@@ -317,24 +218,19 @@ impl Draft {
     }
 
     fn arm_probes(&self, base: &Base, ids: Range<usize>) {
-        for (id, site) in self.latest.sites(ids) {
-            let wanted = self.latest.probes_of(site).next().is_some();
-            SiteFlag::Probed.set(base, id, wanted);
+        if let Some(table) = &self.published {
+            ids.for_each(|id| SiteFlag::Probed.set(base, id, table.is_probed(id)));
         }
     }
 
-    /// Gives back the old table, so that no callback is dropped under the lock.
+    /// Returns what [`Draft::publish`] does.
     fn change_probes(
         &mut self,
         base: &Base,
         change: impl FnOnce(&mut Vec<Connection>),
-    ) -> Arc<Table> {
-        self.open_to_readers();
-        let old = Arc::clone(&self.latest);
-        let mut table = Table::clone(&old);
-        change(&mut table.probes);
+    ) -> Option<Arc<Table>> {
         // The table is published before the gates are set, so whoever sees a gate finds the probe.
-        self.publish(table);
+        let old = self.publish(change);
         self.arm_probes(base, 0..self.users.len());
         old
     }
@@ -355,15 +251,16 @@ pub unsafe fn add_module(section: &[u8]) {
             let state = unsafe {
                 &*std::ptr::with_exposed_provenance::<State>(address.wrapping_add_signed(distance))
             };
-            (state, labelled(state, entry).unwrap_or_else(|| entry.into()))
+            (state, labelled(state, entry).map_or(Cow::Borrowed(entry), Cow::Owned))
         });
+        draft.entries.reserve(section.len());
         let sites = draft.add(base, sites);
         draft.modules.push(Module { section: address, registrations: 1, sites });
     });
 }
 
 /// The entry with its enums' labels and its structs' members, if it lacks any.
-fn labelled(state: &State, entry: &[u8]) -> Option<Arc<[u8]>> {
+fn labelled(state: &State, entry: &[u8]) -> Option<Vec<u8>> {
     let describe = state.describe.filter(|_| catalog::flags(entry) & FLAG_UNLABELLED != 0)?;
     let mut site = Site::decode(entry, POINTER_BITS)?;
     let mut written = std::mem::take(&mut site.fields).into_iter();
@@ -372,7 +269,7 @@ fn labelled(state: &State, entry: &[u8]) -> Option<Arc<[u8]>> {
             ty.describe(&field.name, &mut site.fields);
         }
     });
-    Some(site.encode().into())
+    Some(site.encode())
 }
 
 pub fn remove_module(section: usize) {
@@ -405,22 +302,12 @@ pub fn set_dormant(id: usize, is_dormant: bool) {
 
 pub fn markers() -> Vec<MarkerInfo> {
     let _paused = CheckersPaused::begin();
-    let table = TABLE.get().or_else(|| edit(|draft, _| draft.open_to_readers()));
-    let (Some(table), Some(base)) = (table, process::base_for_writing()) else {
-        return Vec::new();
+    let Some(base) = process::base_for_writing() else { return Vec::new() };
+    let list_first_table = || {
+        edit(|draft, _| draft.publish(|_| {}));
+        published::list(base)
     };
-    let table = table.load();
-    note_use();
-    let listed = |&(id, site): &(usize, &Arc<Site>)| {
-        site.form.is_listed()
-            && !is_internal(site.name.as_bytes())
-            && base.site_flags[id].load(Relaxed) & SITE_RETIRED == 0
-    };
-    let info = |(id, site): (usize, &Arc<Site>)| MarkerInfo {
-        site: Arc::clone(site),
-        enabled: base.gates[id].load(Relaxed) != 0,
-    };
-    table.sites(0..table.chunks.len() * CHUNK).filter(listed).map(info).collect()
+    published::list(base).or_else(list_first_table).unwrap_or_default()
 }
 
 pub fn connect(pattern: String, callback: Arc<Callback>) -> u64 {
@@ -436,33 +323,11 @@ pub fn disconnect(id: u64) {
     edit(|draft, base| draft.change_probes(base, |probes| probes.retain(|probe| probe.id != id)));
 }
 
-#[inline(never)]
-pub fn call_probes(
-    header: Header,
-    [span_id, parent_id]: [u64; 2],
-    fields_site: usize,
-    arguments: &[Argument<'_>],
-) {
-    let _paused = CheckersPaused::begin();
-    let Some(table) = TABLE.get().map(ArcSwap::load) else { return };
-    note_use();
-    let Some(site) = table.site(header.site()) else { return };
-    let Some(Site { fields, .. }) = table.site(fields_site).map(|site| &**site) else { return };
-    let phase = match header.role() {
-        Role::Begin => Phase::Begin,
-        Role::End => Phase::End,
-        Role::Late => Phase::Record,
-        Role::Instant | Role::Padding => Phase::Instant,
-    };
-    let event = Event { site, fields, phase, span_id, parent_id, arguments };
-    table.probes_of(site).for_each(|probe| (probe.callback)(&event));
-}
-
 /// Frees the table at exit, unless it has had readers, who may still be at work. Sites go on
 /// recording, but no more are added.
 pub fn close() {
     if let Some(mut editor) = Editor::acquire(Duration::from_secs(1)) {
-        editor.draft().take_if(|_| TABLE.get().is_none());
+        editor.draft().take_if(|draft| draft.published.is_none());
     }
 }
 
@@ -473,9 +338,9 @@ pub fn close() {
 pub unsafe fn release() {
     let draft =
         Editor::acquire(Duration::from_secs(1)).and_then(|mut editor| editor.draft().take());
-    if let (Some(draft), Some(_)) = (draft, TABLE.get()) {
-        // SAFETY: `TABLE` holds one count of the latest table, and is never used again. Dropping
+    if let Some(table) = draft.and_then(|draft| draft.published) {
+        // SAFETY: the `ArcSwap` holds one count of the table, and is never used again. Dropping
         // it properly would give this thread a destructor in code that is about to go.
-        unsafe { Arc::decrement_strong_count(Arc::as_ptr(&draft.latest)) };
+        unsafe { Arc::decrement_strong_count(Arc::as_ptr(&table)) };
     }
 }
