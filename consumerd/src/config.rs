@@ -29,6 +29,7 @@ pub struct OutputConfig {
     pub socket: Option<OsString>,
     pub max_size: Option<u64>,
     pub ctf: CtfVersion,
+    pub compress: bool,
     pub triggers: Vec<String>,
     pub after: Duration,
     pub max_snapshots: u32,

@@ -32,15 +32,20 @@ pub enum Value<'a> {
     Null,
 }
 
+#[inline(always)]
+fn bits_of(number: &[u8]) -> u64 {
+    match *number {
+        [a] => u64::from(a),
+        [a, b] => u64::from(u16::from_le_bytes([a, b])),
+        [a, b, c, d] => u64::from(u32::from_le_bytes([a, b, c, d])),
+        _ => number.first_chunk().map_or(0, |&word| u64::from_le_bytes(word)),
+    }
+}
+
 impl Value<'_> {
     #[inline]
     fn scalar(scalar: Scalar, bytes: &[u8]) -> Self {
-        let bits = match *bytes {
-            [a] => u64::from(a),
-            [a, b] => u64::from(u16::from_le_bytes([a, b])),
-            [a, b, c, d] => u64::from(u32::from_le_bytes([a, b, c, d])),
-            _ => bytes.first_chunk().map_or(0, |&word| u64::from_le_bytes(word)),
-        };
+        let bits = bits_of(bytes);
         match scalar {
             Scalar::U8 | Scalar::U16 | Scalar::U32 | Scalar::U64 => Self::Unsigned(bits),
             Scalar::I8 => Self::Signed((bits as i8).into()),
@@ -133,6 +138,20 @@ fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
 pub struct Values<'a> {
     fields: std::slice::Iter<'a, Field>,
     bytes: &'a [u8],
+}
+
+impl Values<'_> {
+    /// Takes the next value if it is a number that is always there, as its bits. A signed one is
+    /// widened. It spares a caller in a hurry the making of a [`Value`].
+    #[inline(always)]
+    pub fn next_bits(&mut self) -> Option<u64> {
+        let [Field { ty: Type::Scalar(scalar), optional: false, .. }, ..] = self.fields.as_slice() else {
+            return None;
+        };
+        let (bits, unused) = (bits_of(self.bytes.split_off(..scalar.width())?), 64 - 8 * scalar.width());
+        self.fields.next();
+        Some(if scalar.is_signed() { ((bits as i64) << unused >> unused) as u64 } else { bits })
+    }
 }
 
 impl<'a> Iterator for Values<'a> {
@@ -232,6 +251,8 @@ impl<'a> Event<'a> {
 pub(crate) struct Shape {
     pub class: Arc<Class>,
     fixed_len: Option<usize>,
+    /// Of the part of a body that comes before the first field whose length varies.
+    pub leading_len: usize,
 }
 
 impl Shape {
@@ -241,8 +262,9 @@ impl Shape {
             Type::Enum(_) => Some(8 + usize::from(field.optional)),
             Type::Text | Type::List(_) | Type::Texts | Type::U128 | Type::I128 => None,
         });
-        let fixed_len = widths.sum::<Option<usize>>().map(|len| len + class.extra_words() * 8);
-        Self { class, fixed_len }
+        let leading_len = class.extra_words() * 8 + widths.clone().map_while(|it| it).sum::<usize>();
+        let fixed_len = widths.clone().all(|it| it.is_some()).then_some(leading_len);
+        Self { class, fixed_len, leading_len }
     }
 
     fn measure(&self, body: &[u8]) -> Option<usize> {
@@ -273,6 +295,15 @@ impl Frame {
     /// The event after this one, if it is whole and of a known class.
     #[inline]
     pub fn next(&self, events: &[u8], shapes: &[Option<Shape>]) -> Option<Self> {
+        Some(self.next_with_shape(events, shapes)?.0)
+    }
+
+    #[inline(always)]
+    pub fn next_with_shape<'a>(
+        &self,
+        events: &[u8],
+        shapes: &'a [Option<Shape>],
+    ) -> Option<(Self, &'a Shape)> {
         let mut rest = events.get(self.body.end..)?;
         let (class, ts) = match take(&mut rest)? {
             [EXTENDED] => {
@@ -289,7 +320,7 @@ impl Frame {
         let len = shape.fixed_len.or_else(|| shape.measure(rest))?;
         let start = events.len() - rest.len();
         let (size, body) = (start + len - self.body.end, start..start + len);
-        (len <= rest.len()).then_some(Self { ts, tid, class, size, body })
+        (len <= rest.len()).then_some((Self { ts, tid, class, size, body }, shape))
     }
 
     /// For a frame of a packet that is still in memory.
@@ -316,6 +347,10 @@ pub struct Decoder {
 }
 
 impl Decoder {
+    pub(crate) fn knows_all(&self, classes: &Classes) -> bool {
+        self.shapes.len() == classes.count()
+    }
+
     pub(crate) fn learn(&mut self, classes: &Classes) {
         let new = classes.since(self.shapes.len());
         self.shapes.extend(new.into_iter().map(|class| Some(Shape::new(class))));

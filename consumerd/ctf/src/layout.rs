@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, BufWriter, Seek, Write};
+use std::ops::Range;
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
@@ -114,15 +115,19 @@ impl ChunkName {
 }
 
 /// The heads of the whole packets at the front of `file`, each with its place.
-pub(crate) fn heads(file: &File) -> impl Iterator<Item = (std::ops::Range<u64>, Head)> {
-    let file_len = file.metadata().map_or(0, |metadata| metadata.len());
-    let mut offset = 0;
+pub(crate) fn heads(file: &File) -> impl Iterator<Item = (Range<u64>, Head)> {
+    heads_within(file, 0..file.metadata().map_or(0, |metadata| metadata.len()))
+}
+
+/// The same for a part of the file.
+pub(crate) fn heads_within(file: &File, bytes: Range<u64>) -> impl Iterator<Item = (Range<u64>, Head)> {
+    let mut offset = bytes.start;
     std::iter::from_fn(move || {
         let mut head = Head::new_zeroed();
         file.read_exact_at(head.as_mut_bytes(), offset).ok()?;
         let place = offset..offset + head.checked_len().ok()?;
         offset = place.end;
-        (place.end <= file_len).then_some((place, head))
+        (place.end <= bytes.end).then_some((place, head))
     })
 }
 

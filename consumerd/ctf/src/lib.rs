@@ -6,6 +6,7 @@
 
 pub mod account;
 mod class;
+mod compression;
 mod error;
 mod event;
 mod file;
@@ -30,9 +31,9 @@ pub use outcome::Outcome;
 pub use owned_event::{LateFields, OwnedEvent};
 pub use packet::{Origin, Packet, Producer, Source};
 pub use read::{
-    Batch, Damage, DamageLog, Events, Merge, Reader, Run, Summary, Totals, Trace,
+    Batch, Damage, DamageLog, Events, Merge, Reader, Run, Slice, Summary, Times, Totals, Trace,
     find_foreign_traces, find_traces, is_closed,
 };
 pub use sink::Sink;
 pub use text::Text;
-pub use write::{Writer, WriterOptions};
+pub use write::{Repacker, Writer, WriterOptions};

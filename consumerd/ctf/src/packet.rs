@@ -159,7 +159,7 @@ impl Packet {
 
     /// Adds bytes that are encoded already.
     #[inline]
-    pub(crate) fn put(&mut self, bytes: &[u8]) {
+    pub fn put(&mut self, bytes: &[u8]) {
         if self.bytes.len() < self.len + bytes.len() {
             self.grow(bytes.len());
         }

@@ -61,6 +61,8 @@ pub struct Spans<T> {
     with_futures: HashSet<ProcessKey>,
     begun: u64,
     has_given_up: bool,
+    /// It knows which span is within which.
+    nests: bool,
 }
 
 impl<T> Default for Spans<T> {
@@ -71,27 +73,42 @@ impl<T> Default for Spans<T> {
             with_futures: HashSet::default(),
             begun: 0,
             has_given_up: false,
+            nests: true,
         }
     }
 }
 
 impl<T> Spans<T> {
+    /// Only pairs begins and ends, which is faster. No span has a parent, or encloses anything.
+    pub fn without_nesting() -> Self {
+        Self { nests: false, ..Self::default() }
+    }
+
+    /// Takes over the open spans of a later stretch of time. Neither nests. Returns the spans whose
+    /// keys those have, or `None` if too many are open.
+    pub fn extend(&mut self, later: Self) -> Option<Vec<Open<T>>> {
+        let displaced = later.open.into_iter().filter_map(|(key, span)| self.open.insert(key, span));
+        Some(displaced.collect()).filter(|_| !later.has_given_up && self.open.len() < OPEN_SPANS)
+    }
+
     /// Opens the span that `event` begins. Returns any spans whose ends are no longer awaited:
     /// past [`OPEN_SPANS`], the older half.
+    #[inline(always)]
     pub fn begin(&mut self, thread: Thread, event: &Event, data: T) -> Vec<Open<T>> {
         let key = SpanKey::of(thread, event);
         // A key can repeat, for example when a process keeps its pid through an exec.
-        let mut given_up = Vec::from_iter(self.remove(key));
+        let mut given_up = Vec::new();
+        if self.nests {
+            given_up.extend(self.remove(key));
+        }
         if self.open.len() >= OPEN_SPANS {
-            self.has_given_up = true;
-            let older = self.oldest_first().into_iter().take(OPEN_SPANS / 2);
-            given_up.extend(older.filter_map(|key| self.remove(key)));
+            self.give_up_older_half(&mut given_up);
         }
         if self.stacks.len() >= 2 * OPEN_SPANS {
             self.stacks.retain(|_, stack| stack.open > 0);
         }
-        let parent = self.enclosing(thread, event);
-        let (serial, is_detached) = (self.begun, event.class.detached);
+        let parent = if self.nests { self.enclosing(thread, event) } else { None };
+        let (serial, is_detached) = (self.begun, event.class.detached || !self.nests);
         self.begun += 1;
         if !is_detached {
             // Its parent has been entered, so it may be suspended with that.
@@ -103,11 +120,22 @@ impl<T> Spans<T> {
             stack.open += 1;
         }
         let (ts, outcome) = (event.ts, Outcome::Ok);
-        self.open.insert(key, Open { key, thread, ts, parent, outcome, data, serial, is_detached });
+        let span = Open { key, thread, ts, parent, outcome, data, serial, is_detached };
+        if let Some(earlier) = self.open.insert(key, span) {
+            given_up.push(earlier);
+        }
         given_up
     }
 
+    #[cold]
+    fn give_up_older_half(&mut self, given_up: &mut Vec<Open<T>>) {
+        self.has_given_up = true;
+        let older = self.oldest_first().into_iter().take(OPEN_SPANS / 2);
+        given_up.extend(older.filter_map(|key| self.remove(key)));
+    }
+
     /// Closes the span that `event` ends, unless it began before the trace did.
+    #[inline(always)]
     pub fn end(&mut self, thread: Thread, event: &Event) -> Option<Open<T>> {
         let span = self.remove(SpanKey::of(thread, event))?;
         Some(Open { outcome: span.outcome.after(event), ..span })
@@ -121,6 +149,7 @@ impl<T> Spans<T> {
     }
 
     /// The open span that an instant, or a begin, lies directly within.
+    #[inline(always)]
     pub fn enclosing(&mut self, thread: Thread, event: &Event) -> Option<SpanKey> {
         let (process, is_instant) = (thread.process, event.class.role == Role::Instant);
         if self.begun == 0 && !event.class.has_parent {
@@ -172,18 +201,25 @@ impl<T> Spans<T> {
         spans.into_iter().map(|(_, key)| key).collect()
     }
 
+    #[inline(always)]
     fn remove(&mut self, key: SpanKey) -> Option<Open<T>> {
         let span = self.open.remove(&key)?;
+        if !span.is_detached {
+            self.take_off_stack(span.thread, key);
+        }
+        Some(span)
+    }
+
+    fn take_off_stack(&mut self, thread: Thread, key: SpanKey) {
         let is_open = |&(id, serial): &(u64, u64)| {
             self.open.get(&SpanKey { id, ..key }).is_some_and(|span| span.serial == serial)
         };
-        if let Some(stack) = self.stacks.get_mut(&span.thread).filter(|_| !span.is_detached) {
+        if let Some(stack) = self.stacks.get_mut(&thread) {
             stack.open -= 1;
             while stack.ids.pop_if(|entry| entry.0 == key.id || !is_open(entry)).is_some() {}
             if stack.ids.len() > 2 * stack.open + 32 {
                 stack.ids.retain(is_open);
             }
         }
-        Some(span)
     }
 }

@@ -124,7 +124,7 @@ impl Tracker {
     }
 
     /// Takes each event of the program. Without a condition, all match.
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, thread: Thread, event: &Event) -> Tracked {
         let span = event.span_id().unwrap_or(0);
         let lineage = match event.class.role {
@@ -199,6 +199,7 @@ impl Tracker {
         })
     }
 
+    #[inline(always)]
     fn begin(&mut self, thread: Thread, event: &Event) -> Lineage {
         let id = event.span_id().unwrap_or(0);
         let class = self.class(event);
@@ -250,6 +251,7 @@ impl Tracker {
         lineage
     }
 
+    #[inline]
     fn class(&mut self, begin: &Event) -> &mut SpanClass {
         if self.classes.len() <= begin.class_index {
             self.classes.resize_with(begin.class_index + 1, || None);
@@ -267,6 +269,7 @@ impl Tracker {
         })
     }
 
+    #[inline(always)]
     fn end(&mut self, span: &Open<Node>, event: &Event) -> Tracked {
         if !self.regrouped.is_empty()
             && let Some(request) = self.regrouped.remove(&span.key.id)

@@ -242,12 +242,12 @@ pub(crate) fn header(spec: &Spec) -> Header {
         ctf: config.ctf,
         uuid,
         recording: uuid,
-        snapshot: false,
-        closing: false,
+        compressed: config.compress,
         name: spec.name.clone(),
         host: folders::host(),
         epoch_offset_ns: start.epoch_offset_ns,
         start_ts: start.anchor.ns,
         options: Some(config.flags(spec)),
+        ..Header::default()
     }
 }

@@ -34,8 +34,8 @@ pub struct Catalog {
     calls: Vec<Option<(CallPart, Place)>>,
     /// By [`Event::trace`].
     journals: Vec<Arc<Journal>>,
-    /// For each trace, the index of the first trace of its recording.
-    recordings: Vec<u32>,
+    /// For each trace, the index of the first trace of its recording, and its header's `epoch_offset_ns`.
+    recordings: Vec<(u32, i64)>,
     /// The traces of each recording, by its number.
     traces: HashMap<u32, Vec<usize>>,
     has_many_hosts: bool,
@@ -68,7 +68,7 @@ impl Catalog {
         let mut firsts = HashMap::default();
         for (trace, index) in reader.traces().iter().zip(0..) {
             let first = firsts.entry(trace.journal.header.recording).or_insert(index);
-            catalog.recordings.push(*first);
+            catalog.recordings.push((*first, trace.journal.header.epoch_offset_ns));
             catalog.traces.entry(*first).or_default().push(index as usize);
             catalog.journals.push(Arc::clone(&trace.journal));
         }
@@ -120,7 +120,7 @@ impl Catalog {
 
     #[inline]
     pub fn thread(&self, event: &Event) -> Thread {
-        let process = ProcessKey { recording: self.recordings[event.trace], pid: event.pid };
+        let process = ProcessKey { recording: self.recording(event.trace), pid: event.pid };
         Thread { process, tid: event.tid }
     }
 
@@ -172,8 +172,9 @@ impl Catalog {
     }
 
     /// The number that [`ProcessKey::recording`] has in a trace.
+    #[inline]
     pub fn recording(&self, trace: usize) -> u32 {
-        self.recordings[trace]
+        self.recordings[trace].0
     }
 
     pub fn header(&self, process: ProcessKey) -> &Header {
@@ -182,7 +183,7 @@ impl Catalog {
 
     #[inline]
     pub fn wall_ns(&self, event: &Event) -> i64 {
-        self.journals[event.trace].header.wall_ns(event.ts)
+        self.recordings[event.trace].1.wrapping_add_unsigned(event.ts)
     }
 
     /// When the first of the recordings began, on the wall clock.

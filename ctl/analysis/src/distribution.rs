@@ -1,15 +1,43 @@
 //! Percentiles of any number of values, in bounded memory.
 
-use hdrhistogram::Histogram;
-
 /// Up to this many values are kept as they are. They take less room than a histogram does.
 const EXACT: usize = 1024;
 
 #[derive(Clone, Debug)]
 enum Values {
     Exact(Vec<u64>),
-    /// Two significant digits: the middle of a bucket is within 0.4% of all that it holds.
-    Bucketed(Box<Histogram<u64>>),
+    Bucketed(Histogram),
+}
+
+/// A count for each *bucket*: the values that agree in their first eight bits. The middle of a bucket
+/// is within 0.4% of all that it holds. `stats` adds a value for every event, so this is inlined.
+#[derive(Clone, Debug, Default)]
+struct Histogram(Vec<u64>);
+
+impl Histogram {
+    #[inline(always)]
+    fn bucket_of(value: u64) -> usize {
+        let dropped_bits = (value | 0x80).ilog2() - 7;
+        ((dropped_bits as usize) << 7) + (value >> dropped_bits) as usize
+    }
+
+    fn middle_of(bucket: usize) -> u64 {
+        let dropped_bits = (bucket >> 7).saturating_sub(1);
+        (((bucket - (dropped_bits << 7)) as u64) << dropped_bits) + (1 << dropped_bits >> 1)
+    }
+
+    #[inline(always)]
+    fn add(&mut self, bucket: usize, count: u64) {
+        if bucket >= self.0.len() {
+            self.0.resize(bucket + 1, 0);
+        }
+        self.0[bucket] = self.0[bucket].saturating_add(count);
+    }
+
+    /// Those that are not empty, with their counts.
+    fn buckets(&self) -> impl Iterator<Item = (usize, u64)> {
+        self.0.iter().copied().enumerate().filter(|it| it.1 > 0)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -32,12 +60,12 @@ impl Default for Distribution {
 }
 
 impl Distribution {
-    #[inline]
+    #[inline(always)]
     pub fn record(&mut self, value: u64) {
-        // Only a damaged time is larger, and the histogram's own sums need the room.
+        // Only a damaged time is larger, and differences need the room.
         let value = value.min(u64::MAX / 4);
         match &mut self.values {
-            Values::Bucketed(histogram) => add(histogram, value),
+            Values::Bucketed(histogram) => histogram.add(Histogram::bucket_of(value), 1),
             Values::Exact(_) => self.record_early(value),
         }
         self.count += 1;
@@ -54,10 +82,30 @@ impl Distribution {
             if let (Values::Bucketed(histogram), more @ 1..) =
                 (&mut self.values, (count - singly).min(1 << 48))
             {
-                histogram.record_n(value, more).expect("the histogram grows to hold any value");
+                histogram.add(Histogram::bucket_of(value), more);
                 self.count = self.count.saturating_add(more);
                 self.sum = self.sum.saturating_add(u128::from(value) * u128::from(more));
                 self.squares += (value as f64 - self.pivot as f64).powi(2) * more as f64;
+            }
+        }
+    }
+
+    /// Adds all the values of another.
+    pub fn merge(&mut self, other: Self) {
+        match (&mut self.values, &other.values) {
+            (_, Values::Exact(values)) => values.iter().for_each(|&value| self.record(value)),
+            (Values::Exact(_), _) => {
+                let few = std::mem::replace(self, other);
+                self.merge(few);
+            }
+            (Values::Bucketed(histogram), Values::Bucketed(more)) => {
+                more.buckets().for_each(|(bucket, count)| histogram.add(bucket, count));
+                // The other's squares are moved from its pivot to this one.
+                let shift = other.pivot as f64 - self.pivot as f64;
+                let drift = other.sum as i128 - i128::from(other.pivot) * i128::from(other.count);
+                self.squares += other.squares + shift * (2.0 * drift as f64 + shift * other.count as f64);
+                (self.count, self.sum) = (self.count + other.count, self.sum + other.sum);
+                (self.min, self.max) = (self.min.min(other.min), self.max.max(other.max));
             }
         }
     }
@@ -68,9 +116,9 @@ impl Distribution {
         values.push(value);
         self.pivot = values[0];
         if values.len() > EXACT {
-            let mut histogram = Histogram::new(2).expect("two digits are a valid precision");
-            values.iter().for_each(|&value| add(&mut histogram, value));
-            self.values = Values::Bucketed(Box::new(histogram));
+            let mut histogram = Histogram::default();
+            values.iter().for_each(|&value| histogram.add(Histogram::bucket_of(value), 1));
+            self.values = Values::Bucketed(histogram);
         }
     }
 
@@ -83,7 +131,10 @@ impl Distribution {
         match &self.values {
             Values::Exact(values) => values.iter().filter(|&&value| value >= least).count() as u64,
             Values::Bucketed(_) if least > self.max => 0,
-            Values::Bucketed(histogram) => histogram.count_between(least, self.max),
+            Values::Bucketed(histogram) => {
+                let counts = histogram.0.iter().skip(Histogram::bucket_of(least));
+                counts.fold(0, |sum, &count| sum.saturating_add(count))
+            }
         }
     }
 
@@ -136,17 +187,11 @@ impl Distribution {
                 counts
             }
             Values::Bucketed(histogram) => {
-                let middle = |value| histogram.median_equivalent(value).clamp(self.min, self.max);
-                let buckets = histogram.iter_recorded();
-                buckets.map(|it| (middle(it.value_iterated_to()), it.count_at_value())).collect()
+                let middle = |bucket| Histogram::middle_of(bucket).clamp(self.min, self.max);
+                histogram.buckets().map(|(bucket, count)| (middle(bucket), count)).collect()
             }
         }
     }
-}
-
-#[inline]
-fn add(histogram: &mut Histogram<u64>, value: u64) {
-    histogram.record(value).expect("the histogram grows to hold any value");
 }
 
 #[cfg(test)]
@@ -174,6 +219,20 @@ mod tests {
         let mut distribution = Distribution::default();
         (0..10_000).for_each(|n| distribution.record(3_600_000_000_000 + n % 2 * 10));
         assert!((distribution.standard_deviation() - 5.0).abs() < 0.01);
+    }
+
+    #[test]
+    fn parts_that_are_merged_give_what_the_whole_does() {
+        let value = |n: u64| 5_000_000 + n * n % 90_001;
+        let of = |numbers: std::ops::Range<u64>| {
+            let mut distribution = Distribution::default();
+            numbers.for_each(|n| distribution.record(value(n)));
+            distribution
+        };
+        let (whole, mut merged) = (of(0..9000), Distribution::default());
+        [0..10, 10..3000, 3000..3005, 3005..9000].into_iter().for_each(|it| merged.merge(of(it)));
+        assert_eq!((merged.counts(), merged.sum()), (whole.counts(), whole.sum()));
+        assert!((merged.standard_deviation() - whole.standard_deviation()).abs() < 1e-3);
     }
 
     #[test]

@@ -20,6 +20,9 @@ pub const RANKED_DEPTH: u64 = 64;
 /// What `slow` keeps of all threads around the slow spans: stretches of time, samples and spans.
 pub const HISTORY_RECORDS: usize = 1 << 21;
 
+/// What is read before `--since`, at most, to find the begins of the spans that are open by then.
+pub const LOOK_BACK_BYTES: u64 = 256 << 20;
+
 /// A limit that an analysis passed and carried on from, so that its result is less than exact.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Passed {
@@ -27,6 +30,7 @@ pub enum Passed {
     FoldedFrames,
     LinkedCalls,
     FollowedSpans,
+    LookBack,
 }
 
 /// [`SELECTED_REQUESTS`] or [`GROUPS`] was passed.

@@ -9,36 +9,28 @@ use std::rc::Rc;
 use foldhash::{HashMap, HashSet};
 use ust_abi::filter::Expr;
 use ust_abi::preload::FUNCTION_MARKERS;
-use ust_ctf::{Event, Reader};
-use ust_requests::{Spans, Tracked, Tracker, Unlinked};
+use ust_ctf::{Event, Reader, Times};
+use ust_requests::{Kind, Spans, Tracked, Tracker, Unlinked};
 
-use crate::calls::{Calls, CallsAs};
+use crate::calls::CallsAs;
 use crate::catalog::{Catalog, MarkerId};
 use crate::limits::{Passed, SELECTED_REQUESTS, TooMany};
-use crate::pairing::{Pair, Pairer, Pairings};
-use crate::redaction::Redactor;
+use crate::look_back::LookBack;
+use crate::pairing::{Pair, Pairings};
 use crate::selection::{Selection, Selector};
-
-/// Events between two reports of progress.
-const STRIDE: u32 = 1 << 14;
+use crate::source::Source;
 
 /// Traces that can be read any number of times, with the same events each time.
 pub struct Scan {
     source: Source,
     catalog: Rc<Catalog>,
     selection: Selection,
+    /// Each pass needs all that comes before the selected events.
+    needs_all_before: bool,
+    /// What a pass that follows requests reads, once that is known.
+    tracked_times: Option<Vec<Times>>,
     limits_passed: BTreeSet<Passed>,
     unlinked: Unlinked,
-}
-
-struct Source {
-    reader: Reader,
-    catalog: Rc<Catalog>,
-    calls: Calls,
-    pairer: Pairer,
-    redactor: Redactor,
-    passes: u32,
-    watcher: Box<dyn FnMut(u32, u64, u64)>,
 }
 
 /// What [`Scan::select_requests`] has found.
@@ -56,25 +48,13 @@ impl Scan {
         pairs: &[Pair],
         redacted: &[String],
     ) -> Result<Self, ust_ctf::Error> {
-        let reader = Reader::open(dirs)?;
-        let pairer = Pairer::new(pairs, reader.classes());
-        let redactor = Redactor::new(reader.classes().chain(pairer.classes()), redacted);
-        let calls = Calls::default();
-        let catalog = Rc::new(Catalog::new(&reader, &pairer, &calls, &redactor));
-        let watcher = Box::new(|_, _, _| ());
-        let source = Source {
-            reader,
-            catalog: Rc::clone(&catalog),
-            calls,
-            pairer,
-            redactor,
-            passes: 0,
-            watcher,
-        };
+        let source = Source::new(Reader::open(dirs)?, pairs, redacted);
         Ok(Self {
+            catalog: Rc::clone(&source.catalog),
             source,
-            catalog,
             selection: Selection::default(),
+            needs_all_before: false,
+            tracked_times: None,
             limits_passed: BTreeSet::new(),
             unlinked: Unlinked::new(),
         })
@@ -82,11 +62,11 @@ impl Scan {
 
     /// Tells `watcher` now and then the number of the pass, the bytes read and the bytes in all.
     pub fn watch(&mut self, watcher: impl FnMut(u32, u64, u64) + 'static) {
-        self.source.watcher = Box::new(watcher);
+        self.source.passes.watcher = Box::new(watcher);
     }
 
     pub fn reader(&self) -> &Reader {
-        &self.source.reader
+        &self.source.passes.reader
     }
 
     pub fn catalog(&self) -> Rc<Catalog> {
@@ -95,14 +75,8 @@ impl Scan {
 
     /// Finds out how the events of the pairs fit together. It comes before any other pass.
     pub fn survey_pairs(&mut self) -> &[(Pair, Pairings)] {
-        let Source { reader, catalog, pairer, passes, watcher, .. } = &mut self.source;
-        if !pairer.is_idle() {
-            let Ok(()) = read_all::<Infallible>(reader, passes, watcher, |event| {
-                pairer.survey(catalog.thread(&event), &event);
-                Ok(())
-            });
-            pairer.finish_survey();
-        }
+        self.source.survey_pairs();
+        let pairer = &self.source.pairer;
         self.limits_passed.extend(pairer.has_given_up().then_some(Passed::OpenSpans));
         pairer.pairings()
     }
@@ -110,17 +84,8 @@ impl Scan {
     /// Settles how later passes show the calls of instrumented functions. If there are any to be
     /// spans, it takes a pass, and the catalog gains their names.
     pub fn show_calls(&mut self, shown: CallsAs) {
-        let Source { reader, catalog, calls, pairer, redactor, passes, watcher } = &mut self.source;
-        *calls = Calls::new(reader, shown, catalog.class_count());
-        if !calls.is_idle() {
-            let Ok(()) = read_all::<Infallible>(reader, passes, watcher, |event| {
-                calls.survey(catalog, &event);
-                Ok(())
-            });
-            calls.finish_survey();
-            *catalog = Rc::new(Catalog::new(reader, pairer, calls, redactor));
-            self.catalog = Rc::clone(catalog);
-        }
+        self.source.show_calls(shown);
+        self.catalog = Rc::clone(&self.source.catalog);
     }
 
     /// Whoever wants the events of calls gets the spans that are made of them too.
@@ -141,9 +106,48 @@ impl Scan {
         self.selection.times.is_some() || self.selection.requests.is_some()
     }
 
+    pub fn selects_requests(&self) -> bool {
+        self.selection.requests.is_some()
+    }
+
     /// For each trace, the values of `ts` to select.
     pub fn select_times(&mut self, times: Vec<RangeInclusive<i128>>) {
-        self.selection.times = Some(times);
+        let times = times.into_iter().map(|it| Times::clamped(*it.start(), *it.end()));
+        self.selection.times = Some(times.collect());
+    }
+
+    /// For each trace, the values of `ts` that are selected.
+    pub fn selected_times(&self) -> Vec<Times> {
+        self.selection.times.clone().unwrap_or_else(|| self.source.all_times())
+    }
+
+    /// For a caller of [`Scan::track`] that needs every event before the selected ones.
+    pub fn track_from_start(&mut self) {
+        self.needs_all_before = true;
+    }
+
+    /// What a pass must read to find the selected events.
+    fn times_to_read(&self) -> Vec<Times> {
+        let from_start = |times: Times| Times { since: 0, ..times };
+        match self.selected_times() {
+            _ if self.source.makes_spans() => self.source.all_times(),
+            selected if self.needs_all_before => selected.into_iter().map(from_start).collect(),
+            selected => selected,
+        }
+    }
+
+    /// The same, for a pass that gives them their places in their requests too.
+    fn times_to_track(&mut self) -> Vec<Times> {
+        let times = self.times_to_read();
+        if !self.catalog.has(Kind::Begin) || times.iter().all(|it| it.since == 0) {
+            return times;
+        }
+        let found = self.tracked_times.get_or_insert_with(|| {
+            let LookBack { times, is_enough } = LookBack::find(&mut self.source, &self.selection, &times);
+            self.limits_passed.extend((!is_enough).then_some(Passed::LookBack));
+            times
+        });
+        found.clone()
     }
 
     /// Settles what a request is, and selects those that satisfy `condition`. Each span that fits one
@@ -153,7 +157,7 @@ impl Scan {
         condition: Option<&Expr>,
         roots: &[String],
     ) -> Result<Found, TooMany> {
-        self.selection.grouping.roots = roots.to_vec();
+        (self.selection.grouping.roots, self.needs_all_before) = (roots.to_vec(), true);
         let (mut has_match, tracker) = self.find_matching(condition)?;
         // What `record --where` has kept may be a single request.
         if roots.is_empty() && self.reader().totals().requests.is_none() {
@@ -172,7 +176,7 @@ impl Scan {
         let (mut wanted, mut has_match) = (HashSet::default(), false);
         // When each recording's last event was, and so for how long its unfinished spans have lasted.
         let mut ends = HashMap::default();
-        self.source.read(|event| {
+        self.source.read(&self.source.all_times(), |event| {
             let thread = self.catalog.thread(event);
             ends.insert(thread.process.recording, event.ts);
             if self.catalog.meaning(event).1.is_from_program() {
@@ -216,12 +220,13 @@ impl Scan {
     /// Gives `visit` each selected event in time order, until it fails.
     #[inline]
     pub fn try_pass<E>(&mut self, mut visit: impl FnMut(&Event) -> Result<(), E>) -> Result<(), E> {
+        let times = self.times_to_read();
         if self.selection.is_everything() {
-            return self.source.read(visit);
+            return self.source.read(&times, visit);
         }
         let visit: &mut dyn FnMut(&Event) -> Result<(), E> = &mut visit;
         let mut selector = Selector::new(&self.selection, &self.catalog, false);
-        self.source.read(|event| if selector.add(event).1 { visit(event) } else { Ok(()) })
+        self.source.read(&times, |event| if selector.add(event) { visit(event) } else { Ok(()) })
     }
 
     #[inline]
@@ -232,16 +237,44 @@ impl Scan {
         });
     }
 
-    /// Gives `visit` every event, with its place in its request and whether it is selected.
+    /// As [`Scan::pass`], on all the CPUs. Each slice of time is added to a `new` result, and `join` gets
+    /// those in time order. If this returns `None`, an ordinary pass must do the work from the start.
+    pub(crate) fn pass_in_slices<T: Send>(
+        &mut self,
+        new: impl Fn() -> T + Sync,
+        add: impl Fn(&mut T, &Event) + Sync,
+        join: impl FnMut(T) -> Option<()>,
+    ) -> Option<()> {
+        if !self.source.is_plain() || self.selects_requests() {
+            return None;
+        }
+        let (times, catalog, selection) = (self.selected_times(), &*self.catalog, &self.selection);
+        let digest = |events: &mut ust_ctf::Merge<_>| {
+            let mut result = new();
+            let visit = |event: Event| {
+                if selection.has_marker(catalog.meaning(&event).0) {
+                    add(&mut result, &event);
+                }
+                Ok::<_, Infallible>(())
+            };
+            let Ok(()) = events.try_for_each(visit, |_| ());
+            result
+        };
+        self.source.passes.read_slices(&times, digest, join)
+    }
+
+    /// Gives `visit` the selected events and some others, each with its place in its request and
+    /// whether it is selected.
     #[inline]
     pub fn track<E>(
         &mut self,
         mut visit: impl FnMut(&Event, &Tracked, bool) -> Result<(), E>,
     ) -> Result<(), E> {
+        let times = self.times_to_track();
         let mut selector = Selector::new(&self.selection, &self.catalog, true);
-        self.source.read(|event| {
-            let (tracked, is_selected) = selector.add(event);
-            visit(event, &tracked, is_selected)
+        self.source.read(&times, |event| {
+            let is_selected = selector.add(event);
+            visit(event, &selector.tracked, is_selected)
         })?;
         self.unlinked = selector.tracker.map(Tracker::into_unlinked).unwrap_or_default();
         Ok(())
@@ -249,7 +282,7 @@ impl Scan {
 
     /// As [`Scan::try_pass`], with the events that are not selected too.
     pub fn try_pass_all<E>(&mut self, visit: impl FnMut(&Event) -> Result<(), E>) -> Result<(), E> {
-        self.source.read(visit)
+        self.source.read(&self.source.all_times(), visit)
     }
 
     pub fn pass_all(&mut self, mut visit: impl FnMut(&Event)) {
@@ -257,48 +290,5 @@ impl Scan {
             visit(event);
             Ok(())
         });
-    }
-}
-
-impl Source {
-    #[inline]
-    fn read<E>(&mut self, mut visit: impl FnMut(&Event) -> Result<(), E>) -> Result<(), E> {
-        let Self { reader, catalog, calls, pairer, redactor, passes, watcher } = self;
-        if redactor.is_idle() && pairer.is_idle() && calls.is_idle() {
-            return read_all(reader, passes, watcher, |event| visit(&event));
-        }
-        let visit: &mut dyn FnMut(&Event) -> Result<(), E> = &mut visit;
-        let mut redact = |event: &Event| visit(&redactor.apply(event));
-        pairer.rewind(catalog);
-        let mut pair = |event: &Event| match pairer.is_idle() {
-            true => redact(event),
-            false => pairer.apply(catalog.thread(event), event, &mut redact),
-        };
-        calls.rewind(catalog);
-        read_all(reader, passes, watcher, |event| match calls.is_idle() {
-            true => pair(&event),
-            false => calls.apply(catalog, &event, &mut pair),
-        })
-    }
-}
-
-#[inline]
-fn read_all<E>(
-    reader: &mut Reader,
-    passes: &mut u32,
-    watcher: &mut dyn FnMut(u32, u64, u64),
-    mut visit: impl FnMut(Event) -> Result<(), E>,
-) -> Result<(), E> {
-    if *passes > 0 {
-        reader.rewind();
-    }
-    *passes += 1;
-    loop {
-        for _ in 0..STRIDE {
-            let Some(event) = reader.next_event() else { return Ok(()) };
-            visit(event)?;
-        }
-        let (read, total) = reader.progress();
-        watcher(*passes, read, total);
     }
 }

@@ -1,10 +1,8 @@
 //! Which of a scan's events the user has asked for.
 
-use std::ops::RangeInclusive;
-
 use foldhash::{HashMap, HashSet};
 use ust_abi::filter::Expr;
-use ust_ctf::{Event, Value};
+use ust_ctf::{Event, Times, Value};
 use ust_requests::{Grouping, Kind, ProcessKey, RequestKey, SpanKey, Thread, Tracked, Tracker};
 
 use crate::catalog::{Catalog, MarkerId};
@@ -18,7 +16,7 @@ pub struct Selection {
     /// By [`MarkerId::index`].
     pub markers: Option<Vec<bool>>,
     /// For each trace, the values of `ts`.
-    pub times: Option<Vec<RangeInclusive<i128>>>,
+    pub times: Option<Vec<Times>>,
     pub grouping: Grouping,
     /// The condition, and the requests that satisfy it.
     pub requests: Option<(Expr, HashSet<RequestKey>)>,
@@ -29,6 +27,7 @@ impl Selection {
         self.markers.is_none() && self.times.is_none() && self.requests.is_none()
     }
 
+    #[inline]
     pub fn has_marker(&self, marker: MarkerId) -> bool {
         self.markers.as_ref().is_none_or(|markers| markers[marker.index()])
     }
@@ -41,6 +40,8 @@ pub struct Selector<'a> {
     pub tracker: Option<Tracker>,
     /// Only where the kernel's events must be given to requests.
     at_work: Option<AtWork>,
+    /// Of the last event.
+    pub tracked: Tracked,
 }
 
 impl<'a> Selector<'a> {
@@ -53,30 +54,36 @@ impl<'a> Selector<'a> {
         let needs_tracker =
             condition.is_some() || (tracks && (catalog.has(Kind::Begin) || catalog.has(Kind::End)));
         let tracker = needs_tracker.then(|| Tracker::new(selection.grouping.clone(), condition));
-        Self { selection, catalog, tracker, at_work }
+        Self { selection, catalog, tracker, at_work, tracked: Tracked::default() }
     }
 
-    /// Also says whether the event is selected.
-    #[inline]
-    pub fn add(&mut self, event: &Event) -> (Tracked, bool) {
-        let ((marker, kind), thread) = (self.catalog.meaning(event), self.catalog.thread(event));
-        let tracked = match &mut self.tracker {
+    /// Says whether the event is selected.
+    #[inline(always)]
+    pub fn add(&mut self, event: &Event) -> bool {
+        let is_in_request = self.tracker.is_none() || self.track(event);
+        let is_in_time = |times: &Vec<Times>| times[event.trace].contains(event.ts);
+        is_in_request
+            && self.selection.times.as_ref().is_none_or(is_in_time)
+            && self.selection.has_marker(self.catalog.meaning(event).0)
+    }
+
+    /// Says whether the event is in a selected request.
+    #[inline(never)]
+    fn track(&mut self, event: &Event) -> bool {
+        let (kind, thread) = (self.catalog.meaning(event).1, self.catalog.thread(event));
+        match &mut self.tracker {
             Some(tracker) if kind.is_from_program() => {
-                let tracked = tracker.add(thread, event);
+                self.tracked = tracker.add(thread, event);
                 tracker.take_abandoned();
-                tracked
             }
-            _ => Tracked::default(),
-        };
-        let Selection { times, requests, .. } = self.selection;
-        let is_in_request = requests.as_ref().is_none_or(|(_, wanted)| {
+            _ => self.tracked = Tracked::default(),
+        }
+        self.selection.requests.as_ref().is_none_or(|(_, wanted)| {
             let owner = self.at_work.as_mut().and_then(|it| it.add(thread, kind, event));
             let owner = owner.zip(self.tracker.as_ref()).map(|(span, it)| it.request_of(span));
-            let Tracked { request, matches, .. } = owner.unwrap_or(tracked);
+            let Tracked { request, matches, .. } = owner.unwrap_or(self.tracked);
             request.map_or(matches, |request| wanted.contains(&request))
-        });
-        let is_in_time = times.as_ref().is_none_or(|it| it[event.trace].contains(&event.ts.into()));
-        (tracked, is_in_request && is_in_time && self.selection.has_marker(marker))
+        })
     }
 }
 

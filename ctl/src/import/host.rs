@@ -7,16 +7,11 @@ use anyhow::Result;
 use foldhash::{HashMap, HashSet};
 use ust_ctf::account::{Gap, GapKind, Tallies, Tally, UNKNOWN_MARKER, Update};
 use ust_ctf::journal::{Entry, FORMAT, Header};
-use ust_ctf::{Origin, Packet, Producer, Writer};
+use ust_ctf::{Repacker, Writer};
 use uuid::Uuid;
 
 use super::babeltrace::Event;
 use super::event::{Flat, Layouts, Place};
-
-/// The packets are written when they hold this many bytes together.
-const HELD_BYTES: usize = 4 << 20;
-/// The account knows the foreign tracer as this producer. Each packet is of a later one.
-const TRACER: Producer = Producer::from_key(0);
 
 /// What a foreign trace's metadata says of all its events.
 #[derive(Clone, Default)]
@@ -29,12 +24,8 @@ pub struct Environment {
 }
 
 pub struct HostTrace {
-    writer: Writer,
+    repacker: Repacker,
     layouts: Layouts,
-    /// By process and CPU.
-    packets: HashMap<(u32, Option<u32>), Packet>,
-    held_bytes: usize,
-    packets_begun: u64,
     /// As they were last noted, by process and thread.
     thread_names: HashMap<(u32, u32), Vec<u8>>,
     named_processes: HashSet<u32>,
@@ -49,23 +40,18 @@ impl HostTrace {
         let uuid = Uuid::new_v4();
         let header = Header {
             format: FORMAT,
-            ctf: Default::default(),
             uuid,
             recording: uuid,
-            snapshot: false,
-            closing: false,
             name: environment.name.clone().unwrap_or_else(|| "imported".to_owned()),
             host: environment.host.clone(),
             epoch_offset_ns: start_ns.min(0),
             start_ts: start_ns.max(0) as u64,
-            options: None,
+            ..Header::default()
         };
+        let writer = Writer::create(dir, header, Default::default(), &Default::default())?;
         Ok(Self {
-            writer: Writer::create(dir, header, Default::default(), &Default::default())?,
+            repacker: Repacker::new(writer),
             layouts: Layouts::default(),
-            packets: HashMap::default(),
-            held_bytes: 0,
-            packets_begun: 0,
             thread_names: HashMap::default(),
             named_processes: HashSet::default(),
             last_ts: start_ns.max(0) as u64,
@@ -75,15 +61,15 @@ impl HostTrace {
     }
 
     fn ts(&self, ns: i64) -> u64 {
-        ns.saturating_sub(self.writer.header().epoch_offset_ns).max(0) as u64
+        ns.saturating_sub(self.repacker.writer.header().epoch_offset_ns).max(0) as u64
     }
 
     fn warn(&self, text: &str) {
-        self.writer.account().apply(Update::Warning(text.to_owned()));
+        self.repacker.writer.account().apply(Update::Warning(text.to_owned()));
     }
 
     pub fn report_gap(&self, kind: GapKind, reason: impl Into<String>) {
-        self.writer.account().apply(Update::Gap(Gap::new(kind, reason)));
+        self.repacker.writer.account().apply(Update::Gap(Gap::new(kind, reason)));
     }
 
     pub fn add(&mut self, event: &Event<'_>, environment: &Environment) -> Result<()> {
@@ -99,24 +85,14 @@ impl HostTrace {
         }
         self.name(pid, tid, thread_name, environment);
 
-        let (id, class) = self.layouts.class(event, &flat, self.writer.classes());
-        let packet = self.packets.entry((pid, cpu)).or_insert_with(|| {
-            self.packets_begun += 1;
-            Packet::new(Origin {
-                source: Producer::from_key(self.packets_begun).source(0),
-                pid,
-                cpu,
-            })
-        });
-        let before = packet.size();
-        if !packet.try_event(*id, self.last_ts, tid, |packet| flat.write(class, packet)) {
+        let (id, class) = self.layouts.class(event, &flat, self.repacker.writer.classes());
+        let header = (*id, self.last_ts, tid);
+        if !self.repacker.add((pid, cpu), header, |packet| flat.write(class, packet))? {
             let (marker, ts) = (class.name.clone(), self.last_ts);
             self.warn(&format!("events of {marker} that are larger than 1 MiB count as dropped"));
-            self.writer.account().apply(Update::Lost { marker, events: 1, ts });
-            return Ok(());
+            self.repacker.writer.account().apply(Update::Lost { marker, events: 1, ts });
         }
-        self.held_bytes += packet.size() - before;
-        if self.held_bytes >= HELD_BYTES { self.flush() } else { Ok(()) }
+        Ok(())
     }
 
     fn name(&mut self, pid: u32, tid: u32, thread_name: Option<&[u8]>, environment: &Environment) {
@@ -132,10 +108,10 @@ impl HostTrace {
         self.thread_names.insert((pid, tid), name.to_owned());
         let name = String::from_utf8_lossy(name).into_owned();
         if pid != 0 && (self.named_processes.insert(pid) || pid == tid) {
-            self.writer.note(&Entry::Process { pid, name: name.clone() });
+            self.repacker.writer.note(&Entry::Process { pid, name: name.clone() });
         }
         if tid != 0 && thread_name.is_some() {
-            self.writer.note(&Entry::Thread { pid, tid, name });
+            self.repacker.writer.note(&Entry::Thread { pid, tid, name });
         }
     }
 
@@ -151,25 +127,10 @@ impl HostTrace {
             Tallies::from([(UNKNOWN_MARKER.to_owned(), Tally::of_dropped(self.lost_events))]);
         let during =
             during.map_or(self.last_ts..self.last_ts, |it| self.ts(it.start)..self.ts(it.end));
-        self.writer.account().apply(Update::Tallies { producer: TRACER, tallies, during });
+        self.repacker.writer.account().apply(Update::Tallies { producer: Repacker::COUNTER, tallies, during });
     }
 
-    fn flush(&mut self) -> Result<()> {
-        let mut packets =
-            Vec::from_iter(self.packets.drain().map(|it| it.1).filter(|it| it.events() > 0));
-        packets.sort_by_key(Packet::first_ts);
-        for mut packet in packets {
-            packet.covers = 0..packet.events().into();
-            self.writer.append(&mut packet)?;
-            self.writer.close(packet.origin().source);
-            self.writer.forget(packet.origin().source);
-        }
-        self.held_bytes = 0;
-        Ok(())
-    }
-
-    pub fn finish(mut self) -> Result<()> {
-        self.flush()?;
-        Ok(self.writer.finish()?)
+    pub fn finish(self) -> Result<()> {
+        Ok(self.repacker.finish()?)
     }
 }

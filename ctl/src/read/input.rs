@@ -14,6 +14,7 @@ use ust_ctf::account::{Gap, Requests};
 use ust_ctf::journal::Journal;
 use ust_ctf::{DamageLog, Totals};
 
+use super::archive;
 use super::choice::Choice;
 pub use crate::plain::note;
 use crate::render::TraceContext;
@@ -31,13 +32,13 @@ pub struct Input {
     /// With its names as the traces spell them.
     pub choice: Choice,
     bar: ProgressBar,
-    /// The traces that were made of dumps and cores.
+    /// The traces that were made of archives, dumps and cores.
     _unpacked: Vec<TempDir>,
 }
 
 impl Input {
-    /// Opens the traces in and below `dirs`, or else the latest trace. A file among them is a dump
-    /// or a core.
+    /// Opens the traces in and below `dirs`, or else the latest trace. A file among them is an archive,
+    /// a dump or a core.
     pub fn open(dirs: &[PathBuf], choice: &Choice, calls: CallsAs) -> anyhow::Result<Self> {
         let mut input = Self::open_whole(dirs, choice, calls)?;
         let choice = input.choice.clone();
@@ -57,7 +58,11 @@ impl Input {
         }
         for file in dirs.iter_mut().filter(|path| path.exists() && !path.is_dir()) {
             let folder = TempDir::with_prefix("ust-").context("cannot make a temporary folder")?;
-            recover::unpack(file, folder.path())?;
+            if archive::is_archive(file) {
+                archive::unpack(file, folder.path())?;
+            } else {
+                recover::unpack(file, folder.path())?;
+            }
             *file = folder.path().to_owned();
             unpacked.push(folder);
         }
@@ -73,8 +78,7 @@ impl Input {
 
     /// Runs `work`, with a bar on standard error if that is a terminal and the work is long.
     pub fn with_progress<T>(&mut self, work: impl FnOnce(&mut Scan) -> T) -> T {
-        let style = ProgressStyle::with_template("{msg} {wide_bar} {percent}%, {eta} left");
-        self.bar.set_style(style.expect("the template is valid"));
+        self.bar.set_style(bar_style());
         self.bar.set_draw_target(ProgressDrawTarget::hidden());
         let (bar, began, mut shown) = (self.bar.clone(), Instant::now(), None);
         self.scan.watch(move |pass, read, total| {
@@ -150,6 +154,11 @@ impl Input {
     }
 }
 
+pub fn bar_style() -> ProgressStyle {
+    let style = ProgressStyle::with_template("{msg} {wide_bar} {percent}%, {eta} left");
+    style.expect("the template is valid")
+}
+
 pub fn kept_requests(&Requests { kept, left_out, given_up, .. }: &Requests) -> String {
     let all = Count(kept.saturating_add(left_out).saturating_add(given_up)).of("request");
     let given_up =
@@ -173,6 +182,7 @@ fn limit_warning(passed: Passed) -> String {
             "the slowest requests have more than {} spans, so a cause in another process may be missed",
             Count(FOLLOWED_SPANS as u64)
         ),
+        Passed::LookBack => "spans that began long before --since were not read, so events in them lack their trace ids and durations; an earlier --since finds them".to_owned(),
         Passed::FoldedFrames => {
             format!("stacks were cut to their outermost {} frames", Count(FOLDED_FRAMES as u64))
         }

@@ -1,5 +1,6 @@
 //! The commands that read stored traces.
 
+mod archive;
 pub mod choice;
 mod diff;
 mod event_filter;
@@ -26,7 +27,7 @@ pub enum Command {
     Slow(slow::Slow),
     /// Say what changed between two traces
     Diff(diff::Diff),
-    /// Convert traces for Perfetto, DuckDB, Spark, OpenTelemetry or a flame graph
+    /// Convert traces for Perfetto, DuckDB, Spark, OpenTelemetry or a flame graph, or cut a part out
     Export(export::Export),
     /// Open traces in the Perfetto UI
     Open(open::Open),

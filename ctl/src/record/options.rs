@@ -65,6 +65,9 @@ pub struct TraceOptions {
     /// The version of CTF to write [default: 1.8]
     #[arg(long, value_parser = one_of(&[CtfVersion::V1_8, CtfVersion::V2], |v| if v == CtfVersion::V2 { "2" } else { "1.8" }))]
     pub ctf: Option<CtfVersion>,
+    /// Compress the trace with zstd. For other CTF readers, `ustctl export --format ctf` unpacks it
+    #[arg(long)]
+    pub compress: bool,
     /// Each CPU's ring, raised to a power of two [default: 16M, less on many CPUs]
     #[arg(long, value_name = "SIZE", value_parser = ring_size)]
     pub buffer_size: Option<u64>,
@@ -234,6 +237,7 @@ impl TraceOptions {
         config.root = absolute(&self.output_root)?.or(config.root.take());
         config.max_size = self.max_size.or(config.max_size);
         config.ctf = self.ctf.unwrap_or(config.ctf);
+        config.compress |= self.compress;
         if !self.triggers.is_empty() {
             config.triggers.clone_from(&self.triggers);
             config.after = self.after.unwrap_or(Duration::from_millis(100));

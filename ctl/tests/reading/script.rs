@@ -84,6 +84,7 @@ impl Script {
             epoch_offset_ns: EPOCH,
             start_ts: 0,
             options: None,
+            ..Header::default()
         };
         adjust(&mut header);
         let dir = tempfile::tempdir().unwrap();

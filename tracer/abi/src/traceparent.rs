@@ -27,9 +27,18 @@ impl TraceId {
     }
 }
 
+impl TraceId {
+    /// In lower-case hexadecimal.
+    #[inline]
+    pub fn digits(self) -> [u8; 32] {
+        let bytes = self.0.get().to_be_bytes();
+        std::array::from_fn(|at| b"0123456789abcdef"[usize::from(bytes[at / 2] >> (4 - at % 2 * 4) & 15)])
+    }
+}
+
 impl fmt::Display for TraceId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:032x}", self.0)
+        f.write_str(str::from_utf8(&self.digits()).unwrap_or_default())
     }
 }
 

@@ -26,7 +26,7 @@ pub enum CtfVersion {
 }
 
 /// The first line.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Header {
     pub format: u32,
     pub ctf: CtfVersion,
@@ -47,6 +47,12 @@ pub struct Header {
     /// The options that decide which events it holds, as they were when it began. `None` in format 1.
     #[serde(default)]
     pub options: Option<Vec<String>>,
+    /// Its packets hold compressed blocks. It has no CTF metadata, since it is not CTF.
+    #[serde(default)]
+    pub compressed: bool,
+    /// An export has cut it out of a recording, and has not counted what it left out.
+    #[serde(default)]
+    pub cut: bool,
 }
 
 impl Header {
@@ -168,6 +174,23 @@ pub enum Entry {
     Coverage(Coverage),
 }
 
+impl Entry {
+    /// The process that it is about.
+    pub(crate) fn process(&self) -> Option<u32> {
+        match self {
+            Self::Process { pid, .. } | Self::Thread { pid, .. } | Self::Address { pid, .. } => {
+                Some(*pid)
+            }
+            Self::Mapping(mapping) => Some(mapping.pid),
+            Self::Header(_)
+            | Self::Class { .. }
+            | Self::Location { .. }
+            | Self::Sampling(_)
+            | Self::Coverage(_) => None,
+        }
+    }
+}
+
 /// The journal, with each replaced line gone.
 #[derive(Clone, Debug)]
 pub struct Journal {
@@ -192,6 +215,23 @@ impl Journal {
     pub fn location_at(&self, pid: u32, address: u64, ts: u64) -> Option<u32> {
         let latest = self.addresses.range((pid, address, 0)..=(pid, address, ts)).next_back();
         latest.map(|(_, &location)| location)
+    }
+
+    /// What it says of the processes that are `wanted`, and of none in particular. The header and the
+    /// classes are left out.
+    pub fn names(&self, wanted: impl Fn(u32) -> bool) -> impl Iterator<Item = Entry> {
+        let processes = self.processes.clone().into_iter();
+        let threads = self.threads.clone().into_iter();
+        let locations = self.locations.clone().into_iter();
+        let address = |(&(pid, address, since), &location)| Entry::Address { pid, address, since, location };
+        (processes.map(|(pid, name)| Entry::Process { pid, name }))
+            .chain(threads.map(|((pid, tid), name)| Entry::Thread { pid, tid, name }))
+            .chain(locations.map(|(id, location)| Entry::Location { id, location }))
+            .chain(self.mappings.iter().cloned().map(Entry::Mapping))
+            .chain(self.addresses.iter().map(address))
+            .chain(self.sampling.clone().map(Entry::Sampling))
+            .chain(self.coverage.values().cloned().map(Entry::Coverage))
+            .filter(move |entry| entry.process().is_none_or(&wanted))
     }
 
     pub(crate) fn new(header: Header) -> Self {

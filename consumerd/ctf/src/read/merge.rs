@@ -62,6 +62,34 @@ impl<R: Iterator<Item = Result<Batch, Damage>>> Merge<R> {
         self.cursors[index].events.current()
     }
 
+    /// Gives `visit` all the events that are left, until it fails. `progress` is told the
+    /// [`Merge::bytes_read`] when they grow.
+    #[inline(always)]
+    pub fn try_for_each<E>(
+        &mut self,
+        mut visit: impl FnMut(Event<'_>) -> Result<(), E>,
+        mut progress: impl FnMut(u64),
+    ) -> Result<(), E> {
+        let (mut next, mut told) = (self.advance(), 0);
+        while let Some(index) = next {
+            if std::mem::replace(&mut told, self.log.bytes_read) != told {
+                progress(told);
+            }
+            let last = self.waiting.peek().map_or(i64::MAX, |&Reverse((time, other))| {
+                time.saturating_sub((other < index).into())
+            });
+            let events = &mut self.cursors[index].events;
+            let time = events.visit_until(last, &mut visit)?.then(|| events.shared_time());
+            next = time.and_then(|time| self.choose(index, time)).or_else(|| self.advance_out_of_line());
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn advance_out_of_line(&mut self) -> Option<usize> {
+        self.advance()
+    }
+
     /// The next event, with the index of its run.
     #[inline(always)]
     pub(crate) fn next_with_run(&mut self) -> Option<(usize, Event<'_>)> {
@@ -88,24 +116,31 @@ impl<R: Iterator<Item = Result<Batch, Damage>>> Merge<R> {
     #[inline(always)]
     fn advance(&mut self) -> Option<usize> {
         loop {
-            if let Some(index) = self.current
-                && let Some(time) = self.cursors[index].advance(&mut self.log)
-            {
-                // Many events in a row come from one run, and those leave the heap as it is.
-                let is_earlier = |other: &Reverse<_>| other.0 < (time, index);
-                let Some(mut earlier) = self.waiting.peek_mut().filter(|it| is_earlier(it)) else {
-                    return Some(index);
-                };
-                self.current = Some(earlier.0.1);
-                *earlier = Reverse((time, index));
-            } else {
-                self.current = self.waiting.pop().map(|Reverse((_, index))| index);
-            }
-            let index = self.current?;
-            if self.cursors[index].is_at_event {
-                return Some(index);
+            let moved = self.current.and_then(|index| Some((index, self.cursors[index].advance(&mut self.log)?)));
+            let chosen = match moved {
+                Some((index, time)) => self.choose(index, time),
+                None => {
+                    self.current = self.waiting.pop().map(|Reverse((_, index))| index);
+                    Some(self.current?).filter(|&index| self.cursors[index].is_at_event)
+                }
+            };
+            if chosen.is_some() {
+                return chosen;
             }
         }
+    }
+
+    /// The current cursor, at `index`, has moved to an event at `time`. This makes the earliest cursor
+    /// the current one, and returns its index unless it has yet to move to its first event.
+    #[inline(always)]
+    fn choose(&mut self, index: usize, time: i64) -> Option<usize> {
+        // Many events in a row come from one run, and those leave the heap as it is.
+        let Some(mut earlier) = self.waiting.peek_mut().filter(|other| other.0 < (time, index)) else {
+            return Some(index);
+        };
+        self.current = Some(earlier.0.1);
+        *earlier = Reverse((time, index));
+        self.current.filter(|&index| self.cursors[index].is_at_event)
     }
 }
 

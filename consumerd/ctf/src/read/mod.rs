@@ -2,7 +2,8 @@
 //!
 //! `plan` divides their packets into runs, each in time order. A [`Run`] yields each packet as a
 //! [`Batch`], which any thread can decode. [`Merge`] puts the events of many runs in time order,
-//! and [`Reader`] does that for all of them.
+//! and [`Reader`] does that for all of them. `seek` narrows runs to a stretch of time, and `slices`
+//! divides them among threads.
 
 mod batch;
 mod damage;
@@ -10,13 +11,17 @@ mod merge;
 mod plan;
 mod run;
 mod search;
+mod seek;
+mod slices;
 mod summary;
 mod totals;
 mod trace;
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::Path;
 use std::sync::Arc;
+
+use uuid::Uuid;
 
 pub(crate) use self::batch::Schema;
 pub use self::batch::{Batch, Events};
@@ -25,6 +30,8 @@ pub use self::merge::Merge;
 use self::plan::Plan;
 pub(crate) use self::run::Extent;
 pub use self::run::Run;
+pub use self::seek::Times;
+pub use self::slices::Slice;
 pub use self::summary::Summary;
 pub use self::totals::Totals;
 use self::trace::Detail;
@@ -44,11 +51,15 @@ pub struct Reader {
     schemas: Vec<Arc<Schema>>,
     /// Each at its start.
     runs: Vec<Run>,
+    /// The parts of them that are being read.
+    chosen: Vec<Run>,
     merge: Merge<Run>,
     /// What was found wrong on opening, in journals and lists of files.
     opening_damage: DamageLog,
+    /// Of `chosen`.
     bytes: u64,
-    overwritten: u64,
+    /// By recording.
+    overwritten: BTreeMap<Uuid, u64>,
 }
 
 impl Reader {
@@ -101,19 +112,40 @@ impl Reader {
             schemas,
             bytes: runs.iter().map(Run::size).sum(),
             merge: Merge::with_damage(runs.iter().cloned(), damage.clone()),
+            chosen: runs.clone(),
             runs,
             opening_damage: damage,
             overwritten,
         })
     }
 
-    /// Goes back to the first event. What has been written since the opening stays unseen.
-    pub fn rewind(&mut self) {
-        self.merge = Merge::with_damage(self.runs(), self.opening_damage.clone());
+    /// Goes back to the first event, and from there gives only those of `times`, which has an entry for
+    /// each trace. What has been written since the opening stays unseen.
+    pub fn seek(&mut self, times: &[Times]) {
+        self.chosen = match times.iter().all(|&times| times == Times::ALL) {
+            true => self.runs.clone(),
+            false => Run::all(self.narrowed(times).collect()),
+        };
+        self.bytes = self.chosen.iter().map(Run::size).sum();
+        self.merge = Merge::with_damage(self.chosen.iter().cloned(), self.opening_damage.clone());
     }
 
-    /// All the packets, from the start, for a caller that seeks or reads in parallel. Each event is
-    /// in one run.
+    /// How much would be read after a [`Reader::seek`] to `times`.
+    pub fn bytes_of(&self, times: &[Times]) -> u64 {
+        self.narrowed(times).flatten().map(|extent| extent.bytes.end - extent.bytes.start).sum()
+    }
+
+    fn narrowed(&self, times: &[Times]) -> impl Iterator<Item = Vec<Extent>> {
+        self.runs.iter().map(|run| seek::narrow(run.extents(), times)).filter(|it| !it.is_empty())
+    }
+
+    /// The same events as from the last [`Reader::seek`], for several threads. `None` if they are
+    /// better read by one.
+    pub fn slices(&self) -> Option<Vec<Slice>> {
+        slices::divide(&self.chosen).filter(|slices| slices.len() > 1)
+    }
+
+    /// All the packets, from the start. Each event is in one run.
     pub fn runs(&self) -> impl ExactSizeIterator<Item = Run> {
         self.runs.iter().cloned()
     }
@@ -134,6 +166,16 @@ impl Reader {
         self.merge.next_event()
     }
 
+    /// As [`Merge::try_for_each`]. `progress` is told the bytes in all too.
+    #[inline(always)]
+    pub fn try_for_each<E>(
+        &mut self,
+        visit: impl FnMut(Event<'_>) -> Result<(), E>,
+        mut progress: impl FnMut(u64, u64),
+    ) -> Result<(), E> {
+        self.merge.try_for_each(visit, |read| progress(read, self.bytes))
+    }
+
     /// The first few damaged places.
     pub fn damage(&self) -> &[Damage] {
         self.merge.damage()
@@ -143,13 +185,15 @@ impl Reader {
         self.merge.damage_log()
     }
 
-    /// Bytes read so far, and in all.
-    pub fn progress(&self) -> (u64, u64) {
-        (self.merge.bytes_read(), self.bytes)
+    pub fn totals(&self) -> Totals {
+        self.totals_of(|_| true)
     }
 
-    pub fn totals(&self) -> Totals {
-        Totals::of(&self.traces, self.overwritten)
+    /// Of the recordings that are `wanted`.
+    pub fn totals_of(&self, wanted: impl Fn(Uuid) -> bool) -> Totals {
+        let traces = self.traces.iter().filter(|trace| wanted(trace.journal.header.recording));
+        let overwritten = self.overwritten.iter().filter(|it| wanted(*it.0)).map(|it| *it.1);
+        Totals::of(&Vec::from_iter(traces), overwritten.fold(0, u64::saturating_add))
     }
 }
 
@@ -168,7 +212,8 @@ fn schemas(traces: &[Trace]) -> Vec<Arc<Schema>> {
         if same_boot.is_none() {
             boots.insert((host, offset));
         }
-        let schema = Schema { trace: index, shapes: trace.shapes(), first_class, clock_shift };
+        let (shapes, is_compressed) = (trace.shapes(), trace.journal.header.compressed);
+        let schema = Schema { trace: index, shapes, first_class, clock_shift, is_compressed };
         first_class += schema.shapes.len();
         schemas.push(Arc::new(schema));
     }

@@ -8,6 +8,7 @@ use uuid::Uuid;
 
 use super::batch::Schema;
 use super::run::Extent;
+use super::seek::Times;
 use super::trace::{Chunk, Trace};
 use crate::file::open_regular;
 use crate::layout;
@@ -17,8 +18,8 @@ use crate::packet::Source;
 pub(super) struct Plan {
     /// Each run is in time order.
     pub runs: Vec<Vec<Extent>>,
-    /// Events that were recorded, then lost to make room for newer ones.
-    pub overwritten: u64,
+    /// By recording: events that were recorded, then lost to make room for newer ones.
+    pub overwritten: BTreeMap<Uuid, u64>,
 }
 
 /// What several snapshots of a recording hold of one source.
@@ -51,21 +52,22 @@ impl Plan {
         let mut copies = BTreeMap::new();
         for (trace, schema) in traces.iter().zip(schemas) {
             let header = &trace.journal.header;
-            plan.count_overwritten(trace.account.overwritten);
+            plan.count_overwritten(header.recording, trace.account.overwritten);
             if header.snapshot && snapshots[&header.recording] > 1 {
                 plan.collect_copies(trace, schema, &mut copies);
             } else {
                 plan.add_streams(trace, schema);
             }
         }
-        for source in copies.into_values() {
-            plan.add_source(source);
+        for ((recording, _), source) in copies {
+            plan.add_source(recording, source);
         }
         plan
     }
 
-    fn count_overwritten(&mut self, events: u64) {
-        self.overwritten = self.overwritten.saturating_add(events);
+    fn count_overwritten(&mut self, recording: Uuid, events: u64) {
+        let count = self.overwritten.entry(recording).or_default();
+        *count = count.saturating_add(events);
     }
 
     /// For a trace whose events are in no other: each stream is a run.
@@ -74,7 +76,7 @@ impl Plan {
             self.runs.push(stream.iter().map(|chunk| whole_chunk(chunk, schema)).collect());
         }
         for (_, events) in trace.account.overwritten_by_source() {
-            self.count_overwritten(events);
+            self.count_overwritten(trace.journal.header.recording, events);
         }
     }
 
@@ -113,7 +115,7 @@ impl Plan {
 
     /// Adds a run that has each of a source's events once. The run is in the source's own order,
     /// since the times that two snapshots give to one event may differ a little.
-    fn add_source(&mut self, mut copies: Copies) {
+    fn add_source(&mut self, recording: Uuid, mut copies: Copies) {
         // Of the stretches that begin together, the longest holds all the others.
         copies.stretches.sort_by_key(|stretch| (stretch.first, Reverse(stretch.end)));
         let (mut run, mut kept, mut next_new) = (Vec::new(), 0, 0_u64);
@@ -129,7 +131,7 @@ impl Plan {
             }
             next_new = next_new.max(stretch.end);
         }
-        self.count_overwritten(copies.written.saturating_sub(kept));
+        self.count_overwritten(recording, copies.written.saturating_sub(kept));
         self.runs.push(run);
     }
 }
@@ -156,5 +158,6 @@ fn whole_chunk(chunk: &Chunk, schema: &Arc<Schema>) -> Extent {
         path: Arc::clone(&chunk.path),
         bytes: 0..chunk.len,
         skip: 0,
+        times: Times::ALL,
     }
 }

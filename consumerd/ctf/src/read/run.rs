@@ -11,6 +11,7 @@ use zerocopy::FromBytes;
 use super::batch::{Batch, Schema};
 use super::damage::Damage;
 use super::search::{MAX_SEARCH_LEN, Search, find_packet};
+use super::seek::Times;
 use crate::file::open_regular;
 use crate::packet::{HEAD_LEN, Head};
 
@@ -30,6 +31,8 @@ pub(crate) struct Extent {
     pub bytes: Range<u64>,
     /// How many events at the start of each packet are left out.
     pub skip: u32,
+    /// So are the events of other times.
+    pub times: Times,
 }
 
 /// Packets in time order, as an iterator of batches. After damage it goes on with the next packet
@@ -61,6 +64,10 @@ impl Run {
             damage: None,
         };
         lists.into_iter().map(run).collect()
+    }
+
+    pub(super) fn extents(&self) -> &[Extent] {
+        &self.extents
     }
 
     /// Bytes on disk, of all its packets.
@@ -100,6 +107,7 @@ impl Run {
             body: self.offset + HEAD_LEN as u64..self.offset + len,
             bytes: self.read_ahead[HEAD_LEN..in_memory].to_vec(),
             skip: extent.skip,
+            times: extent.times,
             read_len: self.read_len,
         };
         self.offset += len;
@@ -142,6 +150,7 @@ impl Iterator for Run {
                 continue;
             }
             match self.read_packet() {
+                Ok(batch) if batch.is_of_other_times() && self.damage.is_none() => {}
                 Ok(batch) => return Some(Ok(batch)),
                 // A trace of bounded size loses its oldest files while it is being read.
                 Err(error) if error.kind() == ErrorKind::NotFound => self.jump(None),

@@ -6,7 +6,8 @@ use std::path::Path;
 use uuid::Uuid;
 
 use super::trace::Trace;
-use crate::account::{Gap, GapKind, ProducerState, Requests, Tallies, Tally};
+use crate::account::{Account, Gap, Periods, Update, GapKind, ProducerState, Requests, Tallies, Tally};
+use crate::journal::Header;
 use crate::layout::RESTARTED;
 use crate::packet::Producer;
 
@@ -21,6 +22,8 @@ pub struct Totals {
     /// Empty if every hit is in the traces, or counted here.
     pub gaps: Vec<Gap>,
     pub warnings: Vec<String>,
+    /// Those of the last trace.
+    drop_periods: Periods,
 }
 
 /// What the snapshots of a recording say of one producer.
@@ -40,7 +43,7 @@ impl Totals {
     }
 
     /// The snapshots of a recording must be in the order in which they were begun.
-    pub(super) fn of(traces: &[Trace], overwritten: u64) -> Self {
+    pub(super) fn of(traces: &[&Trace], overwritten: u64) -> Self {
         let mut totals = Self { overwritten, ..Self::default() };
         let mut producers = BTreeMap::<(Uuid, Producer), Latest<'_>>::new();
         for trace in traces {
@@ -68,6 +71,7 @@ impl Totals {
                     .get_or_insert_default()
                     .add(&Requests { period, ..requests.clone() });
             }
+            totals.drop_periods.clone_from(&account.drop_periods);
             totals.gaps.extend(trace.gaps());
             totals.warnings.extend_from_slice(account.warnings());
         }
@@ -82,6 +86,20 @@ impl Totals {
         totals
     }
 
+    /// For a new trace that takes over from these, and has this header.
+    pub fn into_account(self, header: &Header) -> Account {
+        let mut account = Account::default();
+        (account.tallies, account.overwritten) = (self.by_marker, self.overwritten);
+        account.drop_periods = self.drop_periods;
+        account.requests = self.requests.map(|requests| {
+            let ts = |wall_ns: u64| wall_ns.wrapping_sub(header.epoch_offset_ns as u64);
+            Requests { period: requests.period.map(|it| ts(it.start)..ts(it.end)), ..requests }
+        });
+        let gaps = self.gaps.into_iter().map(Update::Gap);
+        gaps.chain(self.warnings.into_iter().map(Update::Warning)).for_each(|it| account.apply(it));
+        account
+    }
+
     fn add(&mut self, marker: &str, tally: Tally) {
         *self.by_marker.entry(marker.to_owned()).or_default() += tally;
         self.all += tally;
@@ -90,7 +108,7 @@ impl Totals {
 
 /// A snapshot by itself is whole as of its moment. A flight recorder's folder stands for all of the
 /// recording, so it needs the closing snapshot.
-fn unclosed_flight_recorders(traces: &[Trace]) -> impl Iterator<Item = Gap> {
+fn unclosed_flight_recorders(traces: &[&Trace]) -> impl Iterator<Item = Gap> {
     let closing = traces.iter().filter(|trace| trace.journal.header.closing);
     let closed: HashSet<Uuid> = closing.map(|trace| trace.journal.header.recording).collect();
     traces.iter().filter_map(move |trace| {
@@ -106,11 +124,11 @@ fn unclosed_flight_recorders(traces: &[Trace]) -> impl Iterator<Item = Gap> {
     })
 }
 
-fn snapshots_that_do_not_add_up(traces: &[Trace]) -> impl Iterator<Item = Gap> {
+fn snapshots_that_do_not_add_up(traces: &[&Trace]) -> impl Iterator<Item = Gap> {
     let present: HashSet<Uuid> = traces.iter().map(|trace| trace.journal.header.uuid).collect();
     traces.iter().filter_map(move |trace| {
         let (dir, account, header) = (&trace.dir, &trace.account, &trace.journal.header);
-        let is_sibling = |other: &Trace| {
+        let is_sibling = |other: &&Trace| {
             other.journal.header.recording == header.recording && other.dir != *dir
         };
         let reason = if trace.was_found_below && account.predecessor.is_some_and(|it| !present.contains(&it)) {

@@ -193,8 +193,8 @@ impl JournalFile {
             let (_, mut lines) = Lines::open(dir).map_err(io::Error::other)?;
             let mut removed = 0;
             while let Some(line) = lines.next().map_err(io::Error::other)? {
-                let Ok(entry) = serde_json::from_slice(line) else { continue };
-                if removed < excess && process_of(&entry).is_some_and(&has_ended) {
+                let Ok(entry) = serde_json::from_slice::<Entry>(line) else { continue };
+                if removed < excess && entry.process().is_some_and(&has_ended) {
                     removed += line.len() as u64;
                 } else {
                     out.write_all(line)?;
@@ -206,20 +206,6 @@ impl JournalFile {
         self.names_len = (self.names_len + self.len()).saturating_sub(old_len);
         self.new_names_len = 0;
         Ok(())
-    }
-}
-
-fn process_of(entry: &Entry) -> Option<u32> {
-    match entry {
-        Entry::Process { pid, .. } | Entry::Thread { pid, .. } | Entry::Address { pid, .. } => {
-            Some(*pid)
-        }
-        Entry::Mapping(mapping) => Some(mapping.pid),
-        Entry::Header(_)
-        | Entry::Class { .. }
-        | Entry::Location { .. }
-        | Entry::Sampling(_)
-        | Entry::Coverage(_) => None,
     }
 }
 

@@ -34,7 +34,8 @@ impl Metadata {
     /// Makes the file describe the first `class_count` classes. This must come before readers see
     /// an event of one of them.
     pub fn publish(&mut self, class_count: usize) -> Result<(), Error> {
-        if self.class_count < Some(class_count) {
+        // Other readers must not take a compressed trace for CTF.
+        if self.class_count < Some(class_count) && !self.header.compressed {
             let classes = &self.classes.since(0)[..class_count];
             let write = match self.header.ctf {
                 CtfVersion::V1_8 => tsdl::write_metadata,

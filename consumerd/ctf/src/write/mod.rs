@@ -5,6 +5,7 @@
 //! `account_file` stores the account. All of them claim room from `space` before they write.
 
 mod account_file;
+mod compressor;
 mod ctf2;
 mod drops;
 mod folder;
@@ -15,6 +16,7 @@ mod open;
 mod overflow;
 mod pool;
 mod quota;
+mod repacker;
 mod resume;
 mod space;
 mod stream;
@@ -29,6 +31,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock};
 use self::account_file::AccountFile;
 use self::folder::Folder;
 use self::overflow::Overflow;
+pub use self::repacker::Repacker;
 use self::space::Space;
 use self::streams::Streams;
 use crate::account::{Account, Gap, UNKNOWN_MARKER, Update};

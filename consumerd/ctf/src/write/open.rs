@@ -54,7 +54,8 @@ impl Writer {
             let metadata = Metadata::new(dir, &header, Arc::clone(&classes), &space);
             let streams = Streams::new(
                 dir,
-                header.uuid,
+                &header,
+                &classes,
                 Arc::clone(&space),
                 Pool::new(&space),
                 journal,
@@ -110,7 +111,7 @@ impl Writer {
         resume::salvage_drafts(dir)?;
         drop(unscanned);
         let pool = resume::scan(dir, &mut overflow, &space)?;
-        let streams = Streams::new(dir, header.uuid, Arc::clone(&space), pool, journal, metadata);
+        let streams = Streams::new(dir, &header, &classes, Arc::clone(&space), pool, journal, metadata);
         let mut writer = Self::new(folder, header, classes, overflow, streams, space, account);
         *writer.is_closed.get_mut() = was_closed;
         if is_old_format {

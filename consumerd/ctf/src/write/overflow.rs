@@ -17,7 +17,7 @@ use crate::error::{Doing, Error};
 use crate::event::Shape;
 use crate::layout::{self, OVERFLOW};
 use crate::packet::{Head, Packet, Source};
-use crate::read::{Extent, Merge, Run, Schema};
+use crate::read::{Extent, Merge, Run, Schema, Times};
 
 /// The most packets that are merged at once. Each takes about 2 KiB of memory meanwhile.
 const MAX_PACKETS: usize = 1 << 14;
@@ -215,6 +215,7 @@ impl Overflow {
                 path: Arc::clone(&self.path),
                 bytes: packet.place.clone(),
                 skip: packet.merged,
+                times: Times::ALL,
             }],
         };
         Merge::new(Run::all(self.packets.iter().map(run).collect()))

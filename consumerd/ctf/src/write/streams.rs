@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use uuid::Uuid;
 
+use super::compressor::Compressor;
 use super::journal_file::JournalFile;
 use super::lock;
 use super::metadata::Metadata;
@@ -13,7 +14,9 @@ use super::pool::{Chosen, Pool};
 use super::space::Space;
 use super::stream::Stream;
 use crate::account::Contents;
-use crate::error::Error;
+use crate::class::Classes;
+use crate::error::{Doing, Error};
+use crate::journal::Header;
 
 /// A chunk is sealed once it is this large, which keeps the files of a long trace few.
 const CHUNK_LEN: u64 = 16 << 20;
@@ -29,19 +32,22 @@ pub struct Streams {
     pool: Mutex<Pool>,
     journal: Mutex<JournalFile>,
     metadata: Mutex<Metadata>,
+    compressor: Option<Compressor>,
 }
 
 impl Streams {
     pub fn new(
         dir: &Path,
-        uuid: Uuid,
+        header: &Header,
+        classes: &Arc<Classes>,
         space: Arc<Space>,
         pool: Pool,
         journal: JournalFile,
         metadata: Metadata,
     ) -> Self {
         let (pool, journal, metadata) = (pool.into(), journal.into(), metadata.into());
-        Self { dir: dir.to_owned(), uuid, space, pool, journal, metadata }
+        let compressor = header.compressed.then(|| Compressor::new(classes));
+        Self { dir: dir.to_owned(), uuid: header.uuid, space, pool, journal, metadata, compressor }
     }
 
     pub fn pool(&self) -> MutexGuard<'_, Pool> {
@@ -58,10 +64,14 @@ impl Streams {
 
     /// Appends encoded packets to a stream, all or none. Their classes must be in the journal.
     pub fn append(&self, chosen: &Chosen, packets: &mut [u8]) -> Result<(), Error> {
+        let compressed = self.compressor.as_ref().map(|it| it.compress(packets)).transpose();
         let mut stream = lock(&chosen.stream);
-        let is_full = stream.chunk_len() >= self.chunk_len() || stream.lag() >= MAX_LAG;
-        let sealed = if is_full { self.seal(&mut stream) } else { Ok(()) };
-        let appended = sealed.and_then(|()| stream.append(&self.dir, self.uuid, packets));
+        let appended = compressed.doing("compress events for", &self.dir).and_then(|mut compressed| {
+            if stream.chunk_len() >= self.chunk_len() || stream.lag() >= MAX_LAG {
+                self.seal(&mut stream)?;
+            }
+            stream.append(&self.dir, self.uuid, compressed.as_deref_mut().unwrap_or(packets))
+        });
         let status = stream.status();
         drop(stream);
         self.pool().update(chosen.index, status);

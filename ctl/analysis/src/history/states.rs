@@ -44,6 +44,7 @@ impl SwitchCoverage {
             let has_all = catalog.has_switches() && !totals.by_marker.contains_key("sched/switch");
             if stated.is_empty()
                 && has_all
+                && !header.cut
                 && (!header.snapshot || trace.journal.sampling.is_some())
             {
                 times.push((0..u64::MAX).into());

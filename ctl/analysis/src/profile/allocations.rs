@@ -130,6 +130,7 @@ fn has_every_free(scan: &Scan) -> bool {
     totals.overwritten == 0
         && totals.has_all_of(&freeing)
         && !scan.selects_part()
+        && !catalog.journals().iter().any(|it| it.header.cut)
         && catalog.markers().all(is_selected)
         && options.all(|options| freeing.iter().all(|marker| was_recorded(options, marker)))
 }

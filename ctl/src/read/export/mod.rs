@@ -1,5 +1,6 @@
 //! `ustctl export`: a trace in the formats of other viewers and engines.
 
+mod ctf;
 mod file;
 mod flame;
 mod otlp;
@@ -13,6 +14,7 @@ use ust_analysis::folded::Folded;
 use ust_analysis::weighing::Basis;
 use ust_analysis::{CallsAs, Scan};
 
+pub use self::file::private_file;
 use self::file::{is_stdout, write_file};
 use super::input::{self, Input};
 use crate::profile::Weighing;
@@ -31,10 +33,12 @@ enum Format {
     Flamegraph,
     /// Spans for an OpenTelemetry backend, as OTLP protobuf
     Otlp,
+    /// A trace of its own in plain CTF, as a folder or as one .tar.zst
+    Ctf,
 }
 
 #[derive(Debug, clap::Args)]
-#[command(after_help = "Example:\n  ustctl export my-trace --format perfetto -o app.pftrace")]
+#[command(after_help = "Example:\n  ustctl export my-trace --format perfetto -o app.pftrace\n  ustctl export my-trace --format ctf --since 2s --until 3s -o stall.tar.zst")]
 pub struct Export {
     /// Traces, or folders of traces, to merge [default: the latest trace]
     #[arg(value_name = "DIR")]
@@ -42,9 +46,9 @@ pub struct Export {
     /// The format to write
     #[arg(long)]
     format: Format,
-    /// The file to write, or - for standard output; for parquet, a folder; for otlp, a URL too [default for otlp: from the OTEL_* variables]
+    /// The file to write, or - for standard output; for parquet, a folder; for ctf, a folder or a .tar.zst; for otlp, a URL too [default for otlp: from the OTEL_* variables]
     #[arg(short, long, value_name = "PATH")]
-    #[arg(required_if_eq_any = ["perfetto", "parquet", "folded", "flamegraph"].map(|it| ("format", it)))]
+    #[arg(required_if_eq_any = ["perfetto", "parquet", "folded", "flamegraph", "ctf"].map(|it| ("format", it)))]
     output: Option<PathBuf>,
     #[command(flatten)]
     choice: super::choice::Choice,
@@ -63,7 +67,10 @@ impl Export {
         }
         let client = (self.format == Format::Otlp).then(|| otlp::client(self.output.as_deref()));
         let client = client.transpose()?.flatten();
-        let calls = if self.format == Format::Parquet { CallsAs::Events } else { CallsAs::Spans };
+        let calls = match self.format {
+            Format::Parquet | Format::Ctf => CallsAs::Events,
+            _ => CallsAs::Spans,
+        };
         let mut input = Input::open(&self.dirs, &self.choice, calls)?;
         self.weighing.check(&input.scan.catalog())?;
         let mut delivered = Ok(());
@@ -88,6 +95,9 @@ impl Export {
             }
             return Ok(());
         }
+        if self.format == Format::Ctf && ctf::archived_name(output).is_none() {
+            return ctf::check_folder(output, scan);
+        }
         let folder =
             std::path::absolute(output).ok().and_then(|it| it.parent()?.canonicalize().ok());
         let is_there = |trace: &ust_ctf::Trace| trace.dir.canonicalize().ok() == folder;
@@ -105,6 +115,7 @@ impl Export {
                 let resource = crate::otlp::Resource::from_environment()?;
                 write_file(output, |out| otlp::write(scan, resource, out).map(|it| omissions = it))
             }
+            Format::Ctf => ctf::write(scan, &self.choice, output).map(|it| omissions = it),
             Format::Parquet => parquet::write(scan, output),
             Format::Perfetto => write_file(output, |out| perfetto::write(scan, out)),
             Format::Folded | Format::Flamegraph => {

@@ -1,14 +1,17 @@
 //! A typed column, and the values that it has yet to write.
 
+use std::io::Write;
 use std::sync::Arc;
 
 use parquet::basic::{LogicalType, Repetition, TimeUnit, Type as Physical};
 use parquet::data_type::{BoolType, ByteArray, ByteArrayType, DoubleType, FloatType};
 use parquet::data_type::{Int32Type, Int64Type};
 use parquet::errors::Result;
-use parquet::file::writer::SerializedColumnWriter;
-use parquet::schema::types::Type as Schema;
-use ust_ctf::{Scalar, Value};
+use parquet::file::writer::SerializedRowGroupWriter;
+use parquet::schema::types::{ColumnDescPtr, Type as Schema};
+use ust_ctf::{Scalar, Value, Values};
+
+use super::dictionary::{self, LONGEST_TEXT, MOST_TEXTS};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Shape {
@@ -34,7 +37,7 @@ impl Shape {
         }
     }
 
-    fn storage(self) -> (Physical, Option<LogicalType>) {
+    pub fn storage(self) -> (Physical, Option<LogicalType>) {
         let integer = |physical, bits, signed| (physical, Some(LogicalType::integer(bits, signed)));
         let scalar = match self {
             Self::Scalar(scalar) | Self::List(scalar) => scalar,
@@ -65,18 +68,56 @@ impl Shape {
 pub struct Column {
     name: String,
     shape: Shape,
-    /// A number's bits, or where a text ends in `text`.
-    words: Vec<u64>,
-    text: Vec<u8>,
+    /// A number's bits, or the index of a text.
+    words: Vec<i64>,
+    texts: Texts,
     /// Parquet's levels. Of a list, 0 defines a null, 1 an empty list and 2 an element.
     definitions: Vec<i16>,
     repetitions: Vec<i16>,
 }
 
+/// The texts of a column. While they are few, each is kept once.
+#[derive(Debug, Default)]
+struct Texts {
+    bytes: Vec<u8>,
+    /// Where each ends.
+    ends: Vec<usize>,
+    are_many: bool,
+    last_found: usize,
+}
+
+impl Texts {
+    #[inline]
+    fn place(&self, index: usize) -> std::ops::Range<usize> {
+        index.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[index]
+    }
+
+    /// Returns its index.
+    #[inline]
+    fn add(&mut self, text: &[u8]) -> i64 {
+        if !self.are_many {
+            let mut likely_first = (self.last_found..self.ends.len()).chain(0..self.last_found);
+            if let Some(index) = likely_first.find(|&it| self.bytes[self.place(it)] == *text) {
+                self.last_found = index;
+                return index as i64;
+            }
+            self.are_many = self.ends.len() == MOST_TEXTS || text.len() > LONGEST_TEXT;
+        }
+        self.bytes.extend_from_slice(text);
+        self.ends.push(self.bytes.len());
+        self.ends.len() as i64 - 1
+    }
+}
+
 impl Column {
     pub fn new(name: String, shape: Shape) -> Self {
-        let (words, text, definitions, repetitions) = Default::default();
-        Self { name, shape, words, text, definitions, repetitions }
+        let (words, texts, definitions, repetitions) = Default::default();
+        Self { name, shape, words, texts, definitions, repetitions }
+    }
+
+    /// Returns it with its values, and leaves it empty.
+    pub fn take(&mut self) -> Self {
+        std::mem::replace(self, Self::new(self.name.clone(), self.shape))
     }
 
     pub fn name(&self) -> &str {
@@ -105,21 +146,40 @@ impl Column {
     }
 
     pub fn buffered_bytes(&self) -> usize {
-        8 * self.words.len()
-            + self.text.len()
+        8 * (self.words.len() + self.texts.ends.len())
+            + self.texts.bytes.len()
             + 2 * (self.definitions.len() + self.repetitions.len())
     }
 
+    #[inline(always)]
     pub fn push_text(&mut self, text: Option<&str>) {
-        self.text.extend_from_slice(text.unwrap_or_default().as_bytes());
-        self.push_word(text.map(|_| self.text.len() as u64));
+        let index = text.map(|text| self.texts.add(text.as_bytes()) as u64);
+        self.push_word(index);
     }
 
+    /// For a column that is no list.
+    #[inline(always)]
     pub fn push_word(&mut self, word: Option<u64>) {
-        self.words.extend(word);
+        if let Some(word) = word {
+            self.words.push(word as i64);
+        }
         self.definitions.push(word.is_some().into());
+    }
+
+    #[inline]
+    pub fn push_null(&mut self) {
+        self.push_word(None);
         if self.shape.is_list() {
             self.repetitions.push(0);
+        }
+    }
+
+    /// Takes the next of `values`, which has the column's own shape.
+    #[inline(always)]
+    pub fn push_next(&mut self, values: &mut Values) {
+        match matches!(self.shape, Shape::Scalar(_)).then(|| values.next_bits()).flatten() {
+            Some(bits) => self.push_word(Some(bits)),
+            None => self.push(values.next().map_or(Value::Null, |it| it.1)),
         }
     }
 
@@ -132,7 +192,7 @@ impl Column {
             Value::U128(number) => self.push_text(Some(&number.to_string())),
             Value::I128(number) => self.push_text(Some(&number.to_string())),
             Value::Time(ns) => self.push_word(Some(ns.div_euclid(1000) as u64)),
-            Value::Null => self.push_word(None),
+            Value::Null => self.push_null(),
             Value::List(list) => self.push_list(list.iter()),
             Value::Texts(texts) => self.push_list(texts.iter().map(Value::Text)),
             number => self.push_word(Some(bits(number))),
@@ -142,13 +202,9 @@ impl Column {
     fn push_list<'a>(&mut self, elements: impl Iterator<Item = Value<'a>>) {
         let before = self.definitions.len();
         for (index, element) in elements.enumerate() {
-            if let Value::Text(text) = element {
-                self.text.extend_from_slice(text.lossy().as_bytes());
-            }
-            self.words.push(if self.shape == Shape::Texts {
-                self.text.len() as u64
-            } else {
-                bits(element)
+            self.words.push(match element {
+                Value::Text(text) => self.texts.add(text.lossy().as_bytes()),
+                number => bits(number) as i64,
             });
             self.definitions.push(2);
             self.repetitions.push((index > 0).into());
@@ -159,27 +215,39 @@ impl Column {
         }
     }
 
-    /// Writes the buffered values, and frees their memory.
-    pub fn flush(&mut self, mut writer: SerializedColumnWriter) -> Result<()> {
-        let full = std::mem::replace(self, Self::new(self.name.clone(), self.shape));
-        let repetitions = self.shape.is_list().then_some(&*full.repetitions);
-        macro_rules! write_as {
-            ($ty:ty, $convert:expr) => {{
-                let values: Vec<_> = full.words.iter().copied().map($convert).collect();
-                writer.typed::<$ty>().write_batch(&values, Some(&full.definitions), repetitions)?
-            }};
+    /// Writes its values as the group's next column, which is `described`.
+    pub fn write<W: Write + Send>(
+        mut self,
+        group: &mut SerializedRowGroupWriter<'_, W>,
+        described: ColumnDescPtr,
+    ) -> Result<()> {
+        if self.shape == Shape::Text && !self.texts.are_many && !self.words.is_empty() {
+            let texts = (0..self.texts.ends.len()).map(|it| &self.texts.bytes[self.texts.place(it)]);
+            let (bytes, chunk) =
+                dictionary::column_chunk(described, &Vec::from_iter(texts), &self.definitions, &self.words)?;
+            return group.append_column(&bytes, chunk);
+        }
+        let mut writer = group.next_column()?.expect("the schema is made of the columns");
+        let repetitions = self.shape.is_list().then_some(&*self.repetitions);
+        macro_rules! write {
+            ($ty:ty, each $convert:expr) => {
+                write!($ty, &Vec::from_iter(self.words.iter().copied().map($convert)))
+            };
+            ($ty:ty, $values:expr) => {
+                writer.typed::<$ty>().write_batch($values, Some(&self.definitions), repetitions)?
+            };
         }
         match self.shape.storage().0 {
-            Physical::BOOLEAN => write_as!(BoolType, |word| word != 0),
-            Physical::INT32 => write_as!(Int32Type, |word| word as i32),
-            Physical::INT64 => write_as!(Int64Type, |word| word as i64),
-            Physical::FLOAT => write_as!(FloatType, |word| f32::from_bits(word as u32)),
-            Physical::DOUBLE => write_as!(DoubleType, f64::from_bits),
+            Physical::BOOLEAN => write!(BoolType, each |word| word != 0),
+            Physical::INT32 => write!(Int32Type, each |word| word as i32),
+            Physical::INT64 => write!(Int64Type, &self.words),
+            Physical::FLOAT => write!(FloatType, each |word| f32::from_bits(word as u32)),
+            Physical::DOUBLE => write!(DoubleType, each |word| f64::from_bits(word as u64)),
             _ => {
-                let (text, mut start) = (ByteArray::from(full.text), 0);
-                write_as!(ByteArrayType, |end| {
-                    let start = std::mem::replace(&mut start, end as usize);
-                    text.slice(start, end as usize - start)
+                let bytes = ByteArray::from(std::mem::take(&mut self.texts.bytes));
+                write!(ByteArrayType, each |index| {
+                    let place = self.texts.place(index as usize);
+                    bytes.slice(place.start, place.len())
                 })
             }
         };

@@ -60,6 +60,7 @@ pub struct Place<'a> {
 
 impl Place<'_> {
     /// Fills the first columns, and returns the rest.
+    #[inline(always)]
     fn fill<'c>(&self, columns: &'c mut [Column]) -> &'c mut [Column] {
         let [time, wall_ns, ts, recording, pid, tid, rest @ ..] = columns else { return &mut [] };
         time.push_word(Some(self.wall_ns.div_euclid(1000) as u64));
@@ -92,6 +93,7 @@ impl SpanRow<'_> {
         columns(&SPAN)
     }
 
+    #[inline(always)]
     pub fn fill(&self, place: Place, columns: &mut [Column]) {
         let [name, state, duration, end_tid, id, parent, outcome, trace_id, caller] =
             place.fill(columns)
@@ -105,7 +107,8 @@ impl SpanRow<'_> {
         id.push_word(Some(self.id));
         parent.push_word(self.parent_id);
         outcome.push_text(self.outcome.map(Outcome::name));
-        trace_id.push_text(self.trace_id.map(|id| id.to_string()).as_deref());
+        let digits = self.trace_id.map(TraceId::digits);
+        trace_id.push_text(digits.as_ref().and_then(|it| str::from_utf8(it).ok()));
         caller.push_word(self.caller_id);
     }
 }
@@ -176,6 +179,7 @@ impl MarkerLayout {
     }
 
     /// A begin's row has its span's `late` fields too.
+    #[inline(always)]
     pub fn fill(
         &self,
         event: &Event,
@@ -190,7 +194,29 @@ impl MarkerLayout {
         span.push_text(event.class.role.word());
         id.push_word(event.span_id());
         parent.push_word(parent_id);
-        truncated.push_word(Some(event.truncated().next().is_some().into()));
+        truncated.push_word(Some((event.class.truncated && event.truncated().next().is_some()).into()));
+        let (of_fields, of_context) = used.split_at(stored_fields(event.class).len());
+        if !of_context.is_empty() {
+            let words = of_context.iter().zip(event.available_context());
+            words.for_each(|(&at, (_, word))| fields[at].push_word(word));
+        }
+        if !late.is_empty() {
+            return self.fill_with_late_fields(event, late, [of_fields, unused], fields);
+        }
+        let mut values = event.values();
+        for &at in of_fields {
+            fields[at].push_next(&mut values);
+        }
+        unused.iter().for_each(|&at| fields[at].push_null());
+    }
+
+    fn fill_with_late_fields(
+        &self,
+        begin: &Event,
+        late: &[OwnedEvent],
+        [used, unused]: [&[usize]; 2],
+        fields: &mut [Column],
+    ) {
         // By column, the latest last.
         let mut replaced = Vec::new();
         for late in late.iter().map(OwnedEvent::event) {
@@ -198,12 +224,8 @@ impl MarkerLayout {
             replaced.extend(places.iter().zip(late.values()).map(|(&at, (_, value))| (at, value)));
         }
         let latest = |at, own| replaced.iter().rfind(|it| it.0 == at).map_or(own, |it| it.1);
-        let (of_fields, of_context) = used.split_at(stored_fields(event.class).len());
-        for (&at, (_, value)) in of_fields.iter().zip(event.values()) {
+        for (&at, (_, value)) in used.iter().zip(begin.values()) {
             fields[at].push(latest(at, value));
-        }
-        for (&at, (_, word)) in of_context.iter().zip(event.available_context()) {
-            fields[at].push_word(word);
         }
         unused.iter().for_each(|&at| fields[at].push(latest(at, Value::Null)));
     }

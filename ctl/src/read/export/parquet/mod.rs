@@ -1,6 +1,8 @@
 //! A trace as a Parquet dataset: a table for each marker, and one of spans.
 
+mod buffers;
 mod column;
+mod dictionary;
 mod layout;
 mod pandas;
 mod part;
@@ -14,11 +16,10 @@ use ust_analysis::{Catalog, Kind, MarkerId, Open, Scan, SpanKey, Spans, Thread};
 use ust_ctf::{Event, Outcome, OwnedEvent};
 use ust_requests::{Tracked, caller_of};
 
+use self::buffers::Buffers;
+use self::column::Column;
 use self::layout::{MarkerLayout, Place, SpanRow};
-use self::part::{DAY_NS, Part};
-
-/// All tables together buffer about this much. The fullest are written when they have more.
-const BUDGET: usize = 16 << 20;
+use self::part::DAY_NS;
 
 /// A file takes tens of KiB of memory until it is finished. So the markers' tables are written
 /// about this many files at a time, with a pass over the traces for each group.
@@ -36,35 +37,72 @@ pub fn write(scan: &mut Scan, root: &Path) -> anyhow::Result<()> {
     let markers_per_pass = (FILES_PER_PASS / recordings.len()).max(MIN_MARKERS_PER_PASS);
     let passes = catalog.markers().len().div_ceil(markers_per_pass).max(1);
     for pass in 0..passes {
-        let mut classes = HashMap::<_, Vec<_>>::default();
+        let first_marker = pass * markers_per_pass;
+        let mut classes = vec![Vec::new(); markers_per_pass.min(catalog.markers().len())];
         for (marker, class) in catalog.classes() {
-            if marker.index() / markers_per_pass == pass {
-                classes.entry(marker).or_default().push(class);
+            if let Some(own) = classes.get_mut(marker.index().wrapping_sub(first_marker)) {
+                own.push(class);
             }
         }
-        let layout =
-            |(marker, classes): (_, Vec<_>)| Ok((marker, MarkerLayout::new(classes.into_iter())?));
-        let mut dataset = Dataset {
-            root,
-            catalog: &catalog,
-            recordings: &recordings,
-            writes_spans: pass == 0,
-            layouts: classes.into_iter().map(layout).collect::<anyhow::Result<_>>()?,
-            parts: HashMap::default(),
-            days: HashSet::default(),
-            buffered: 0,
-        };
-        let mut spans = Spans::default();
-        scan.track(
-            |event, tracked, is_selected| {
+        let table = |classes: Vec<_>| Ok((MarkerLayout::new(classes.into_iter())?, LastFile::default()));
+        let tables = classes.into_iter().map(table).collect::<anyhow::Result<_>>()?;
+        Buffers::write(|buffers| {
+            let (numbers, days) = Default::default();
+            let mut dataset = Dataset {
+                catalog: &catalog,
+                recordings: &recordings,
+                first_marker,
+                tables,
+                span_table: (pass == 0).then(LastFile::default),
+                files: Files { root, catalog: &catalog, buffers, numbers, days },
+            };
+            let mut spans = Spans::default();
+            scan.track(|event, tracked, is_selected| {
                 if is_selected { dataset.add(event, tracked, &mut spans) } else { Ok(()) }
-            },
-        )?;
-        scan.note_open_spans(&spans);
-        spans.unfinished().try_for_each(|span| dataset.add_span(span, None))?;
-        dataset.parts.into_values().try_for_each(Part::finish)?;
+            })?;
+            scan.note_open_spans(&spans);
+            spans.unfinished().try_for_each(|span| dataset.add_span(span, None))
+        })?;
     }
     Ok(())
+}
+
+/// The trace and the day of a table's last row, and the number of its file.
+type LastFile = Option<((usize, i64), usize)>;
+
+/// The files that one pass writes.
+struct Files<'a> {
+    root: &'a Path,
+    catalog: &'a Catalog,
+    buffers: &'a mut Buffers,
+    /// By marker, or none for the spans; then by trace and day.
+    numbers: HashMap<(Option<MarkerId>, usize, i64), usize>,
+    days: HashSet<i64>,
+}
+
+impl Files<'_> {
+    /// The number of the file for a row of a marker's table, or else of the spans'.
+    #[inline]
+    fn find(
+        &mut self,
+        (marker, last): (Option<MarkerId>, &mut LastFile),
+        (trace, place): (usize, &Place),
+        columns: impl FnOnce() -> Vec<Column>,
+    ) -> anyhow::Result<usize> {
+        let day = place.wall_ns.div_euclid(DAY_NS);
+        if let Some((_, number)) = last.filter(|it| it.0 == (trace, day)) {
+            return Ok(number);
+        }
+        self.days.insert(day);
+        ensure!(self.days.len() <= MAX_DAYS, "the events fall on more than {MAX_DAYS} days");
+        let number = *self.numbers.entry((marker, trace, day)).or_insert_with(|| {
+            let table = marker.map_or("spans".into(), |it| marker_table(self.catalog.name(it)));
+            let header = &self.catalog.journals()[trace].header;
+            self.buffers.add_file(part::path(&self.root.join(table), header, day), columns())
+        });
+        *last = Some(((trace, day), number));
+        Ok(number)
+    }
 }
 
 /// A span that is open.
@@ -80,17 +118,15 @@ struct Begun {
 
 /// The tables that one pass writes.
 struct Dataset<'a> {
-    root: &'a Path,
     catalog: &'a Catalog,
     /// By trace.
     recordings: &'a [String],
-    writes_spans: bool,
-    /// Of the markers whose tables this pass writes.
-    layouts: HashMap<MarkerId, MarkerLayout>,
-    /// By marker, or none for the spans; then by trace and day.
-    parts: HashMap<(Option<MarkerId>, usize, i64), Part>,
-    days: HashSet<i64>,
-    buffered: usize,
+    /// Those of the markers from `first_marker` on.
+    tables: Vec<(MarkerLayout, LastFile)>,
+    first_marker: usize,
+    /// Only in the pass that writes it.
+    span_table: Option<LastFile>,
+    files: Files<'a>,
 }
 
 impl<'a> Dataset<'a> {
@@ -101,12 +137,10 @@ impl<'a> Dataset<'a> {
         spans: &mut Spans<Begun>,
     ) -> anyhow::Result<()> {
         let ((marker, kind), thread) = (self.catalog.meaning(event), self.catalog.thread(event));
-        self.days.insert(self.catalog.wall_ns(event).div_euclid(DAY_NS));
-        ensure!(self.days.len() <= MAX_DAYS, "the events fall on more than {MAX_DAYS} days");
         let is_inside = matches!(kind, Kind::Instant | Kind::Begin);
         let parent = is_inside.then(|| spans.enclosing(thread, event)).flatten();
-        let waits = kind == Kind::Begin
-            && self.layouts.get(&marker).is_some_and(MarkerLayout::has_late_fields);
+        let table = self.tables.get(marker.index().wrapping_sub(self.first_marker));
+        let waits = kind == Kind::Begin && table.is_some_and(|it| it.0.has_late_fields());
         if !waits {
             self.add_event(marker, thread, event, &[], parent)?;
         }
@@ -139,11 +173,13 @@ impl<'a> Dataset<'a> {
         }
     }
 
+    #[inline(always)]
     fn place(&self, trace: usize, thread: Thread, ts: u64) -> Place<'a> {
         let wall_ns = self.catalog.journals()[trace].header.wall_ns(ts);
         Place { wall_ns, ts, recording: &self.recordings[trace], thread }
     }
 
+    #[inline(always)]
     fn add_event(
         &mut self,
         marker: MarkerId,
@@ -152,20 +188,14 @@ impl<'a> Dataset<'a> {
         late: &[OwnedEvent],
         parent: Option<SpanKey>,
     ) -> anyhow::Result<()> {
-        let Some(layout) = self.layouts.get(&marker) else { return Ok(()) };
-        let (catalog, place) = (self.catalog, self.place(event.trace, thread, event.ts));
-        let day = place.wall_ns.div_euclid(DAY_NS);
-        let part = self.parts.entry((Some(marker), event.trace, day)).or_insert_with(|| {
-            let table = self.root.join(marker_table(catalog.name(marker)));
-            Part::new(
-                part::path(&table, &catalog.journals()[event.trace].header, day),
-                layout.columns(),
-            )
-        });
-        let before = part.buffered_bytes();
-        layout.fill(event, late, parent.map(|parent| parent.id), place, &mut part.columns);
-        self.buffered += part.buffered_bytes() - before;
-        self.keep_to_budget()
+        let place = self.place(event.trace, thread, event.ts);
+        let table = self.tables.get_mut(marker.index().wrapping_sub(self.first_marker));
+        let Some((layout, last)) = table else { return Ok(()) };
+        let file = self.files.find((Some(marker), last), (event.trace, &place), || layout.columns())?;
+        let bytes = event.body.len() + late.iter().map(|it| it.event().body.len()).sum::<usize>();
+        self.files.buffers.add_row(file, bytes, |columns| {
+            layout.fill(event, late, parent.map(|parent| parent.id), place, columns);
+        })
     }
 
     fn add_span(&mut self, span: Open<Begun>, end: Option<&Event>) -> anyhow::Result<()> {
@@ -209,31 +239,9 @@ impl<'a> Dataset<'a> {
     }
 
     fn add_span_row(&mut self, row: SpanRow, trace: usize, place: Place) -> anyhow::Result<()> {
-        if !self.writes_spans {
-            return Ok(());
-        }
-        let (header, day) =
-            (&self.catalog.journals()[trace].header, place.wall_ns.div_euclid(DAY_NS));
-        let new =
-            || Part::new(part::path(&self.root.join("spans"), header, day), SpanRow::columns());
-        let part = self.parts.entry((None, trace, day)).or_insert_with(new);
-        let before = part.buffered_bytes();
-        row.fill(place, &mut part.columns);
-        self.buffered += part.buffered_bytes() - before;
-        self.keep_to_budget()
-    }
-
-    fn keep_to_budget(&mut self) -> anyhow::Result<()> {
-        if self.buffered <= BUDGET {
-            return Ok(());
-        }
-        // Writing only the very fullest would mean a search of all the files for each small write.
-        let most = self.parts.values().map(Part::buffered_bytes).max().unwrap_or(0);
-        for part in self.parts.values_mut().filter(|part| part.buffered_bytes() > most / 2) {
-            self.buffered -= part.buffered_bytes();
-            part.flush()?;
-        }
-        Ok(())
+        let Some(last) = &mut self.span_table else { return Ok(()) };
+        let file = self.files.find((None, last), (trace, &place), SpanRow::columns)?;
+        self.files.buffers.add_row(file, 0, |columns| row.fill(place, columns))
     }
 }
 

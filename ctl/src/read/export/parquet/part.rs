@@ -1,4 +1,4 @@
-//! One file of a dataset: its place, and its rows on their way to disk.
+//! One file of a dataset.
 
 use std::fmt::Write as _;
 use std::fs::{self, File};
@@ -6,12 +6,11 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::Context;
 use jiff::{SignedDuration, civil};
-use parquet::basic::Compression;
+use parquet::basic::{Compression, Encoding, Type as Physical, ZstdLevel};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::SerializedFileWriter;
-use parquet::schema::types::Type as Schema;
+use parquet::schema::types::{SchemaDescriptor, Type as Schema};
 use ust_ctf::journal::Header;
 
 use super::column::Column;
@@ -19,6 +18,12 @@ use super::pandas;
 use crate::read::export::file::private_file;
 
 pub const DAY_NS: i64 = 86_400_000_000_000;
+
+pub const ZSTD_LEVEL: i32 = 1;
+
+pub fn compression() -> Compression {
+    Compression::ZSTD(ZstdLevel::try_new(ZSTD_LEVEL).expect("zstd has that level"))
+}
 
 /// Text as a single folder name. It is never `..`, and engines do not take it for a hidden file.
 pub fn component(text: &str) -> String {
@@ -81,56 +86,52 @@ impl Drop for Draft {
 #[derive(Debug)]
 pub struct Part {
     path: PathBuf,
-    pub columns: Vec<Column>,
-    writer: Option<SerializedFileWriter<Draft>>,
+    writer: SerializedFileWriter<Draft>,
 }
 
 impl Part {
-    pub fn new(path: PathBuf, columns: Vec<Column>) -> Self {
-        Self { path, columns, writer: None }
+    pub fn create(path: PathBuf, columns: &[Column]) -> anyhow::Result<Self> {
+        Ok(Self { writer: create(&path, columns)?, path })
     }
 
-    pub fn buffered_bytes(&self) -> usize {
-        self.columns.iter().map(Column::buffered_bytes).sum()
-    }
-
-    /// Writes the buffered rows as a row group.
-    pub fn flush(&mut self) -> anyhow::Result<()> {
-        if self.buffered_bytes() == 0 {
-            return Ok(());
-        }
-        let writer = match &mut self.writer {
-            Some(writer) => writer,
-            absent => absent.insert(create(&self.path, &self.columns)?),
-        };
-        let mut group = writer.next_row_group()?;
-        for column in &mut self.columns {
-            column.flush(group.next_column()?.context("the schema lacks a column")?)?;
+    /// Writes the columns' values as a row group.
+    pub fn write(&mut self, columns: Vec<Column>) -> anyhow::Result<()> {
+        let described = self.writer.schema_descr().columns().to_vec();
+        let mut group = self.writer.next_row_group()?;
+        for (column, described) in columns.into_iter().zip(described) {
+            column.write(&mut group, described)?;
         }
         group.close()?;
-        Ok(writer.flush()?)
+        Ok(self.writer.flush()?)
     }
 
-    pub fn finish(mut self) -> anyhow::Result<()> {
-        self.flush()?;
-        let Some(writer) = self.writer else { return Ok(()) };
-        Ok(fs::rename(&writer.into_inner()?.path, &self.path)?)
+    pub fn finish(self) -> anyhow::Result<()> {
+        Ok(fs::rename(&self.writer.into_inner()?.path, &self.path)?)
     }
 }
 
 fn create(path: &Path, columns: &[Column]) -> anyhow::Result<SerializedFileWriter<Draft>> {
     let fields = columns.iter().map(Column::schema).collect::<Result<_, _>>()?;
-    let schema = Schema::group_type_builder("schema").with_fields(fields).build()?;
-    // Statistics for each page would be held in memory until the file ends.
-    let properties = WriterProperties::builder()
-        .set_compression(Compression::SNAPPY)
+    let schema = Arc::new(Schema::group_type_builder("schema").with_fields(fields).build()?);
+    // Statistics and offsets for each page would be held in memory until the file ends.
+    let mut properties = WriterProperties::builder()
+        .set_compression(compression())
         .set_statistics_enabled(EnabledStatistics::Chunk)
+        .set_offset_index_disabled(true)
         .set_key_value_metadata(Some(vec![pandas::metadata(columns)]))
         .set_dictionary_page_size_limit(64 << 10);
+    // Times, ids and counters differ little from row to row.
+    for column in SchemaDescriptor::new(Arc::clone(&schema)).columns() {
+        if matches!(column.physical_type(), Physical::INT32 | Physical::INT64) {
+            properties = properties
+                .set_column_dictionary_enabled(column.path().clone(), false)
+                .set_column_encoding(column.path().clone(), Encoding::DELTA_BINARY_PACKED);
+        }
+    }
 
     let name = path.file_name().unwrap_or_default().display();
     let path = path.with_file_name(format!(".{name}.{}", std::process::id()));
     path.parent().map(fs::create_dir_all).transpose()?;
     let draft = Draft { file: Some(private_file().open(&path)?), path };
-    Ok(SerializedFileWriter::new(draft, Arc::new(schema), Arc::new(properties.build()))?)
+    Ok(SerializedFileWriter::new(draft, schema, Arc::new(properties.build()))?)
 }

@@ -1,0 +1,96 @@
+//! Finds the packets of a stretch of time, by their heads alone.
+//!
+//! The packets of a stream are in time order, and so are its chunks. So a search needs no index, which
+//! could be stale or lost.
+
+use std::ops::Range;
+
+use super::run::Extent;
+use crate::file::open_regular;
+use crate::layout;
+use crate::packet::Head;
+
+/// Values of `ts`, with both ends. It is empty if `since` is the later.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Times {
+    pub since: u64,
+    pub until: u64,
+}
+
+impl Times {
+    pub const ALL: Self = Self { since: 0, until: u64::MAX };
+    pub const NONE: Self = Self { since: 1, until: 0 };
+
+    /// As much of this as a `ts` can be.
+    pub fn clamped(since: i128, until: i128) -> Self {
+        let clamp = |ts: i128| ts.clamp(0, u64::MAX.into()) as u64;
+        if until < 0 || since > u64::MAX.into() {
+            return Self::NONE;
+        }
+        Self { since: clamp(since), until: clamp(until) }
+    }
+
+    #[inline]
+    pub fn contains(self, ts: u64) -> bool {
+        (self.since..=self.until).contains(&ts)
+    }
+
+    pub(super) fn and(self, other: Self) -> Self {
+        Self { since: self.since.max(other.since), until: self.until.min(other.until) }
+    }
+
+    /// `None` for a head that makes no sense.
+    pub(super) fn of_packet(head: &Head) -> Option<Self> {
+        let (since, until) = (head.timestamp_begin.get(), head.timestamp_end.get());
+        (since <= until).then_some(Self { since, until })
+    }
+
+    pub(super) fn is_empty(self) -> bool {
+        self.since > self.until
+    }
+}
+
+/// The part of a run that can have events of `times`, which has an entry for each trace. Where a head
+/// is damaged, it takes more rather than less.
+pub(super) fn narrow(run: &[Extent], times: &[Times]) -> Vec<Extent> {
+    let Some(first) = run.first() else { return Vec::new() };
+    let is_one_stream = run.iter().all(|extent| extent.schema.trace == first.schema.trace);
+    let chosen = if is_one_stream { search(run, times[first.schema.trace]) } else { 0..run.len() };
+    let narrowed = chosen.clone().filter_map(|at| {
+        let times = run[at].times.and(times[run[at].schema.trace]);
+        let extent = Extent { times, ..run[at].clone() };
+        let is_inner = is_one_stream && chosen.start < at && at + 1 < chosen.end;
+        let bytes = if is_inner { extent.bytes.clone() } else { trim(&extent) };
+        (!bytes.is_empty() && !times.is_empty()).then_some(Extent { bytes, ..extent })
+    });
+    narrowed.collect()
+}
+
+/// Which of a stream's extents can have events of `times`.
+fn search(stream: &[Extent], times: Times) -> Range<usize> {
+    let first_packet = |extent: &Extent| {
+        let file = open_regular(&extent.path).ok()?;
+        let (_, head) = layout::heads_within(&file, extent.bytes.clone()).next()?;
+        Times::of_packet(&head)
+    };
+    // Whatever the search does, it returns a place just after an extent that has passed its test.
+    let begun_before = stream.partition_point(|it| first_packet(it).is_some_and(|it| it.until < times.since));
+    let start = begun_before.saturating_sub(1);
+    let is_in_time = |it: &Extent| first_packet(it).is_none_or(|it| it.since <= times.until);
+    start..start + stream[start..].partition_point(is_in_time)
+}
+
+/// The bytes of an extent, without the packets that are too early or too late.
+fn trim(extent: &Extent) -> Range<u64> {
+    let (Extent { times, .. }, mut bytes) = (extent, extent.bytes.clone());
+    let Ok(file) = open_regular(&extent.path) else { return bytes };
+    for (place, head) in layout::heads_within(&file, bytes.clone()) {
+        match Times::of_packet(&head) {
+            Some(packet) if packet.until < times.since => bytes.start = place.end,
+            Some(packet) if packet.since > times.until => return bytes.start..place.start,
+            Some(_) if times.until < u64::MAX => {}
+            _ => break,
+        }
+    }
+    bytes
+}
