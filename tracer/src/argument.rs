@@ -58,10 +58,7 @@ impl<'a> Argument<'a> {
 
     /// Lends up to [`limits::FIELDS`] arguments as a slice.
     #[inline(always)]
-    pub fn gather<T>(
-        arguments: impl Iterator<Item = Self>,
-        take: impl FnOnce(&[Self]) -> T,
-    ) -> T {
+    pub fn gather<T>(arguments: impl Iterator<Item = Self>, take: impl FnOnce(&[Self]) -> T) -> T {
         let mut room = [const { MaybeUninit::uninit() }; limits::FIELDS];
         let mut count = 0;
         for (place, argument) in room.iter_mut().zip(arguments) {

@@ -148,7 +148,8 @@ impl Marker {
             return with_leaves(|add| self.types.iter().copied().for_each(add), values, record);
         }
         let value = |at: usize| values.get(at).copied().unwrap_or(Value::None);
-        let arguments = self.types.iter().enumerate().map(|(at, ty)| Argument::new(ty.kind, value(at)));
+        let arguments =
+            self.types.iter().enumerate().map(|(at, ty)| Argument::new(ty.kind, value(at)));
         Argument::gather(arguments, record)
     }
 }

@@ -80,7 +80,12 @@ pub struct Doorbell {
 impl Doorbell {
     /// `revision` is that of the spec which the caller has acted on. After arming, the caller looks
     /// for work once more, since a writer may have just missed it.
-    pub(crate) fn set(segment: &Arc<Segment>, slot: usize, revision: u32, ringing: Ringing) -> Self {
+    pub(crate) fn set(
+        segment: &Arc<Segment>,
+        slot: usize,
+        revision: u32,
+        ringing: Ringing,
+    ) -> Self {
         let doorbell =
             Self { segment: Arc::clone(segment), slot, ringing, is_polled: false, revision };
         if doorbell.word().load(Relaxed) != doorbell.silent_value() {

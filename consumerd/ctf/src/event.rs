@@ -145,10 +145,12 @@ impl Values<'_> {
     /// widened. It spares a caller in a hurry the making of a [`Value`].
     #[inline(always)]
     pub fn next_bits(&mut self) -> Option<u64> {
-        let [Field { ty: Type::Scalar(scalar), optional: false, .. }, ..] = self.fields.as_slice() else {
+        let [Field { ty: Type::Scalar(scalar), optional: false, .. }, ..] = self.fields.as_slice()
+        else {
             return None;
         };
-        let (bits, unused) = (bits_of(self.bytes.split_off(..scalar.width())?), 64 - 8 * scalar.width());
+        let (bits, unused) =
+            (bits_of(self.bytes.split_off(..scalar.width())?), 64 - 8 * scalar.width());
         self.fields.next();
         Some(if scalar.is_signed() { ((bits as i64) << unused >> unused) as u64 } else { bits })
     }
@@ -262,7 +264,8 @@ impl Shape {
             Type::Enum(_) => Some(8 + usize::from(field.optional)),
             Type::Text | Type::List(_) | Type::Texts | Type::U128 | Type::I128 => None,
         });
-        let leading_len = class.extra_words() * 8 + widths.clone().map_while(|it| it).sum::<usize>();
+        let leading_len =
+            class.extra_words() * 8 + widths.clone().map_while(|it| it).sum::<usize>();
         let fixed_len = widths.clone().all(|it| it.is_some()).then_some(leading_len);
         Self { class, fixed_len, leading_len }
     }

@@ -120,7 +120,10 @@ pub(crate) fn heads(file: &File) -> impl Iterator<Item = (Range<u64>, Head)> {
 }
 
 /// The same for a part of the file.
-pub(crate) fn heads_within(file: &File, bytes: Range<u64>) -> impl Iterator<Item = (Range<u64>, Head)> {
+pub(crate) fn heads_within(
+    file: &File,
+    bytes: Range<u64>,
+) -> impl Iterator<Item = (Range<u64>, Head)> {
     let mut offset = bytes.start;
     std::iter::from_fn(move || {
         let mut head = Head::new_zeroed();

@@ -87,7 +87,8 @@ impl<T> Spans<T> {
     /// Takes over the open spans of a later stretch of time. Neither nests. Returns the spans whose
     /// keys those have, or `None` if too many are open.
     pub fn extend(&mut self, later: Self) -> Option<Vec<Open<T>>> {
-        let displaced = later.open.into_iter().filter_map(|(key, span)| self.open.insert(key, span));
+        let displaced =
+            later.open.into_iter().filter_map(|(key, span)| self.open.insert(key, span));
         Some(displaced.collect()).filter(|_| !later.has_given_up && self.open.len() < OPEN_SPANS)
     }
 

@@ -103,7 +103,8 @@ impl Distribution {
                 // The other's squares are moved from its pivot to this one.
                 let shift = other.pivot as f64 - self.pivot as f64;
                 let drift = other.sum as i128 - i128::from(other.pivot) * i128::from(other.count);
-                self.squares += other.squares + shift * (2.0 * drift as f64 + shift * other.count as f64);
+                self.squares +=
+                    other.squares + shift * (2.0 * drift as f64 + shift * other.count as f64);
                 (self.count, self.sum) = (self.count + other.count, self.sum + other.sum);
                 (self.min, self.max) = (self.min.min(other.min), self.max.max(other.max));
             }

@@ -37,7 +37,8 @@ impl LookBack {
     /// `selected` are the times of `selection`.
     pub fn find(source: &mut Source, selection: &Selection, selected: &[Times]) -> Self {
         let back_by = |ns: u64, until: fn(&Times) -> u64| {
-            let earlier = |it: &Times| Times { since: it.since.saturating_sub(ns), until: until(it) };
+            let earlier =
+                |it: &Times| Times { since: it.since.saturating_sub(ns), until: until(it) };
             Vec::from_iter(selected.iter().map(earlier))
         };
         let bytes_before =
@@ -81,7 +82,10 @@ impl Doubts {
                 (Role::Instant, true) => _ = processes.insert(thread.process),
                 _ => {}
             }
-            if is_selected && tracked.trace_id.is_none() && catalog.meaning(event).1.is_from_program() {
+            if is_selected
+                && tracked.trace_id.is_none()
+                && catalog.meaning(event).1.is_from_program()
+            {
                 doubts.has_unknown_span |= tracked.span.is_some();
                 doubts.has_unplaced_instant |=
                     !threads.contains(&thread) && !processes.contains(&thread.process);

@@ -143,7 +143,8 @@ impl Scan {
             return times;
         }
         let found = self.tracked_times.get_or_insert_with(|| {
-            let LookBack { times, is_enough } = LookBack::find(&mut self.source, &self.selection, &times);
+            let LookBack { times, is_enough } =
+                LookBack::find(&mut self.source, &self.selection, &times);
             self.limits_passed.extend((!is_enough).then_some(Passed::LookBack));
             times
         });

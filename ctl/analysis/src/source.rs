@@ -78,7 +78,8 @@ impl Source {
                 Ok(())
             });
             self.calls.finish_survey();
-            let catalog = Catalog::new(&self.passes.reader, &self.pairer, &self.calls, &self.redactor);
+            let catalog =
+                Catalog::new(&self.passes.reader, &self.pairer, &self.calls, &self.redactor);
             self.catalog = Rc::new(catalog);
         }
     }

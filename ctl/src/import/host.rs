@@ -127,7 +127,11 @@ impl HostTrace {
             Tallies::from([(UNKNOWN_MARKER.to_owned(), Tally::of_dropped(self.lost_events))]);
         let during =
             during.map_or(self.last_ts..self.last_ts, |it| self.ts(it.start)..self.ts(it.end));
-        self.repacker.writer.account().apply(Update::Tallies { producer: Repacker::COUNTER, tallies, during });
+        self.repacker.writer.account().apply(Update::Tallies {
+            producer: Repacker::COUNTER,
+            tallies,
+            during,
+        });
     }
 
     pub fn finish(self) -> Result<()> {

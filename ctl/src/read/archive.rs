@@ -19,7 +19,8 @@ const ZSTD_MAGIC: [u8; 4] = [0x28, 0xB5, 0x2F, 0xFD];
 const LEAST_SHOWN_BYTES: u64 = 32 << 20;
 
 fn bar(message: &'static str, bytes: u64) -> ProgressBar {
-    let bar = if bytes < LEAST_SHOWN_BYTES { ProgressBar::hidden() } else { ProgressBar::new(bytes) };
+    let bar =
+        if bytes < LEAST_SHOWN_BYTES { ProgressBar::hidden() } else { ProgressBar::new(bytes) };
     bar.with_style(bar_style()).with_message(message).with_finish(ProgressFinish::AndClear)
 }
 
@@ -37,7 +38,8 @@ pub fn pack(dir: &Path, name: &Path, bytes: u64, out: &mut dyn Write) -> io::Res
 
 pub fn is_archive(path: &Path) -> bool {
     let mut start = [0; ZSTD_MAGIC.len()];
-    open_regular(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == ZSTD_MAGIC
+    open_regular(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+        && start == ZSTD_MAGIC
 }
 
 /// It may be from anyone, so only plain files are taken, and their modes are not.
@@ -50,7 +52,9 @@ pub fn unpack(path: &Path, dir: &Path) -> Result<()> {
             let mut entry = match entry {
                 // The message would quote the bytes that are no header.
                 Err(error) if index == 0 && error.kind() != io::ErrorKind::UnexpectedEof => {
-                    bail!("it is not a tar archive, or is damaged; a compressed core must be unpacked first")
+                    bail!(
+                        "it is not a tar archive, or is damaged; a compressed core must be unpacked first"
+                    )
                 }
                 entry => entry?,
             };
@@ -68,7 +72,8 @@ pub fn unpack(path: &Path, dir: &Path) -> Result<()> {
 }
 
 fn unpack_file(from: &mut impl Read, name: &Path, bytes: u64, dir: &Path) -> Result<()> {
-    let is_inside = name.components().all(|it| matches!(it, Component::Normal(_) | Component::CurDir));
+    let is_inside =
+        name.components().all(|it| matches!(it, Component::Normal(_) | Component::CurDir));
     ensure!(is_inside, "its file {name:?} would land outside the archive's folder");
     let room = statvfs(dir).map(|it| it.blocks_available().saturating_mul(it.fragment_size()))?;
     ensure!(

@@ -109,7 +109,12 @@ impl Lttng {
     }
 
     /// Records to files, and fails if an event is lost.
-    pub fn record_all(&self, mode: Mode, job: Job, parent: &Path) -> Result<(Outcome, Session<'_>)> {
+    pub fn record_all(
+        &self,
+        mode: Mode,
+        job: Job,
+        parent: &Path,
+    ) -> Result<(Outcome, Session<'_>)> {
         let session = self.tracing_session(mode, parent)?;
         let mut emitter = self.emitter(job)?;
         let (cpu_before, began) = (self.cpu_seconds()?, Instant::now());

@@ -32,7 +32,9 @@ impl TraceId {
     #[inline]
     pub fn digits(self) -> [u8; 32] {
         let bytes = self.0.get().to_be_bytes();
-        std::array::from_fn(|at| b"0123456789abcdef"[usize::from(bytes[at / 2] >> (4 - at % 2 * 4) & 15)])
+        std::array::from_fn(|at| {
+            b"0123456789abcdef"[usize::from(bytes[at / 2] >> (4 - at % 2 * 4) & 15)]
+        })
     }
 }
 

@@ -192,7 +192,8 @@ impl Callsite {
             });
         let mut taken = Vec::new();
         for column in columns {
-            let name = name::field(metadata.fields().iter().nth(column.field as usize)?.name(), &taken);
+            let name =
+                name::field(metadata.fields().iter().nth(column.field as usize)?.name(), &taken);
             builder = builder.field(&name, column.kind.field_type());
             taken.push(name);
         }

@@ -60,7 +60,8 @@ impl Recorder {
         let is_quoted = |text: Option<&[u8]>| text.zip(error).is_some_and(|it| repeats(it.0, it.1));
         values.lend(|all| {
             let fields = values.columns().iter().zip(all).zip(values.texts());
-            let given = fields.filter(|((column, _), text)| column.field == field || is_quoted(*text));
+            let given =
+                fields.filter(|((column, _), text)| column.field == field || is_quoted(*text));
             let (columns, given): (Vec<_>, Vec<_>) = given.map(|(it, _)| (*it.0, *it.1)).unzip();
             callsite.marker(Form::Late, &columns).map(|marker| marker.record(handle, &given))
         })

@@ -145,7 +145,9 @@ impl Values {
         let mut bytes = &self.bytes[..];
         let words = self.words.iter().map(Argument::word);
         self.columns().iter().zip(words).map(move |(column, word)| match column.kind {
-            Kind::Unsigned | Kind::Signed | Kind::Float | Kind::Bool => (column.kind, word, &[][..]),
+            Kind::Unsigned | Kind::Signed | Kind::Float | Kind::Bool => {
+                (column.kind, word, &[][..])
+            }
             kind => (kind, word, bytes.split_off(..word as usize).unwrap_or_default()),
         })
     }

@@ -128,7 +128,8 @@ pub fn read(bytes: &[u8], events: &mut Vec<u8>) -> Option<()> {
     let tables = heads.iter().map(|&head| read_table(head, &mut bytes));
     let tables = tables.collect::<Option<Vec<_>>>()?;
     let with_rests = heads.iter().filter(|it| it.has_rests != 0).map(|it| it.rows.get() as usize);
-    let (rest_lens, mut rests) = <[U32]>::ref_from_prefix_with_elems(bytes, with_rests.sum()).ok()?;
+    let (rest_lens, mut rests) =
+        <[U32]>::ref_from_prefix_with_elems(bytes, with_rests.sum()).ok()?;
 
     let mut unread = Vec::from_iter(heads.iter().zip(tables.iter().map(Vec::as_slice)));
     let (mut rest_lens, mut time) = (rest_lens.iter(), 0_u32);

@@ -80,7 +80,8 @@ impl Packer {
             while frame.body.end < BLOCK_LEN.min(events.len()) {
                 let next = frame.next(events, shapes).ok_or(io::ErrorKind::InvalidData)?;
                 let fixed_len = shapes[next.class].as_ref().map_or(0, |it| it.leading_len);
-                let (event, rest_len) = (frame.body.end..next.body.end, next.body.len() - fixed_len);
+                let (event, rest_len) =
+                    (frame.body.end..next.body.end, next.body.len() - fixed_len);
                 if !self.columns.add(next.class, &events[event], rest_len) {
                     break;
                 }

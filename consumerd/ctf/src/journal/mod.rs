@@ -223,7 +223,8 @@ impl Journal {
         let processes = self.processes.clone().into_iter();
         let threads = self.threads.clone().into_iter();
         let locations = self.locations.clone().into_iter();
-        let address = |(&(pid, address, since), &location)| Entry::Address { pid, address, since, location };
+        let address =
+            |(&(pid, address, since), &location)| Entry::Address { pid, address, since, location };
         (processes.map(|(pid, name)| Entry::Process { pid, name }))
             .chain(threads.map(|((pid, tid), name)| Entry::Thread { pid, tid, name }))
             .chain(locations.map(|(id, location)| Entry::Location { id, location }))

@@ -88,7 +88,11 @@ impl Batch {
             events_left: self.head.event_count.get(),
             since: 0,
             until: until.min(self.last_ts()),
-            bytes: if self.schema.is_compressed { Vec::new() } else { std::mem::take(&mut self.bytes) },
+            bytes: if self.schema.is_compressed {
+                Vec::new()
+            } else {
+                std::mem::take(&mut self.bytes)
+            },
             damage: None,
             batch: self,
         };
@@ -127,7 +131,9 @@ impl Batch {
         if self.body.is_empty() {
             return Ok(false);
         }
-        let damaged = || io::Error::other("a compressed block is damaged, and with it the rest of its packet");
+        let damaged = || {
+            io::Error::other("a compressed block is damaged, and with it the rest of its packet")
+        };
         let mut bytes = std::mem::take(&mut self.bytes);
         let need = |bytes: &mut Vec<u8>, len: usize| match bytes.len() {
             kept if kept < len => self.read_up_to(bytes, kept, len + self.read_len / 16),
@@ -136,7 +142,10 @@ impl Batch {
         need(&mut bytes, LENGTH_LEN)?;
         let len = compression::block_len(&bytes).ok_or_else(damaged)?;
         need(&mut bytes, len)?;
-        bytes.get(..len).and_then(|block| compression::decompress(block, events)).ok_or_else(damaged)?;
+        bytes
+            .get(..len)
+            .and_then(|block| compression::decompress(block, events))
+            .ok_or_else(damaged)?;
         bytes.drain(..len);
         (self.bytes, self.body.start) = (bytes, self.body.start + len as u64);
         Ok(true)

@@ -80,7 +80,9 @@ impl<R: Iterator<Item = Result<Batch, Damage>>> Merge<R> {
             });
             let events = &mut self.cursors[index].events;
             let time = events.visit_until(last, &mut visit)?.then(|| events.shared_time());
-            next = time.and_then(|time| self.choose(index, time)).or_else(|| self.advance_out_of_line());
+            next = time
+                .and_then(|time| self.choose(index, time))
+                .or_else(|| self.advance_out_of_line());
         }
         Ok(())
     }
@@ -116,7 +118,9 @@ impl<R: Iterator<Item = Result<Batch, Damage>>> Merge<R> {
     #[inline(always)]
     fn advance(&mut self) -> Option<usize> {
         loop {
-            let moved = self.current.and_then(|index| Some((index, self.cursors[index].advance(&mut self.log)?)));
+            let moved = self
+                .current
+                .and_then(|index| Some((index, self.cursors[index].advance(&mut self.log)?)));
             let chosen = match moved {
                 Some((index, time)) => self.choose(index, time),
                 None => {
@@ -135,7 +139,8 @@ impl<R: Iterator<Item = Result<Batch, Damage>>> Merge<R> {
     #[inline(always)]
     fn choose(&mut self, index: usize, time: i64) -> Option<usize> {
         // Many events in a row come from one run, and those leave the heap as it is.
-        let Some(mut earlier) = self.waiting.peek_mut().filter(|other| other.0 < (time, index)) else {
+        let Some(mut earlier) = self.waiting.peek_mut().filter(|other| other.0 < (time, index))
+        else {
             return Some(index);
         };
         self.current = Some(earlier.0.1);

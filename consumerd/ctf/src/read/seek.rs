@@ -74,7 +74,8 @@ fn search(stream: &[Extent], times: Times) -> Range<usize> {
         Times::of_packet(&head)
     };
     // Whatever the search does, it returns a place just after an extent that has passed its test.
-    let begun_before = stream.partition_point(|it| first_packet(it).is_some_and(|it| it.until < times.since));
+    let begun_before =
+        stream.partition_point(|it| first_packet(it).is_some_and(|it| it.until < times.since));
     let start = begun_before.saturating_sub(1);
     let is_in_time = |it: &Extent| first_packet(it).is_none_or(|it| it.since <= times.until);
     start..start + stream[start..].partition_point(is_in_time)

@@ -75,7 +75,8 @@ fn groups_of(run: &[Extent]) -> Option<Vec<Group>> {
         let (file, shift) = (open_regular(&extent.path).ok()?, extent.schema.clock_shift);
         let mut end = extent.bytes.start;
         for (place, head) in layout::heads_within(&file, extent.bytes.clone()) {
-            let (Times { since, until }, events) = (Times::of_packet(&head)?, head.event_count.get());
+            let (Times { since, until }, events) =
+                (Times::of_packet(&head)?, head.event_count.get());
             let [first, last] = [since, until].map(|ts| i128::from(ts) + i128::from(shift));
             (packets, all_events, end) = (packets + 1, all_events + u64::from(events), place.end);
             if packets > GROUP_EVENTS && all_events < packets * LEAST_PACKET_EVENTS {

@@ -6,7 +6,9 @@ use std::path::Path;
 use uuid::Uuid;
 
 use super::trace::Trace;
-use crate::account::{Account, Gap, Periods, Update, GapKind, ProducerState, Requests, Tallies, Tally};
+use crate::account::{
+    Account, Gap, GapKind, Periods, ProducerState, Requests, Tallies, Tally, Update,
+};
 use crate::journal::Header;
 use crate::layout::RESTARTED;
 use crate::packet::Producer;

@@ -111,7 +111,8 @@ impl Writer {
         resume::salvage_drafts(dir)?;
         drop(unscanned);
         let pool = resume::scan(dir, &mut overflow, &space)?;
-        let streams = Streams::new(dir, &header, &classes, Arc::clone(&space), pool, journal, metadata);
+        let streams =
+            Streams::new(dir, &header, &classes, Arc::clone(&space), pool, journal, metadata);
         let mut writer = Self::new(folder, header, classes, overflow, streams, space, account);
         *writer.is_closed.get_mut() = was_closed;
         if is_old_format {

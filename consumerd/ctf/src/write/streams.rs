@@ -66,12 +66,13 @@ impl Streams {
     pub fn append(&self, chosen: &Chosen, packets: &mut [u8]) -> Result<(), Error> {
         let compressed = self.compressor.as_ref().map(|it| it.compress(packets)).transpose();
         let mut stream = lock(&chosen.stream);
-        let appended = compressed.doing("compress events for", &self.dir).and_then(|mut compressed| {
-            if stream.chunk_len() >= self.chunk_len() || stream.lag() >= MAX_LAG {
-                self.seal(&mut stream)?;
-            }
-            stream.append(&self.dir, self.uuid, compressed.as_deref_mut().unwrap_or(packets))
-        });
+        let appended =
+            compressed.doing("compress events for", &self.dir).and_then(|mut compressed| {
+                if stream.chunk_len() >= self.chunk_len() || stream.lag() >= MAX_LAG {
+                    self.seal(&mut stream)?;
+                }
+                stream.append(&self.dir, self.uuid, compressed.as_deref_mut().unwrap_or(packets))
+            });
         let status = stream.status();
         drop(stream);
         self.pool().update(chosen.index, status);

@@ -59,7 +59,8 @@ impl<'a> Counter<'a> {
 
     /// Adds the next slice. `None` if too many spans are open for that.
     pub fn join(&mut self, slice: Self) -> Option<()> {
-        (self.first_ns, self.last_ns) = (self.first_ns.min(slice.first_ns), self.last_ns.max(slice.last_ns));
+        (self.first_ns, self.last_ns) =
+            (self.first_ns.min(slice.first_ns), self.last_ns.max(slice.last_ns));
         let loose_ends = slice.loose_ends.filter(|it| it.span_edges.len() < OPEN_SPANS)?;
         for (id, thread, ts) in loose_ends.first_hits {
             self.add_hit(id, thread, ts);

@@ -18,7 +18,8 @@ use crate::read::choice::Choice;
 use crate::words::Misuse;
 
 const ARCHIVE_ENDINGS: [&str; 3] = [".tar.zst", ".tar.zstd", ".tzst"];
-const OTHER_ARCHIVE_ENDINGS: [&str; 8] = [".tar", ".tgz", ".gz", ".xz", ".bz2", ".zip", ".7z", ".zst"];
+const OTHER_ARCHIVE_ENDINGS: [&str; 8] =
+    [".tar", ".tgz", ".gz", ".xz", ".bz2", ".zip", ".7z", ".zst"];
 
 /// If `output` is to be an archive, the name of the folder in it.
 pub fn archived_name(output: &Path) -> Option<PathBuf> {
@@ -58,7 +59,9 @@ pub fn write(scan: &mut Scan, choice: &Choice, output: &Path) -> Result<Vec<Stri
             bytes
         }
     };
-    Ok(Vec::from_iter((bytes == 0).then(|| "no event is selected, so the trace is empty".to_owned())))
+    Ok(Vec::from_iter(
+        (bytes == 0).then(|| "no event is selected, so the trace is empty".to_owned()),
+    ))
 }
 
 /// What is being written of one recording.
@@ -72,13 +75,23 @@ struct Cut {
 /// Returns about how many bytes the events have.
 fn write_folder(scan: &mut Scan, choice: &Choice, dir: &Path) -> Result<u64> {
     let catalog = scan.catalog();
-    let firsts = Vec::from_iter((0..catalog.journals().len()).filter(|&it| catalog.recording(it) == it as u32));
+    let firsts = Vec::from_iter(
+        (0..catalog.journals().len()).filter(|&it| catalog.recording(it) == it as u32),
+    );
     let mut cuts = BTreeMap::new();
     for (number, &first) in firsts.iter().enumerate() {
-        let own = if firsts.len() == 1 { dir.to_owned() } else { dir.join(format!("trace-{}", number + 1)) };
+        let own = if firsts.len() == 1 {
+            dir.to_owned()
+        } else {
+            dir.join(format!("trace-{}", number + 1))
+        };
         let header = header(&catalog.journals()[first].header, choice);
-        let repacker = Repacker::new(Writer::create(&own, header, Default::default(), &Default::default())?);
-        cuts.insert(first as u32, Cut { repacker, classes: HashMap::default(), pids: HashSet::default() });
+        let repacker =
+            Repacker::new(Writer::create(&own, header, Default::default(), &Default::default())?);
+        cuts.insert(
+            first as u32,
+            Cut { repacker, classes: HashMap::default(), pids: HashSet::default() },
+        );
     }
     let mut bytes = 0;
     scan.try_pass(|event| {
@@ -97,7 +110,9 @@ fn header(old: &Header, choice: &Choice) -> Header {
         // These may quote a secret.
         options.retain(|it| !it.starts_with("--filter ") && !it.starts_with("--where "));
     }
-    let selects = !choice.markers.is_empty() || choice.requests.condition.is_some() || choice.range.is_given();
+    let selects = !choice.markers.is_empty()
+        || choice.requests.condition.is_some()
+        || choice.range.is_given();
     Header {
         format: FORMAT,
         uuid,
@@ -130,7 +145,9 @@ impl Cut {
         for (_, (journal, times)) in traces.filter(|it| catalog.recording(it.0) == first) {
             for entry in journal.names(|pid| self.pids.contains(&pid)) {
                 let entry = match entry {
-                    Entry::Coverage(old) => covers.then(|| narrowed(old, times)).flatten().map(Entry::Coverage),
+                    Entry::Coverage(old) => {
+                        covers.then(|| narrowed(old, times)).flatten().map(Entry::Coverage)
+                    }
                     entry => Some(entry),
                 };
                 entry.iter().for_each(|entry| writer.note(entry));

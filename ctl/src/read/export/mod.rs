@@ -38,7 +38,9 @@ enum Format {
 }
 
 #[derive(Debug, clap::Args)]
-#[command(after_help = "Example:\n  ustctl export my-trace --format perfetto -o app.pftrace\n  ustctl export my-trace --format ctf --since 2s --until 3s -o stall.tar.zst")]
+#[command(
+    after_help = "Example:\n  ustctl export my-trace --format perfetto -o app.pftrace\n  ustctl export my-trace --format ctf --since 2s --until 3s -o stall.tar.zst"
+)]
 pub struct Export {
     /// Traces, or folders of traces, to merge [default: the latest trace]
     #[arg(value_name = "DIR")]

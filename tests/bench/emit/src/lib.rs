@@ -24,7 +24,7 @@ fn create() -> rusqlite::Result<Connection> {
 #[inline]
 pub fn query_each(numbers: Range<u64>, around: impl Fn(u64, &mut dyn FnMut())) {
     DATABASE.with(|database| {
-        let query = "SELECT sum(price), max(name) FROM items WHERE id BETWEEN ?1 AND ?1 + 9";
+        let query = "SELECT sum(price), max(name) FROM items WHERE id BETWEEN ?1 AND ?1 + 3";
         let mut statement = database.prepare_cached(query).expect("the query is valid");
         for number in numbers {
             let id = (number * 7919 % ROWS) as i64;

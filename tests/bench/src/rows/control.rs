@@ -11,7 +11,7 @@ use crate::bench::Bench;
 use crate::emitter::Emitter;
 use crate::lttng::{Lttng, Mode, count_with_babeltrace};
 use crate::process::{self, cpu_seconds};
-use crate::table::{Line};
+use crate::table::Line;
 use crate::ust::{Daemon, Trace};
 
 /// The command's time, from spawn to exit, to enable one marker by name in a started trace of a

@@ -9,7 +9,7 @@ use nix::sys::signal::Signal;
 
 use crate::bench::{Bench, scratch};
 use crate::process::{self, Spawned};
-use crate::table::{Line};
+use crate::table::Line;
 use crate::ust::Trace;
 
 /// The front's. The backend has the next, and Redis the one after.

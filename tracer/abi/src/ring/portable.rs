@@ -223,7 +223,8 @@ impl<'a> Ring<'a> {
                 }
                 Found::Record { words, .. } => {
                     let count = 1 + self.more_of_one_length(position, words.len(), end);
-                    position = position.saturating_add(count * (MARK_WORDS + words.len()) as u64 * 8);
+                    position =
+                        position.saturating_add(count * (MARK_WORDS + words.len()) as u64 * 8);
                     events += count;
                 }
             }

@@ -113,9 +113,9 @@ impl Draft {
         sites: impl Iterator<Item = (&'a State, Cow<'a, [u8]>)>,
     ) -> Vec<usize> {
         let first = self.entries.len();
-        let placed = Vec::from_iter(sites.map(|(state, entry)| {
-            (state, self.entries.intern(&entry).map(|id| id as u32))
-        }));
+        let placed = Vec::from_iter(
+            sites.map(|(state, entry)| (state, self.entries.intern(&entry).map(|id| id as u32))),
+        );
         let count = self.entries.len();
         if count > first {
             let new = self.entries.bytes_of(first..count);

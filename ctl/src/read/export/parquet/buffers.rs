@@ -56,7 +56,12 @@ impl Buffers {
 
     /// `fill` adds a value to each column. Its strings and lists have about `bytes`.
     #[inline]
-    pub fn add_row(&mut self, file: usize, bytes: usize, fill: impl FnOnce(&mut [Column])) -> Result<()> {
+    pub fn add_row(
+        &mut self,
+        file: usize,
+        bytes: usize,
+        fill: impl FnOnce(&mut [Column]),
+    ) -> Result<()> {
         let buffer = &mut self.buffers[file];
         fill(&mut buffer.columns);
         buffer.new_bytes += bytes + CELL_BYTES * buffer.columns.len();

@@ -222,9 +222,14 @@ impl Column {
         described: ColumnDescPtr,
     ) -> Result<()> {
         if self.shape == Shape::Text && !self.texts.are_many && !self.words.is_empty() {
-            let texts = (0..self.texts.ends.len()).map(|it| &self.texts.bytes[self.texts.place(it)]);
-            let (bytes, chunk) =
-                dictionary::column_chunk(described, &Vec::from_iter(texts), &self.definitions, &self.words)?;
+            let texts =
+                (0..self.texts.ends.len()).map(|it| &self.texts.bytes[self.texts.place(it)]);
+            let (bytes, chunk) = dictionary::column_chunk(
+                described,
+                &Vec::from_iter(texts),
+                &self.definitions,
+                &self.words,
+            )?;
             return group.append_column(&bytes, chunk);
         }
         let mut writer = group.next_column()?.expect("the schema is made of the columns");
@@ -238,17 +243,20 @@ impl Column {
             };
         }
         match self.shape.storage().0 {
-            Physical::BOOLEAN => write!(BoolType, each |word| word != 0),
-            Physical::INT32 => write!(Int32Type, each |word| word as i32),
+            Physical::BOOLEAN => write!(BoolType, each | word | word != 0),
+            Physical::INT32 => write!(Int32Type, each | word | word as i32),
             Physical::INT64 => write!(Int64Type, &self.words),
-            Physical::FLOAT => write!(FloatType, each |word| f32::from_bits(word as u32)),
-            Physical::DOUBLE => write!(DoubleType, each |word| f64::from_bits(word as u64)),
+            Physical::FLOAT => write!(FloatType, each | word | f32::from_bits(word as u32)),
+            Physical::DOUBLE => write!(DoubleType, each | word | f64::from_bits(word as u64)),
             _ => {
                 let bytes = ByteArray::from(std::mem::take(&mut self.texts.bytes));
-                write!(ByteArrayType, each |index| {
-                    let place = self.texts.place(index as usize);
-                    bytes.slice(place.start, place.len())
-                })
+                write!(
+                    ByteArrayType,
+                    each | index | {
+                        let place = self.texts.place(index as usize);
+                        bytes.slice(place.start, place.len())
+                    }
+                )
             }
         };
         writer.close()

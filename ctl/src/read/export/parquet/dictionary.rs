@@ -61,7 +61,8 @@ pub fn column_chunk(
     };
     let second = pages.write_page(CompressedPage::new(page, data.len()))?;
 
-    let [min, max] = [texts.iter().min(), texts.iter().max()].map(|it| it.map(|&it| ByteArray::from(it)));
+    let [min, max] =
+        [texts.iter().min(), texts.iter().max()].map(|it| it.map(|&it| ByteArray::from(it)));
     let nulls = (rows - indexes.len()) as u64;
     let metadata = ColumnChunkMetaData::builder(column)
         .set_compression(compression())

@@ -194,7 +194,8 @@ impl MarkerLayout {
         span.push_text(event.class.role.word());
         id.push_word(event.span_id());
         parent.push_word(parent_id);
-        truncated.push_word(Some((event.class.truncated && event.truncated().next().is_some()).into()));
+        truncated
+            .push_word(Some((event.class.truncated && event.truncated().next().is_some()).into()));
         let (of_fields, of_context) = used.split_at(stored_fields(event.class).len());
         if !of_context.is_empty() {
             let words = of_context.iter().zip(event.available_context());

@@ -44,7 +44,8 @@ pub fn write(scan: &mut Scan, root: &Path) -> anyhow::Result<()> {
                 own.push(class);
             }
         }
-        let table = |classes: Vec<_>| Ok((MarkerLayout::new(classes.into_iter())?, LastFile::default()));
+        let table =
+            |classes: Vec<_>| Ok((MarkerLayout::new(classes.into_iter())?, LastFile::default()));
         let tables = classes.into_iter().map(table).collect::<anyhow::Result<_>>()?;
         Buffers::write(|buffers| {
             let (numbers, days) = Default::default();
@@ -57,9 +58,11 @@ pub fn write(scan: &mut Scan, root: &Path) -> anyhow::Result<()> {
                 files: Files { root, catalog: &catalog, buffers, numbers, days },
             };
             let mut spans = Spans::default();
-            scan.track(|event, tracked, is_selected| {
-                if is_selected { dataset.add(event, tracked, &mut spans) } else { Ok(()) }
-            })?;
+            scan.track(
+                |event, tracked, is_selected| {
+                    if is_selected { dataset.add(event, tracked, &mut spans) } else { Ok(()) }
+                },
+            )?;
             scan.note_open_spans(&spans);
             spans.unfinished().try_for_each(|span| dataset.add_span(span, None))
         })?;
@@ -191,7 +194,8 @@ impl<'a> Dataset<'a> {
         let place = self.place(event.trace, thread, event.ts);
         let table = self.tables.get_mut(marker.index().wrapping_sub(self.first_marker));
         let Some((layout, last)) = table else { return Ok(()) };
-        let file = self.files.find((Some(marker), last), (event.trace, &place), || layout.columns())?;
+        let file =
+            self.files.find((Some(marker), last), (event.trace, &place), || layout.columns())?;
         let bytes = event.body.len() + late.iter().map(|it| it.event().body.len()).sum::<usize>();
         self.files.buffers.add_row(file, bytes, |columns| {
             layout.fill(event, late, parent.map(|parent| parent.id), place, columns);

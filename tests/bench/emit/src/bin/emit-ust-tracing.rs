@@ -19,7 +19,10 @@ fn main() {
         Ok("layer") => log().with(ust_tracing::layer()).init(),
         _ => {
             let switch = std::hint::black_box(&SWITCH);
-            registry().with(fmt::layer()).with(dynamic_filter_fn(|_, _| switch.load(Relaxed))).init()
+            registry()
+                .with(fmt::layer())
+                .with(dynamic_filter_fn(|_, _| switch.load(Relaxed)))
+                .init()
         }
     }
     let job = Job::from_arguments();
