@@ -7,7 +7,11 @@ use crate::script::*;
 
 #[test]
 fn no_damage_makes_a_command_panic() {
-    let mut script = Script::new();
+    [false, true].into_iter().for_each(damage_at_random);
+}
+
+fn damage_at_random(compressed: bool) {
+    let mut script = Script::with(|header| header.compressed = compressed);
     script.names("app", "main").locations(&[&["f"]]);
     for id in 0..12 {
         // The long pause gives events whole 64-bit times, for the damage to make absurd.
@@ -29,7 +33,7 @@ fn no_damage_makes_a_command_panic() {
         &["export", "--format", "parquet", "-o", dataset],
     ];
     let mut failures = 0;
-    for round in 0..40 {
+    for round in 0..if compressed { 10 } else { 40 } {
         let path = dir.path().join(if round % 4 == 0 { "ust/journal.jsonl" } else { "stream_0_0" });
         let whole = fs::read(&path).unwrap();
         let mut bytes = whole.clone();

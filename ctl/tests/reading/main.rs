@@ -2,9 +2,11 @@
 
 mod command;
 mod ctf;
+mod cut;
 mod damage;
 mod diff;
 mod flame;
+mod large;
 mod limits;
 mod memory;
 mod parquet;

@@ -206,3 +206,22 @@ fn more_markers_than_one_pass_writes_each_get_their_table() {
     assert_eq!(query(&out, sql), json!([[10, 20_445, 7, 10]]));
     assert_eq!(query(&out, "SELECT count(*) FROM 'fleet/spans/*/*/*.parquet'"), json!([[1]]));
 }
+
+#[test]
+fn many_rows_keep_their_values_whether_texts_repeat_or_not() {
+    const ROWS: u64 = 150_000;
+    let (mut script, mut sum) = (Script::new(), 0);
+    for n in 0..ROWS {
+        let (few, many) = (format!("kind {}", n % 5), format!("{}", n / 1000 * n));
+        let wild = if n % 2 == 0 { u64::MAX - n } else { scatter(n, 1 << 30) };
+        let texts = [few.as_bytes(), many.as_bytes()].map(Arg::Text);
+        let fields = [("n", number(n)), ("few", texts[0]), ("many", texts[1]), ("w", number(wild))];
+        script.after(scatter(n, MS)).mark("t/row", &fields[..if n % 7 == 0 { 3 } else { 4 }]);
+        sum += if n % 7 == 0 { 0 } else { u128::from(wild) };
+    }
+    let sql = "SELECT count(DISTINCT n), count(*) FILTER (few = 'kind ' || n % 5), sum(w)::TEXT,
+               count(*) FILTER (many = (n // 1000 * n)::TEXT), count(*) FILTER (w IS NULL)
+               FROM 'fleet/markers/t/row/*/*/*.parquet'";
+    let expected = json!([[ROWS, ROWS, sum.to_string(), ROWS, ROWS.div_ceil(7)]]);
+    assert_eq!(query(&fleet([script]), sql), expected);
+}

@@ -74,16 +74,11 @@ impl Script {
     pub fn with(adjust: impl FnOnce(&mut Header)) -> Self {
         let mut header = Header {
             format: FORMAT,
-            ctf: Default::default(),
             uuid: Uuid::new_v4(),
             recording: Uuid::new_v4(),
-            snapshot: false,
-            closing: false,
             name: "auto".into(),
             host: "alpha".into(),
             epoch_offset_ns: EPOCH,
-            start_ts: 0,
-            options: None,
             ..Header::default()
         };
         adjust(&mut header);

@@ -5,6 +5,7 @@ mod answers;
 mod around;
 mod builds;
 mod clocks;
+mod compressed;
 mod control;
 mod daemon;
 mod docs;

@@ -207,6 +207,7 @@ fn a_stored_trace_of_each_format_opens_whole() {
         ("format-1-ctf-2", 0, 0),
         ("format-2-ctf-1.8", 97, 6),
         ("format-2-ctf-2", 135, 6),
+        ("format-2-compressed", 0, 0),
     ] {
         let fixture = built::repository().join("tests/fixtures").join(name);
         let mut shown =

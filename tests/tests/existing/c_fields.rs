@@ -104,3 +104,14 @@ fn under_realtime_a_marker_makes_no_fault_and_no_system_call() {
             .fails(2, "never has a program wait");
     }
 }
+
+/// The events fill more than a hundred pages.
+#[test]
+fn few_of_a_traces_first_events_wait_for_pages() {
+    for sandbox in Sandbox::both() {
+        compile(&sandbox, "gcc -O2 $C/page_faults.c -o app $SHARED");
+        let slow = sandbox.ustctl("record -o t -- ./app").json().as_u64().unwrap();
+        assert!((1..=20).contains(&slow), "{slow} events");
+        assert_eq!(sandbox.trace("t").count("events"), 20_000);
+    }
+}

@@ -25,9 +25,7 @@ impl TraceId {
         let id = u128::from(scramble(!span)) << 64 | u128::from(scramble(span));
         Self(NonZeroU128::new(id).unwrap_or(NonZeroU128::MIN))
     }
-}
 
-impl TraceId {
     /// In lower-case hexadecimal.
     #[inline]
     pub fn digits(self) -> [u8; 32] {

@@ -90,8 +90,8 @@ fn the_fixed_parts_are_where_they_were() {
         [4, 8, 12, 16, 24, 40, 48, 52, 56, 64]
     );
     assert_eq!(
-        offsets!(Cursors: writer.head, writer.count, writer.late, consumer.waiting, consumer.tallies, consumer.allocated, consumer.released),
-        [0, 8, 24, 72, 76, 80, 88, 128]
+        offsets!(Cursors: writer.head, writer.count, writer.late, writer.pages_mask, consumer.waiting, consumer.tallies, consumer.allocated, consumer.released),
+        [0, 8, 24, 32, 72, 76, 80, 88, 128]
     );
     assert_eq!(
         (&segment::MAGIC, segment::ABI_VERSION, segment::CATALOG_START, segment::HEAP_START),

@@ -40,8 +40,20 @@ fn whole_subbufs_are_taken_at_once_and_the_rest_by_the_deadline() {
     let Poll::Wait(wait) = bench.poll_after(Duration::ZERO) else { panic!("it is done") };
     assert_eq!(bench.sink.numbers(), Vec::from_iter(0..128));
     assert!(wait.until <= bench.now + 2 * FLUSH && !wait.doorbell.unwrap().has_rung());
-    bench.poll_after(wait.until - bench.now);
+    bench.poll_after(bench.drain.flushes.due - bench.now);
     assert_eq!(bench.sink.numbers(), Vec::from_iter(0..200));
+}
+
+#[test]
+fn the_next_visit_comes_before_a_steady_writer_would_ring() {
+    let program = Program::new(Mode::Discard, 64 << 10);
+    let (began, second) = (Instant::now(), Duration::from_secs(1));
+    let mut forecast = Forecast::new(&program.rings, began);
+    // One sub-buffer of the 16, and writers ring at four.
+    program.emit(0..128);
+    let visit = forecast.next_visit(&program.rings, began + second / 8);
+    assert_eq!(visit, Some(began + 3 * second / 8));
+    assert_eq!(forecast.next_visit(&program.rings, began + second), None);
 }
 
 #[test]

@@ -1,0 +1,107 @@
+//! `export --format ctf`, and the archives that it writes.
+
+use std::fs;
+use std::path::Path;
+
+use tempfile::TempDir;
+
+use crate::command::*;
+use crate::script::*;
+
+/// A request each millisecond. Every tenth fails.
+fn requests(compressed: bool) -> TempDir {
+    let mut script = Script::with(|header| header.compressed = compressed);
+    script.names("app", "main").mark("t/all", EVERY_TYPE);
+    for n in 1..=100 {
+        script.on(40 + n as u32 % 3).at(n * MS).begin("t/request", &[n], &[("n", number(n))]);
+        let status = number(if n % 10 == 0 { 500 } else { 200 });
+        script.after(US).mark("t/reply", &[("status", status), ("token", Arg::Text(b"hunter2"))]);
+        script.after(US).end("t/request", n);
+    }
+    script.dropped("t/reply", 7);
+    script.finish()
+}
+
+fn cut(options: &[&str], from: &Path, to: &Path) {
+    text(&[&["export", "--format", "ctf", "-o", to.to_str().unwrap()], options].concat(), &[from]);
+}
+
+fn babeltrace(dir: &Path) -> String {
+    let mut command = with_deadline("babeltrace2");
+    command.arg(dir);
+    stdout(command)
+}
+
+#[test]
+fn a_cut_holds_what_view_shows_for_us_and_for_babeltrace() {
+    let choices: [(&[&str], usize); 4] = [
+        (&[], 301),
+        (&["--since", "10ms", "--until", "19.5ms"], 30),
+        (&["--where", "status >= 500"], 30),
+        (&["-e", "t/request"], 200),
+    ];
+    for compressed in [false, true] {
+        let (trace, out) = (requests(compressed), tempfile::tempdir().unwrap());
+        for (index, (options, events)) in choices.into_iter().enumerate() {
+            let expected = json_lines(&[&["view"], options].concat(), &[trace.path()]);
+            let part = out.path().join(index.to_string());
+            cut(options, trace.path(), &part);
+            assert_eq!(json_lines(&["view"], &[&part]), expected, "{options:?}");
+            assert_eq!([expected.len(), babeltrace(&part).lines().count()], [events; 2]);
+            let stats = json(&["stats"], &[&part]);
+            assert_eq!(stats["incomplete"], serde_json::json!([]));
+            assert_eq!(stats["dropped"], if options.contains(&"-e") { 0 } else { 7 });
+        }
+    }
+}
+
+#[test]
+fn an_archive_opens_as_it_is_and_with_tar() {
+    let (trace, out) = (requests(true), tempfile::tempdir().unwrap());
+    let archive = out.path().join("stall.tar.zst");
+    cut(&["--redact", "token"], trace.path(), &archive);
+    let expected = json_lines(&["view", "--redact", "token"], &[trace.path()]);
+    assert_eq!(json_lines(&["view"], &[&archive]), expected);
+
+    let mut tar = with_deadline("tar");
+    tar.args(["--zstd", "-xf", "stall.tar.zst"]).current_dir(out.path());
+    stdout(tar);
+    let shown = babeltrace(&out.path().join("stall"));
+    assert_eq!((shown.lines().count(), shown.contains("hunter2")), (301, false));
+}
+
+#[test]
+fn a_bad_archive_or_output_is_refused_with_its_cause() {
+    let (trace, out) = (requests(false), tempfile::tempdir().unwrap());
+    let fails = |arguments: &[&str], dir: &Path, words: &str| {
+        let output = ustctl(arguments, &[dir]).current_dir(out.path()).output().unwrap();
+        assert!(!output.status.success() && stderr(&output).contains(words), "{output:?}");
+    };
+    let archive = out.path().join("a.tar.zst");
+    cut(&[], trace.path(), &archive);
+    let whole = fs::read(&archive).unwrap();
+    for len in [whole.len() / 2, whole.len() - 2] {
+        fs::write(&archive, &whole[..len]).unwrap();
+        fails(&["view"], &archive, "cannot unpack");
+    }
+    fs::write(&archive, zstd::encode_all(&[7; 2000][..], 0).unwrap()).unwrap();
+    fails(&["view"], &archive, "not a tar archive");
+
+    let mut header = tar::Header::new_old();
+    header.as_old_mut().name[..4].copy_from_slice(b"../x");
+    header.set_size(0);
+    header.set_cksum();
+    fs::write(&archive, zstd::encode_all(&header.as_bytes()[..], 0).unwrap()).unwrap();
+    fails(&["view"], &archive, "outside the archive's folder");
+
+    let inside = trace.path().join("part");
+    fs::create_dir(out.path().join("taken")).unwrap();
+    fs::write(out.path().join("taken/notes"), "").unwrap();
+    for (output, words) in [
+        ("a.zip", "the only kind is .tar.zst"),
+        (inside.to_str().unwrap(), "is in the trace"),
+        ("taken", "taken"),
+    ] {
+        fails(&["export", "--format", "ctf", "-o", output], trace.path(), words);
+    }
+}
