@@ -75,7 +75,9 @@ fn unpack_file(from: &mut impl Read, name: &Path, bytes: u64, dir: &Path) -> Res
     let is_inside =
         name.components().all(|it| matches!(it, Component::Normal(_) | Component::CurDir));
     ensure!(is_inside, "its file {name:?} would land outside the archive's folder");
-    let room = statvfs(dir).map(|it| it.blocks_available().saturating_mul(it.fragment_size()))?;
+    let disk = statvfs(dir)?;
+    #[allow(clippy::useless_conversion, reason = "they have 32 bits on some targets")]
+    let room = u64::from(disk.blocks_available()).saturating_mul(disk.fragment_size().into());
     ensure!(
         bytes <= room,
         "its file {name:?} has {}, and {dir:?} has room for {}; set TMPDIR to a larger place",

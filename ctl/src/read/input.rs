@@ -4,9 +4,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail};
+use anyhow::bail;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
-use tempfile::TempDir;
 use ust_abi::pattern::glob;
 use ust_analysis::limits::{FOLDED_FRAMES, FOLLOWED_SPANS, LINKED_CALLS, OPEN_SPANS, Passed};
 use ust_analysis::{CallsAs, Catalog, Scan};
@@ -16,6 +15,7 @@ use ust_ctf::{DamageLog, Totals};
 
 use super::archive;
 use super::choice::Choice;
+use super::temporary::TemporaryFolder;
 pub use crate::plain::note;
 use crate::render::TraceContext;
 use crate::render::sampling::unevenness;
@@ -33,7 +33,7 @@ pub struct Input {
     pub choice: Choice,
     bar: ProgressBar,
     /// The traces that were made of archives, dumps and cores.
-    _unpacked: Vec<TempDir>,
+    _unpacked: Vec<TemporaryFolder>,
 }
 
 impl Input {
@@ -57,7 +57,7 @@ impl Input {
             note(format_args!("reading {}", dirs[0].display()));
         }
         for file in dirs.iter_mut().filter(|path| path.exists() && !path.is_dir()) {
-            let folder = TempDir::with_prefix("ust-").context("cannot make a temporary folder")?;
+            let folder = TemporaryFolder::new()?;
             if archive::is_archive(file) {
                 archive::unpack(file, folder.path())?;
             } else {

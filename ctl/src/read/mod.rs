@@ -10,6 +10,7 @@ mod open;
 mod pairs;
 mod slow;
 mod stats;
+mod temporary;
 mod tree;
 mod view;
 pub mod when;

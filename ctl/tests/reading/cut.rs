@@ -1,7 +1,11 @@
 //! `export --format ctf`, and the archives that it writes.
 
 use std::fs;
+use std::io::Write;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::path::Path;
+use std::process::Command;
 
 use tempfile::TempDir;
 
@@ -68,6 +72,31 @@ fn an_archive_opens_as_it_is_and_with_tar() {
     stdout(tar);
     let shown = babeltrace(&out.path().join("stall"));
     assert_eq!((shown.lines().count(), shown.contains("hunter2")), (301, false));
+}
+
+#[test]
+fn a_reader_that_is_killed_leaves_no_unpacked_archive_behind() {
+    let (trace, out, temporary) =
+        (requests(false), TempDir::new().unwrap(), TempDir::new().unwrap());
+    let archive = out.path().join("a.tar.zst");
+    cut(&[], trace.path(), &archive);
+    // The reader cannot finish, since its output is full already.
+    let (_unread, mut full) = UnixStream::pair().unwrap();
+    full.set_nonblocking(true).unwrap();
+    while full.write(&[0; 4096]).is_ok() {}
+    full.set_nonblocking(false).unwrap();
+    let mut view = Command::new(env!("CARGO_BIN_EXE_ustctl"));
+    view.arg("view").arg(&archive).env("TMPDIR", temporary.path()).stdout(OwnedFd::from(full));
+    let mut reader = view.spawn().unwrap();
+    let wait_until = |condition: &str| {
+        let mut shell = with_deadline("sh");
+        shell.args(["-c", &format!("until {condition}; do sleep 0.01; done")]);
+        shell.current_dir(temporary.path()).status().unwrap().success()
+    };
+    let is_unpacked = wait_until("test -e ust-*/a/metadata");
+    reader.kill().unwrap();
+    reader.wait().unwrap();
+    assert!(is_unpacked && wait_until("test ! -e ust-*"));
 }
 
 #[test]

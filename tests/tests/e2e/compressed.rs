@@ -66,9 +66,9 @@ fn a16_a_bounded_compressed_trace_keeps_the_newest_and_counts_the_rest() {
 fn a_flight_recorders_snapshots_are_compressed_and_overlap_as_ever() {
     let sandbox = Sandbox::default();
     let mut subject = sandbox.subject();
-    let recorder = sandbox.attach(subject.pid(), "-o t --compress --mode overwrite --name fr");
+    let recorder = sandbox.attach(subject.pid(), "-o t --compress --mode overwrite");
     subject.ask("ticks 2 3000");
-    sandbox.ustctl(&format!("snapshot {} fr", subject.pid())).ok();
+    sandbox.ustctl(&format!("snapshot {} record-{}", subject.pid(), recorder.pid())).ok();
     recorder.end_with(Signal::SIGINT);
     assert_eq!(sandbox.shell("ls t | wc -l; find t -name metadata").run().stdout, "2\n");
     ticks(&sandbox).assert_whole(2, 3000);

@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use foldhash::{HashMap, HashSet};
-use tempfile::TempDir;
 use ust_analysis::{Catalog, Kind, Scan};
 use ust_ctf::account::Update;
 use ust_ctf::journal::{Coverage, Entry, FORMAT, Header};
@@ -15,6 +14,7 @@ use uuid::Uuid;
 use super::file::{is_stdout, write_file};
 use crate::read::archive;
 use crate::read::choice::Choice;
+use crate::read::temporary::TemporaryFolder;
 use crate::words::Misuse;
 
 const ARCHIVE_ENDINGS: [&str; 3] = [".tar.zst", ".tar.zstd", ".tzst"];
@@ -53,7 +53,7 @@ pub fn write(scan: &mut Scan, choice: &Choice, output: &Path) -> Result<Vec<Stri
     let bytes = match archived_name(output) {
         None => write_folder(scan, choice, output)?,
         Some(name) => {
-            let folder = TempDir::with_prefix("ust-").context("cannot make a temporary folder")?;
+            let folder = TemporaryFolder::new()?;
             let bytes = write_folder(scan, choice, folder.path())?;
             write_file(output, |out| archive::pack(folder.path(), &name, bytes, out))?;
             bytes

@@ -1,6 +1,7 @@
 //! Makes sure of an area's pages before writers touch them. Touching one that the kernel refuses
 //! raises `SIGBUS`, while asking for it only fails.
 
+use std::hint::black_box;
 use std::sync::atomic::Ordering::Relaxed;
 
 use ust_abi::area::Area;
@@ -46,9 +47,11 @@ pub fn obtain(area: &Area<'_>, ring: &Ring<'_>, boundary: u64) -> bool {
 /// Gets the pages of a ring's first sub-buffer as far as a record of `words` needs them, and beyond.
 ///
 /// Most rings of most processes never fill a page, so they get one. But a fault at each further page
-/// would make one event in a hundred slow, so the rest come in steps that grow eightfold.
+/// would make one event in a hundred slow, so the rest come in steps that grow eightfold. They are
+/// touched and not asked for, because an event within a sub-buffer makes no system call.
 #[inline]
 pub fn extend(area: &Area<'_>, ring: &Ring<'_>, words: usize) {
+    /// No page is smaller.
     const FIRST_STEP_BYTES: u64 = 4096;
     let mask = &ring.cursors.writer.pages_mask;
     if mask.load(Relaxed) == u32::MAX {
@@ -64,8 +67,11 @@ pub fn extend(area: &Area<'_>, ring: &Ring<'_>, words: usize) {
     }
     let new_mask = if ready == subbuf_bytes { u32::MAX } else { ready as u32 - 1 };
     if mask.fetch_max(new_mask, Relaxed) < new_mask && !has_all && ready > FIRST_STEP_BYTES {
-        // If this fails, the pages are faulted in one by one.
-        populate(ring.words_at(0).get(..ready as usize / 8).unwrap_or_default());
+        // In shared memory, a load is enough to get a page that can be written.
+        let words = ring.words_at(0).iter().take(ready as usize / 8);
+        for word in words.step_by(FIRST_STEP_BYTES as usize / 8) {
+            black_box(word.get());
+        }
     }
 }
 
