@@ -24,7 +24,7 @@ impl<T> Chain<T> {
     pub fn find_or_add(&self, fits: impl Fn(&T) -> bool, make: impl Fn() -> T) -> &T {
         let mut rest = self;
         loop {
-            let (item, next) = rest.0.get().map_or_else(|| rest.extend(&make), |link| link);
+            let (item, next) = rest.0.get().map_or_else(|| rest.extend(&make), Box::as_ref);
             if fits(item) {
                 return item;
             }
