@@ -65,7 +65,7 @@ impl<'a> Argument<'a> {
             place.write(argument);
             count += 1;
         }
-        // SAFETY: so many have just been written.
+        // SAFETY: the loop has initialized the first `count` elements.
         take(unsafe { std::slice::from_raw_parts(room.as_ptr().cast(), count) })
     }
 

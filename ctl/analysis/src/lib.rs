@@ -32,6 +32,6 @@ pub use calls::{CallPart, CallsAs};
 pub use catalog::{Catalog, MarkerId};
 pub use distribution::Distribution;
 pub use redaction::can_redact;
-pub use scan::{Found, Scan};
+pub use scan::{Found, Reach, Scan};
 pub use ust_ctf::OwnedEvent;
 pub use ust_requests::{Kind, Open, ProcessKey, SpanKey, Spans, Thread};

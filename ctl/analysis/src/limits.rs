@@ -22,6 +22,8 @@ pub const HISTORY_RECORDS: usize = 1 << 21;
 
 /// What is read before `--since`, at most, to find the begins of the spans that are open by then.
 pub const LOOK_BACK_BYTES: u64 = 256 << 20;
+/// The same, where nothing shows that such a span exists. Many threads never begin one.
+pub const BLIND_LOOK_BACK_BYTES: u64 = 32 << 20;
 
 /// A limit that an analysis passed and carried on from, so that its result is less than exact.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

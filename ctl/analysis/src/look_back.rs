@@ -6,7 +6,7 @@ use std::convert::Infallible;
 use foldhash::HashSet;
 use ust_ctf::{Role, Times};
 
-use crate::limits::LOOK_BACK_BYTES;
+use crate::limits::{BLIND_LOOK_BACK_BYTES, LOOK_BACK_BYTES};
 use crate::selection::{Selection, Selector};
 use crate::source::Source;
 
@@ -55,11 +55,15 @@ impl LookBack {
         loop {
             let times = back_by(ns, |it| it.until);
             let doubts = Doubts::of(source, selection, &times);
+            let limit = match doubts {
+                Doubts { has_unknown_span: true, .. } => LOOK_BACK_BYTES,
+                Doubts { has_unplaced_instant: true, .. } => BLIND_LOOK_BACK_BYTES,
+                _ => return Self { times, is_enough: true },
+            };
             ns = ns.saturating_mul(GROWTH);
             let next_bytes = bytes_before(source, ns);
-            if !doubts.has_unknown_span || next_bytes > LOOK_BACK_BYTES {
-                let is_enough = !doubts.has_unknown_span && !doubts.has_unplaced_instant;
-                return Self { times, is_enough };
+            if next_bytes > limit {
+                return Self { times, is_enough: false };
             }
             if next_bytes >= all_before {
                 return from_start;

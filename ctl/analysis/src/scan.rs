@@ -25,12 +25,20 @@ pub struct Scan {
     source: Source,
     catalog: Rc<Catalog>,
     selection: Selection,
-    /// Each pass needs all that comes before the selected events.
-    needs_all_before: bool,
+    reach: Reach,
     /// What a pass that follows requests reads, once that is known.
     tracked_times: Option<Vec<Times>>,
     limits_passed: BTreeSet<Passed>,
     unlinked: Unlinked,
+}
+
+/// How much of a trace a pass needs.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reach {
+    SelectedTime,
+    /// Also all that comes before it.
+    FromStart,
+    Everything,
 }
 
 /// What [`Scan::select_requests`] has found.
@@ -53,7 +61,7 @@ impl Scan {
             catalog: Rc::clone(&source.catalog),
             source,
             selection: Selection::default(),
-            needs_all_before: false,
+            reach: Reach::SelectedTime,
             tracked_times: None,
             limits_passed: BTreeSet::new(),
             unlinked: Unlinked::new(),
@@ -121,18 +129,18 @@ impl Scan {
         self.selection.times.clone().unwrap_or_else(|| self.source.all_times())
     }
 
-    /// For a caller of [`Scan::track`] that needs every event before the selected ones.
-    pub fn track_from_start(&mut self) {
-        self.needs_all_before = true;
+    /// For a caller of [`Scan::track`] that uses events of other times than those selected.
+    pub fn extend_reach(&mut self, reach: Reach) {
+        self.reach = self.reach.max(reach);
     }
 
     /// What a pass must read to find the selected events.
     fn times_to_read(&self) -> Vec<Times> {
         let from_start = |times: Times| Times { since: 0, ..times };
-        match self.selected_times() {
-            _ if self.source.makes_spans() => self.source.all_times(),
-            selected if self.needs_all_before => selected.into_iter().map(from_start).collect(),
-            selected => selected,
+        match if self.source.makes_spans() { Reach::Everything } else { self.reach } {
+            Reach::SelectedTime => self.selected_times(),
+            Reach::FromStart => self.selected_times().into_iter().map(from_start).collect(),
+            Reach::Everything => self.source.all_times(),
         }
     }
 
@@ -158,7 +166,8 @@ impl Scan {
         condition: Option<&Expr>,
         roots: &[String],
     ) -> Result<Found, TooMany> {
-        (self.selection.grouping.roots, self.needs_all_before) = (roots.to_vec(), true);
+        self.selection.grouping.roots = roots.to_vec();
+        self.extend_reach(Reach::FromStart);
         let (mut has_match, tracker) = self.find_matching(condition)?;
         // What `record --where` has kept may be a single request.
         if roots.is_empty() && self.reader().totals().requests.is_none() {

@@ -12,10 +12,9 @@ use crate::catalog::Catalog;
 use crate::pairing::{Pair, Pairer};
 use crate::redaction::Redactor;
 
-/// Each thread has buffers and results of its own, and a reader's memory is limited.
-const MOST_THREADS: usize = 32;
-/// So many slices for each thread are read before their results are joined.
-const SLICES_EACH: usize = 16;
+/// So many slices are read before their results are joined. Each result takes memory until then, so
+/// this is also the most threads that can help.
+const SLICES_AT_ONCE: usize = 32;
 
 /// Is told the number of the pass, the bytes read and the bytes in all.
 pub type Watcher = Box<dyn FnMut(u32, u64, u64)>;
@@ -134,12 +133,12 @@ impl Passes {
         self.reader.seek(times);
         let mut slices = self.reader.slices()?.into_iter();
         let cpus = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
-        let threads = cpus.min(MOST_THREADS).min(slices.len());
+        let threads = cpus.min(SLICES_AT_ONCE).min(slices.len());
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().ok()?;
         let (mut read, total) = (0, slices.as_slice().iter().map(|slice| slice.bytes).sum());
         self.count += 1;
         while slices.len() > 0 {
-            let batch = Vec::from_iter(slices.by_ref().take(SLICES_EACH * threads));
+            let batch = Vec::from_iter(slices.by_ref().take(SLICES_AT_ONCE / threads * threads));
             read += batch.iter().map(|slice| slice.bytes).sum::<u64>();
             let results = batch.into_par_iter().with_max_len(1).map(|slice| {
                 let mut events = slice.events();

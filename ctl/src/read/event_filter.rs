@@ -20,7 +20,7 @@ pub struct EventFilter {
 impl EventFilter {
     pub fn new(expr: &Expr, scan: &mut Scan) -> anyhow::Result<Self> {
         // A verdict may depend on a span's begin, or on the marker's last hit.
-        scan.track_from_start();
+        scan.extend_reach(ust_analysis::Reach::FromStart);
         let catalog = scan.catalog();
         let shown =
             Vec::from_iter(catalog.classes().filter(|it| scan.is_selected(it.0)).map(|it| it.1));

@@ -1,6 +1,6 @@
 //! Opens the traces that a command reads, and tells what is missing from them.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -56,17 +56,21 @@ impl Input {
             dirs.push(home::latest_trace()?);
             note(format_args!("reading {}", dirs[0].display()));
         }
-        for file in dirs.iter_mut().filter(|path| path.exists() && !path.is_dir()) {
-            let folder = TemporaryFolder::new()?;
-            if archive::is_archive(file) {
-                archive::unpack(file, folder.path())?;
-            } else {
-                recover::unpack(file, folder.path())?;
-            }
-            *file = folder.path().to_owned();
-            unpacked.push(folder);
-        }
+        let files = dirs.iter_mut().filter(|path| path.exists() && !path.is_dir());
+        let (archives, remains): (Vec<_>, _) = files.partition(|file| archive::is_archive(file));
+        let mut unpack_each = |files: Vec<&mut PathBuf>, unpack: fn(&Path, &Path) -> _| {
+            files.into_iter().try_for_each(|file| {
+                let folder = TemporaryFolder::new()?;
+                let result: anyhow::Result<()> = unpack(file, folder.path());
+                *file = folder.path().to_owned();
+                unpacked.push(folder);
+                result
+            })
+        };
+        // Rings are copied whole, however large they are, so the limit comes after them.
+        unpack_each(remains, recover::unpack)?;
         memory::limit()?;
+        unpack_each(archives, archive::unpack)?;
         let scan = Scan::open(&dirs, &choice.pairs, &choice.redaction.fields)?;
         let bar = ProgressBar::hidden().with_finish(ProgressFinish::AndClear);
         let mut input = Self { scan, choice: Choice::default(), bar, _unpacked: unpacked };

@@ -11,7 +11,7 @@ use crate::script::*;
 const REQUESTS: u64 = 20_000;
 
 /// A request each millisecond on each of two threads, 40 MB in all. Thread 42 is in one span
-/// from 9 s to 18 s.
+/// from 9 s to 18 s, and thread 43 in one from 16 s on.
 fn requests(compressed: bool) -> TempDir {
     let mut script = Script::with(|header| header.compressed = compressed);
     for n in 0..REQUESTS {
@@ -23,6 +23,7 @@ fn requests(compressed: bool) -> TempDir {
             script.after(300 * US).end("t/request", id);
         }
     }
+    script.on(43).at(16_000 * MS).begin("t/job", &[2], &[]).at(17_000 * MS).mark("t/step", &[]);
     script.on(42).at(9000 * MS).begin("t/long", &[1], &[]).at(18_000 * MS).end("t/long", 1);
     script.finish()
 }
@@ -44,7 +45,7 @@ fn a_moment_has_the_events_and_trace_ids_of_a_whole_reading() {
     for compressed in [false, true] {
         let dir = requests(compressed);
         let all = json_lines(&["view"], &[dir.path()]);
-        assert_eq!(all.len() as u64, 6 * REQUESTS + 2);
+        assert_eq!(all.len() as u64, 6 * REQUESTS + 4);
         // The second begins and ends at an event. The third has the end of the long span.
         for (since, until) in [
             (0, MS),
@@ -115,4 +116,70 @@ fn stats_on_all_cores_is_what_one_pass_gives() {
         ["count", "unfinished", "begun_before"].map(|key| &named(&on_all["spans"], name)[key])
     };
     assert_eq!([halves("t/span"), halves("t/long")], [[249_997, 3, 3], [1, 1, 1]]);
+}
+
+/// A packet for each request, one a second. The first lasts 2.5 s and fails.
+fn few_requests() -> TempDir {
+    let mut script = Script::new();
+    script.on(40).at(1000 * MS).begin("t/request", &[1], &[]);
+    for n in 2..=9 {
+        if n == 4 {
+            let failed = [("status", number(500))];
+            script.on(40).at(3500 * MS).mark("t/reply", &failed).end("t/request", 1);
+        }
+        script.on(40).at(n * 1000 * MS).begin("t/request", &[n], &[]);
+        script.after(MS).end("t/request", n).flush();
+    }
+    script.finish()
+}
+
+/// Gives the packet at `index` of the only stream this time, for both its ends.
+fn spoil_times(dir: &Path, index: usize, ts: u64) {
+    let (path, mut at) = (dir.join("stream_0_0"), 0);
+    let mut bytes = std::fs::read(&path).unwrap();
+    for _ in 0..index {
+        at += u64::from_le_bytes(*bytes[at + 88..].first_chunk().unwrap()) as usize / 8;
+    }
+    bytes[at + 64..at + 80].copy_from_slice([ts.to_le_bytes(); 2].as_flattened());
+    std::fs::write(path, bytes).unwrap();
+}
+
+#[test]
+fn slow_follows_a_span_past_the_chosen_time_and_compares_it_with_all_its_peers() {
+    let dir = few_requests();
+    let slowest = &json(&["slow", "--until", "1.5s"], &[dir.path()])[0];
+    assert_eq!([&slowest["duration_ns"], &slowest["peers"]], [2500 * MS, 9]);
+}
+
+#[test]
+fn a_head_with_a_wrong_time_is_reported_and_hides_no_other_packet() {
+    for ts in [0, u64::MAX / 8] {
+        let dir = few_requests();
+        spoil_times(dir.path(), 4, ts);
+        let view = ["view", "--json", "--since", "4.5s", "--until", "8.5s"];
+        let output = ustctl(&view, &[dir.path()]).output().unwrap();
+        assert!(stderr(&output).contains("is damaged") && !output.status.success(), "{output:?}");
+        let shown = String::from_utf8(output.stdout).unwrap();
+        for second in [5, 7, 8] {
+            assert!(shown.contains(&format!("\"ts\":{second}000000000")), "{ts}: {shown}");
+        }
+    }
+}
+
+#[test]
+fn damage_is_reported_once_even_if_only_an_earlier_pass_has_met_it() {
+    let dir = few_requests();
+    spoil_times(dir.path(), 6, 0);
+    for until in ["2.5s", "20s"] {
+        let view = ["view", "--where", "status == 500", "--until", until];
+        let output = ustctl(&view, &[dir.path()]).output().unwrap();
+        assert!(stderr(&output).contains("damage in 1 place;"), "{output:?}");
+    }
+}
+
+#[test]
+fn an_instant_gets_the_trace_id_of_a_span_that_began_a_while_before() {
+    let dir = requests(false);
+    let shown = json_lines(&["view", "--since", "16.9s", "-e", "t/step"], &[dir.path()]);
+    assert!(shown.len() == 1 && shown[0]["trace_id"].is_string(), "{shown:?}");
 }

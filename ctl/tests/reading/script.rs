@@ -113,12 +113,11 @@ impl Script {
             .iter()
             .map(|&(name, arg)| Field { name: name.into(), ty: ty(arg), optional: false })
             .collect();
+        if self.packets.get(&self.tid).is_some_and(|packet| packet.size() > 16 << 10) {
+            self.flush();
+        }
         let origin = Origin { source: Source(self.tid.into()), pid: PID, cpu: Some(0) };
         let packet = self.packets.entry(self.tid).or_insert_with(|| Packet::new(origin));
-        if packet.size() > 16 << 10 {
-            self.writer.append(packet).unwrap();
-            packet.reset(origin, 0);
-        }
         packet.event(self.writer.classes().intern(class), self.ts, self.tid);
         words.iter().for_each(|&word| packet.word(word));
         for (_, arg) in fields {
@@ -130,6 +129,11 @@ impl Script {
             }
         }
         self
+    }
+
+    /// Ends the present thread's packet.
+    pub fn flush(&mut self) {
+        self.writer.append(&mut self.packets.remove(&self.tid).unwrap()).unwrap();
     }
 
     pub fn mark(&mut self, name: &str, fields: Fields) -> &mut Self {

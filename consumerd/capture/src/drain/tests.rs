@@ -57,6 +57,19 @@ fn the_next_visit_comes_before_a_steady_writer_would_ring() {
 }
 
 #[test]
+fn a_ring_of_two_subbufs_has_a_backlog_before_it_is_full_even_after_a_flush() {
+    let program = Program::new(Mode::Discard, 8 << 10);
+    let mut bench = Bench::new(&program);
+    program.emit(0..30);
+    bench.poll_after(2 * FLUSH);
+    assert_eq!(bench.sink.numbers().len(), 30);
+    let mut rings = (0..program.rings.count()).map(|index| program.rings.ring(index));
+    let ring = rings.find(|ring| ring.head() > 0).unwrap();
+    assert_eq!(ring.bytes(), 2 * ring.subbuf_bytes());
+    assert!(ring.has_waking_backlog(ring.subbuf_bytes()));
+}
+
+#[test]
 fn what_a_full_sink_refuses_stays_in_the_ring() {
     let program = Program::new(Mode::Discard, 64 << 10);
     let mut bench = Bench::new(&program);

@@ -2,10 +2,8 @@
 //! on either kind of trace. Its events follow in *blocks*, each of which can be read by itself.
 //!
 //! ```text
-//! block: u32 length, with the top bit set if the events are plain   bytes
+//! block: u32 length   a zstd frame, with a checksum, of the events in `columns`
 //! ```
-//!
-//! Unless they are plain, the bytes are a zstd frame, with a checksum, of the events in `columns`.
 
 mod columns;
 
@@ -24,7 +22,6 @@ const BLOCK_LEN: usize = 64 << 10;
 /// No block holds more, in any form.
 const MAX_BLOCK_LEN: usize = 2 * (BLOCK_LEN + MAX_EVENT_LEN);
 pub(crate) const LENGTH_LEN: usize = 4;
-const IS_PLAIN: u32 = 1 << 31;
 /// In columns, events gain little from a higher one.
 const ZSTD_LEVEL: i32 = 1;
 
@@ -87,14 +84,11 @@ impl Packer {
                 }
                 frame = next;
             }
-            let (plain, rest) = events.split_at(frame.body.end);
             self.columns.write(&mut self.bytes);
             let packed = self.zstd.compress(&self.bytes)?;
-            let (flag, bytes) =
-                if packed.len() < plain.len() { (0, &packed[..]) } else { (IS_PLAIN, plain) };
-            out.extend((bytes.len() as u32 | flag).to_le_bytes());
-            out.extend_from_slice(bytes);
-            events = rest;
+            out.extend((packed.len() as u32).to_le_bytes());
+            out.extend(packed);
+            events = &events[frame.body.end..];
         }
         Ok(())
     }
@@ -102,17 +96,13 @@ impl Packer {
 
 /// The whole length of the block that begins with these bytes, if that is a possible one.
 pub(crate) fn block_len(start: &[u8]) -> Option<usize> {
-    let len = (u32::from_le_bytes(*start.first_chunk()?) & !IS_PLAIN) as usize;
+    let len = u32::from_le_bytes(*start.first_chunk()?) as usize;
     (1..=MAX_BLOCK_LEN).contains(&len).then_some(LENGTH_LEN + len)
 }
 
 /// Gives `events` those of a whole block, as a plain packet has them. `None` if it is damaged.
 pub(crate) fn decompress(block: &[u8], events: &mut Vec<u8>) -> Option<()> {
-    let (length, bytes) = block.split_first_chunk()?;
-    if u32::from_le_bytes(*length) & IS_PLAIN != 0 {
-        bytes.clone_into(events);
-        return Some(());
-    }
+    let bytes = block.get(LENGTH_LEN..)?;
     let len = zstd::zstd_safe::get_frame_content_size(bytes).ok()??.min(MAX_BLOCK_LEN as u64);
     let columns = DECOMPRESSOR.with_borrow_mut(|zstd| zstd.decompress(bytes, len as usize)).ok()?;
     columns::read(&columns, events)

@@ -42,7 +42,7 @@ pub struct Batch {
     pub(super) bytes: Vec<u8>,
     /// How many events at the start are left out.
     pub(super) skip: u32,
-    /// So are the events of other times.
+    /// Events of other times are left out.
     pub(super) times: Times,
     /// How many bytes are read at a time.
     pub(super) read_len: usize,
@@ -66,10 +66,6 @@ impl Batch {
     /// None of its events is later.
     pub fn last_ts(&self) -> u64 {
         self.head.timestamp_end.get()
-    }
-
-    pub(super) fn is_of_other_times(&self) -> bool {
-        Times::of_packet(&self.head).is_some_and(|own| own.and(self.times).is_empty())
     }
 
     pub fn event_count(&self) -> u32 {

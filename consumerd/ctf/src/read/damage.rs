@@ -39,7 +39,15 @@ pub struct DamageLog {
 }
 
 impl DamageLog {
+    /// For a further pass, which may meet the same damage again, and counts anew what is not described.
+    pub(super) fn carried_over(&self, on_opening: u64) -> Self {
+        Self { first: self.first.clone(), count: on_opening.max(self.first.len() as u64) }
+    }
+
     pub(super) fn push(&mut self, damage: Damage) {
+        if self.first.contains(&damage) {
+            return;
+        }
         self.count += 1;
         if self.first.len() < MAX_DESCRIBED {
             self.first.push(damage);

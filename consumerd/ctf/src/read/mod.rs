@@ -54,8 +54,8 @@ pub struct Reader {
     /// The parts of them that are being read.
     chosen: Vec<Run>,
     merge: Merge<Run>,
-    /// What was found wrong on opening, in journals and lists of files.
-    opening_damage: DamageLog,
+    /// How many places were found damaged on opening, in journals and lists of files.
+    opening_damage: u64,
     /// Of `chosen`.
     bytes: u64,
     /// By recording.
@@ -111,23 +111,24 @@ impl Reader {
             traces,
             schemas,
             bytes: runs.iter().map(Run::size).sum(),
-            merge: Merge::with_damage(runs.iter().cloned(), damage.clone()),
+            opening_damage: damage.count,
+            merge: Merge::with_damage(runs.iter().cloned(), damage),
             chosen: runs.clone(),
             runs,
-            opening_damage: damage,
             overwritten,
         })
     }
 
     /// Goes back to the first event, and from there gives only those of `times`, which has an entry for
-    /// each trace. What has been written since the opening stays unseen.
+    /// each trace. What has been written since the opening stays unseen. Known damage stays known.
     pub fn seek(&mut self, times: &[Times]) {
         self.chosen = match times.iter().all(|&times| times == Times::ALL) {
             true => self.runs.clone(),
             false => Run::all(self.narrowed(times).collect()),
         };
         self.bytes = self.chosen.iter().map(Run::size).sum();
-        self.merge = Merge::with_damage(self.chosen.iter().cloned(), self.opening_damage.clone());
+        let damage = self.damage_log().carried_over(self.opening_damage);
+        self.merge = Merge::with_damage(self.chosen.iter().cloned(), damage);
     }
 
     /// How much would be read after a [`Reader::seek`] to `times`.

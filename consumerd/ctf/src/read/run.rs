@@ -31,7 +31,7 @@ pub(crate) struct Extent {
     pub bytes: Range<u64>,
     /// How many events at the start of each packet are left out.
     pub skip: u32,
-    /// So are the events of other times.
+    /// Events of other times are left out.
     pub times: Times,
 }
 
@@ -150,7 +150,6 @@ impl Iterator for Run {
                 continue;
             }
             match self.read_packet() {
-                Ok(batch) if batch.is_of_other_times() && self.damage.is_none() => {}
                 Ok(batch) => return Some(Ok(batch)),
                 // A trace of bounded size loses its oldest files while it is being read.
                 Err(error) if error.kind() == ErrorKind::NotFound => self.jump(None),

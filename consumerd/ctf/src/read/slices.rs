@@ -61,7 +61,7 @@ pub(super) fn divide(runs: &[Run]) -> Option<Vec<Slice>> {
             let shift = i128::from(extent.schema.clock_shift);
             for at in slice_at(*first)..=slice_at(*last) {
                 let until = cuts.get(at + 1).map_or(u64::MAX.into(), |next| next - 1 - shift);
-                let times = extent.times.and(Times::clamped(cuts[at] - shift, until));
+                let times = extent.times.intersect(Times::clamped(cuts[at] - shift, until));
                 slices[at].runs[run].push(Extent { times, ..extent.clone() });
             }
         }

@@ -29,7 +29,7 @@ pub use self::report::{
 pub use self::verdict::Root;
 use crate::history::Gatherer;
 use crate::limits::TooDeep;
-use crate::scan::Scan;
+use crate::scan::{Reach, Scan};
 
 /// The verdict rests on up to this many spans, however few are shown.
 const EXPLAINED: usize = 100;
@@ -44,6 +44,8 @@ pub fn report(
     let catalog = scan.catalog();
     let explained = limit.max(EXPLAINED);
     let mut ranker = Ranker::new(&catalog, &scan.reader().totals(), explained);
+    // A selected span may end at any time, and all spans of its name are its peers.
+    scan.extend_reach(Reach::Everything);
     let Ok(()) = scan.track::<std::convert::Infallible>(|event, tracked, is_selected| {
         ranker.add(event, tracked, is_selected);
         Ok(())

@@ -140,7 +140,7 @@ impl Cut {
     /// `first` is the recording's first trace in the scan.
     fn finish(self, scan: &Scan, catalog: &Catalog, first: u32) -> Result<()> {
         let writer = &self.repacker.writer;
-        let (times, covers) = (scan.selected_times(), has_all_of_the_kernels(scan, catalog));
+        let (times, covers) = (scan.selected_times(), keeps_all_kernel_events(scan, catalog));
         let traces = catalog.journals().iter().zip(times).enumerate();
         for (_, (journal, times)) in traces.filter(|it| catalog.recording(it.0) == first) {
             for entry in journal.names(|pid| self.pids.contains(&pid)) {
@@ -171,7 +171,7 @@ impl Cut {
 }
 
 /// Whether every event of the selected time that tells of a thread's state is selected.
-fn has_all_of_the_kernels(scan: &Scan, catalog: &Catalog) -> bool {
+fn keeps_all_kernel_events(scan: &Scan, catalog: &Catalog) -> bool {
     let mut needed = catalog.classes().filter(|it| !Kind::of(it.1).is_from_program());
     !scan.selects_requests() && needed.all(|(marker, _)| scan.is_selected(marker))
 }

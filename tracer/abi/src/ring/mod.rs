@@ -125,6 +125,13 @@ impl<'a> Ring<'a> {
         (self.bytes() / 4).min(2 << 20).max(self.subbuf_bytes)
     }
 
+    /// With the head at `boundary`. A sub-buffer that is partly read counts whole, since writers
+    /// cannot use it yet.
+    #[inline]
+    pub fn has_waking_backlog(&self, boundary: u64) -> bool {
+        boundary.wrapping_sub(self.subbuf_start(self.tail())) >= self.waking_backlog()
+    }
+
     /// The most words that a record may have.
     #[inline]
     pub fn max_record_words(&self) -> usize {

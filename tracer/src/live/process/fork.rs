@@ -173,7 +173,8 @@ impl OwnSegment {
         self.areas.publish_to(child);
         child.next_lane.store(parent.next_lane.load(Relaxed), Relaxed);
         // Without a trace the parent's gates are not read, which spares a page fault.
-        for site in 0..if traces.contains(&true) { self.catalog.sites } else { 0 } {
+        let sites = if traces.contains(&true) { self.catalog.sites } else { 0 };
+        for site in 0..sites {
             // Zeros are not stored, so that their pages need not exist.
             let gate = Gate(parent.gates[site].load(Relaxed)).with_probe(false).with_state(false);
             if gate.0 != 0 {

@@ -72,7 +72,7 @@ impl Writer {
     pub fn entered(self, ring: &Ring<'_>, boundary: u64) {
         test_point::reach("writer-entered");
         if boundary != 0 {
-            self.ring_doorbell(boundary.wrapping_sub(ring.tail()) >= ring.waking_backlog());
+            self.ring_doorbell(ring.has_waking_backlog(boundary));
         }
         let settings = &self.area().settings;
         if (settings.mode(), settings.clock()) == (Mode::Overwrite, Clock::Tsc) {
