@@ -87,6 +87,9 @@ impl Keeper {
         if !*known.get_or_insert_with(learn) {
             return self.outlet.surroundings.add(event);
         }
+        if event.class.state {
+            return self.add_state_event(event, keep);
+        }
         self.latest = self.latest.max(event.ts);
         let period = self.outlet.counts.requests.period.get_or_insert(event.ts..event.ts);
         *period = period.start.min(event.ts)..period.end.max(event.ts);
@@ -106,6 +109,16 @@ impl Keeper {
             self.judge_open_spans(event.ts);
             self.assembler.make_room(|request| self.outlet.take(request, keep));
         }
+    }
+
+    /// Every trace has these. One may be far older than the trace, so its time is not of the period.
+    #[cold]
+    fn add_state_event(&mut self, event: &Event, keep: &mut impl FnMut(&Event)) {
+        let tracked = self.tracker.add(Thread::of_live(event), event);
+        if let Some(request) = tracked.request.filter(|_| tracked.matches) {
+            self.assembler.keep(request);
+        }
+        keep(event);
     }
 
     /// What the sampler says that it has seen. The trace gets only the parts that it keeps.

@@ -50,6 +50,11 @@ impl Choice {
         Ok(spelt)
     }
 
+    /// Whether it may leave events out.
+    pub fn selects(&self) -> bool {
+        !self.markers.is_empty() || self.requests.condition.is_some() || self.range.is_given()
+    }
+
     /// What to say of each `-e` that names none of the traces' markers.
     pub fn misspellings(&self, input: &Input) -> Vec<String> {
         self.markers.iter().filter_map(|it| input::misspelling(&input.scan.catalog(), it)).collect()
@@ -82,7 +87,14 @@ impl Choice {
             input.scan.select_markers(|name| input::selects(&self.markers, name));
         }
         if self.range.is_given() {
-            input.scan.select_times(self.range.windows(&catalog));
+            let windows = self.range.windows(&catalog);
+            let is_reversed = windows.iter().all(|window| window.is_empty());
+            input.scan.select_times(windows);
+            if is_reversed {
+                note("--since is later than --until, so no event is chosen");
+            } else if input.scan.reader().bytes_of(&input.scan.selected_times()) == 0 {
+                note("the trace has no event in the chosen time");
+            }
         }
         Ok(())
     }

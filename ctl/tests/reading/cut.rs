@@ -60,6 +60,21 @@ fn a_cut_holds_what_view_shows_for_us_and_for_babeltrace() {
 }
 
 #[test]
+fn a_cut_says_when_it_lacks_the_span_around_its_requests() {
+    let mut script = Script::new();
+    script.begin("t/worker", &[1], &[]);
+    for n in 2..10 {
+        script.at(n * MS).begin("t/request", &[n, 1], &[]).after(US).end("t/request", n);
+    }
+    let trace = script.finish();
+    for (options, is_lacking) in [(["--since", "7ms"], true), (["--until", "7ms"], false)] {
+        let arguments = [&["export", "--format", "ctf", "-o", "-"], &options[..]].concat();
+        let output = ustctl(&arguments, &[trace.path()]).output().unwrap();
+        assert_eq!(stderr(&output).contains("lacks the span around 3 spans"), is_lacking);
+    }
+}
+
+#[test]
 fn an_archive_opens_as_it_is_and_with_tar() {
     let (trace, out) = (requests(true), tempfile::tempdir().unwrap());
     let archive = out.path().join("stall.tar.zst");
@@ -108,6 +123,7 @@ fn a_bad_archive_or_output_is_refused_with_its_cause() {
     };
     let archive = out.path().join("a.tar.zst");
     cut(&[], trace.path(), &archive);
+    fails(&["export", "--format", "ctf", "-o", "./a.tar.zst"], &archive, "is being read");
     let whole = fs::read(&archive).unwrap();
     for len in [whole.len() / 2, whole.len() - 2] {
         fs::write(&archive, &whole[..len]).unwrap();

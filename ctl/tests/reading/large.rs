@@ -183,3 +183,15 @@ fn an_instant_gets_the_trace_id_of_a_span_that_began_a_while_before() {
     let shown = json_lines(&["view", "--since", "16.9s", "-e", "t/step"], &[dir.path()]);
     assert!(shown.len() == 1 && shown[0]["trace_id"].is_string(), "{shown:?}");
 }
+
+#[test]
+fn a_time_without_events_is_said_to_be_so() {
+    let dir = few_requests();
+    for (until, words) in
+        [("1s", "--since is later than --until"), ("2h", "no event in the chosen")]
+    {
+        let view = ["view", "--since", "1h", "--until", until];
+        let output = ustctl(&view, &[dir.path()]).output().unwrap();
+        assert!(output.status.success() && stderr(&output).contains(words), "{output:?}");
+    }
+}

@@ -43,6 +43,17 @@ fn each_later_trace_has_each_state_event_once() {
 }
 
 #[test]
+fn record_where_keeps_them_and_does_not_take_their_age_for_its_own() {
+    let sandbox = Sandbox::default();
+    let mut app = start(&sandbox, "");
+    let pid = app.pid();
+    assert_eq!(attach(&sandbox, &mut app, pid, "--where 'n > 5'", "m"), json!([pool()]));
+    let account = sandbox.shell("cat t/ust/account.json").run().json();
+    let state_ts = sandbox.trace("t").events()[0]["ts"].as_u64().unwrap();
+    assert!(account["requests"]["period"]["start"].as_u64().unwrap() > state_ts, "{account}");
+}
+
+#[test]
 fn a_snapshot_of_a_wrapped_ring_has_them() {
     for sandbox in Sandbox::both() {
         let mut app = start(&sandbox, "");

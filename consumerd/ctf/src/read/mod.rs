@@ -131,9 +131,13 @@ impl Reader {
         self.merge = Merge::with_damage(self.chosen.iter().cloned(), damage);
     }
 
-    /// How much would be read after a [`Reader::seek`] to `times`.
+    /// About how many bytes of events would be read after a [`Reader::seek`] to `times`.
     pub fn bytes_of(&self, times: &[Times]) -> u64 {
-        self.narrowed(times).flatten().map(|extent| extent.bytes.end - extent.bytes.start).sum()
+        const USUAL_COMPRESSION: u64 = 10;
+        let bytes = |Extent { bytes, schema, .. }| {
+            (bytes.end - bytes.start) * if schema.is_compressed { USUAL_COMPRESSION } else { 1 }
+        };
+        self.narrowed(times).flatten().map(bytes).sum()
     }
 
     fn narrowed(&self, times: &[Times]) -> impl Iterator<Item = Vec<Extent>> {

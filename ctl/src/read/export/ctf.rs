@@ -8,13 +8,15 @@ use foldhash::{HashMap, HashSet};
 use ust_analysis::{Catalog, Kind, Scan};
 use ust_ctf::account::Update;
 use ust_ctf::journal::{Coverage, Entry, FORMAT, Header};
-use ust_ctf::{Class, ClassId, Damage, Event, Repacker, Times, Writer};
+use ust_ctf::{Class, ClassId, Damage, Event, Repacker, Role, Times, Writer};
+use ust_requests::{SpanKey, Spans};
 use uuid::Uuid;
 
 use super::file::{is_stdout, write_file};
 use crate::read::archive;
 use crate::read::choice::Choice;
 use crate::read::temporary::TemporaryFolder;
+use crate::render::units::Count;
 use crate::words::Misuse;
 
 const ARCHIVE_ENDINGS: [&str; 3] = [".tar.zst", ".tar.zstd", ".tzst"];
@@ -48,20 +50,36 @@ pub fn check_folder(output: &Path, scan: &Scan) -> Result<()> {
     Ok(Writer::check_vacant(output)?)
 }
 
-/// Returns what to say if nothing was selected.
+/// Returns what to say of what the new trace lacks.
 pub fn write(scan: &mut Scan, choice: &Choice, output: &Path) -> Result<Vec<String>> {
-    let bytes = match archived_name(output) {
+    let Written { bytes, orphans } = match archived_name(output) {
         None => write_folder(scan, choice, output)?,
         Some(name) => {
             let folder = TemporaryFolder::new()?;
-            let bytes = write_folder(scan, choice, folder.path())?;
-            write_file(output, |out| archive::pack(folder.path(), &name, bytes, out))?;
-            bytes
+            let written = write_folder(scan, choice, folder.path())?;
+            write_file(output, |out| archive::pack(folder.path(), &name, written.bytes, out))?;
+            written
         }
     };
-    Ok(Vec::from_iter(
-        (bytes == 0).then(|| "no event is selected, so the trace is empty".to_owned()),
-    ))
+    let mut notes = Vec::new();
+    if bytes == 0 {
+        notes.push("no event is selected, so the trace is empty".to_owned());
+    }
+    if orphans > 0 && choice.selects() {
+        notes.push(format!(
+            "the part lacks the span around {}, so they have no trace id there; read it with --request to tell such requests apart",
+            Count(orphans).of("span")
+        ));
+    }
+    Ok(notes)
+}
+
+#[derive(Default)]
+struct Written {
+    /// About how many the events have.
+    bytes: u64,
+    /// Spans whose parent is not open in the new trace.
+    orphans: u64,
 }
 
 /// What is being written of one recording.
@@ -72,8 +90,7 @@ struct Cut {
     pids: HashSet<u32>,
 }
 
-/// Returns about how many bytes the events have.
-fn write_folder(scan: &mut Scan, choice: &Choice, dir: &Path) -> Result<u64> {
+fn write_folder(scan: &mut Scan, choice: &Choice, dir: &Path) -> Result<Written> {
     let catalog = scan.catalog();
     let firsts = Vec::from_iter(
         (0..catalog.journals().len()).filter(|&it| catalog.recording(it) == it as u32),
@@ -93,13 +110,23 @@ fn write_folder(scan: &mut Scan, choice: &Choice, dir: &Path) -> Result<u64> {
             Cut { repacker, classes: HashMap::default(), pids: HashSet::default() },
         );
     }
-    let mut bytes = 0;
+    let (mut written, mut spans) = (Written::default(), Spans::<()>::without_nesting());
     scan.try_pass(|event| {
-        bytes += event.size as u64;
+        written.bytes += event.size as u64;
+        match event.class.role {
+            Role::Begin => {
+                let thread = catalog.thread(event);
+                let parent = event.parent_id().map(|id| SpanKey { process: thread.process, id });
+                written.orphans += u64::from(parent.is_some_and(|it| spans.get(it).is_none()));
+                _ = spans.begin(thread, event, ());
+            }
+            Role::End => _ = spans.end(catalog.thread(event), event),
+            Role::Instant | Role::Late => {}
+        }
         cuts.get_mut(&catalog.recording(event.trace)).map_or(Ok(()), |cut| cut.add(event))
     })?;
     cuts.into_iter().try_for_each(|(first, cut)| cut.finish(scan, &catalog, first))?;
-    Ok(bytes)
+    Ok(written)
 }
 
 /// The new trace is a recording of its own, so that it can be read beside the old. Its times still
@@ -110,9 +137,6 @@ fn header(old: &Header, choice: &Choice) -> Header {
         // These may quote a secret.
         options.retain(|it| !it.starts_with("--filter ") && !it.starts_with("--where "));
     }
-    let selects = !choice.markers.is_empty()
-        || choice.requests.condition.is_some()
-        || choice.range.is_given();
     Header {
         format: FORMAT,
         uuid,
@@ -120,7 +144,7 @@ fn header(old: &Header, choice: &Choice) -> Header {
         snapshot: false,
         closing: false,
         compressed: false,
-        cut: old.cut || selects,
+        cut: old.cut || choice.selects(),
         options,
         ..old.clone()
     }

@@ -7,9 +7,11 @@ mod otlp;
 mod parquet;
 pub mod perfetto;
 
+use std::io::{self, IsTerminal};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use ust_analysis::folded::Folded;
 use ust_analysis::weighing::Basis;
 use ust_analysis::{CallsAs, Scan};
@@ -100,10 +102,23 @@ impl Export {
         if self.format == Format::Ctf && ctf::archived_name(output).is_none() {
             return ctf::check_folder(output, scan);
         }
+        if is_stdout(output) {
+            let is_text = matches!(self.format, Format::Folded | Format::Flamegraph);
+            ensure!(
+                is_text || !io::stdout().is_terminal(),
+                "this format is not text; name a file, or redirect the output"
+            );
+            return Ok(());
+        }
+        let identity = |path: &Path| path.metadata().ok().map(|it| (it.dev(), it.ino()));
+        ensure!(
+            !self.dirs.iter().any(|input| input.is_file() && identity(input) == identity(output)),
+            "{output:?} is being read; write the export elsewhere"
+        );
         let folder =
             std::path::absolute(output).ok().and_then(|it| it.parent()?.canonicalize().ok());
         let is_there = |trace: &ust_ctf::Trace| trace.dir.canonicalize().ok() == folder;
-        if !is_stdout(output) && scan.reader().traces().iter().any(is_there) {
+        if scan.reader().traces().iter().any(is_there) {
             bail!("CTF readers would take {output:?} for a stream; write it outside the trace");
         }
         Ok(())

@@ -214,12 +214,20 @@ impl<'a> Wording<'a> {
             }
             Missing::Majority => return "no one thing took most of the time".to_owned(),
             Missing::Memory => {
-                return "too much happened meanwhile to be kept; choose shorter spans with -e"
+                return "too much happened meanwhile to be kept; choose shorter spans with -e, or record fewer markers"
                     .to_owned();
             }
         };
         let has_proc_polling = self.catalog.has_proc_polling();
         match missing {
+            _ if self
+                .catalog
+                .journals()
+                .iter()
+                .any(|it| it.header.cut && it.coverage.is_empty()) =>
+            {
+                format!("{what}; record with --explain, and cut a part out by time alone")
+            }
             _ if !coverage().any(|it| it.waits) => format!("{what}; record with --explain"),
             Missing::WaitStack | Missing::ShortWaits
                 if let Some(refusal) = coverage().find_map(|it| it.refusal.as_ref()) =>
