@@ -7,8 +7,11 @@ fn scaled(f: &mut fmt::Formatter<'_>, value: f64, units: &[(f64, &str)]) -> fmt:
     let fits = units.iter().find(|(size, _)| value / size < 999.5);
     let (size, unit) = fits.or(units.last()).copied().unwrap_or((1.0, ""));
     let value = value / size;
+    if size == 1.0 && value.fract() == 0.0 {
+        // A float that is whole is the slowest to format, and `view` shows one for each short span.
+        return f.pad(&[itoa::Buffer::new().format(value as u64), unit].concat());
+    }
     let decimals = match value {
-        _ if size == 1.0 && value.fract() == 0.0 => 0,
         ..9.995 => 2,
         ..99.95 => 1,
         _ => 0,

@@ -25,14 +25,18 @@ struct Buffer {
     new_bytes: usize,
 }
 
-/// A row group of the file at a path.
-type Rows = (PathBuf, Vec<Column>);
+/// For the file at `path`.
+struct Message {
+    path: PathBuf,
+    row_group: Option<Vec<Column>>,
+    is_last: bool,
+}
 
 pub struct Buffers {
     buffers: Vec<Buffer>,
     bytes: usize,
-    /// `None` says that all has been sent. Without that, the drafts are deleted.
-    sender: SyncSender<Option<Rows>>,
+    /// The draft of a file that gets no last message is deleted.
+    sender: SyncSender<Message>,
 }
 
 impl Buffers {
@@ -78,39 +82,41 @@ impl Buffers {
         }
         // Writing only the very fullest would mean a search of all the files for each small write.
         let most = self.buffers.iter().map(|it| it.bytes).max().unwrap_or(0);
-        self.send(|buffer| buffer.bytes > most / 2)
-    }
-
-    fn send(&mut self, is_due: impl Fn(&Buffer) -> bool) -> Result<()> {
-        for buffer in self.buffers.iter_mut().filter(|it| is_due(it)) {
+        for buffer in self.buffers.iter_mut().filter(|it| it.bytes > most / 2) {
             self.bytes -= buffer.bytes;
-            (buffer.bytes, buffer.new_bytes) = (0, 0);
-            let columns = buffer.columns.iter_mut().map(Column::take).collect();
-            self.sender.send(Some((buffer.path.clone(), columns)))?;
+            self.sender.send(buffer.take(false))?;
         }
         Ok(())
     }
 
     fn finish(&mut self) -> Result<()> {
-        self.send(|buffer| buffer.bytes + buffer.new_bytes > 0)?;
-        Ok(self.sender.send(None)?)
+        self.buffers.iter_mut().try_for_each(|buffer| Ok(self.sender.send(buffer.take(true))?))
     }
 }
 
-fn write_files(receiver: Receiver<Option<Rows>>) -> Result<()> {
+impl Buffer {
+    fn take(&mut self, is_last: bool) -> Message {
+        let has_rows = self.bytes + self.new_bytes > 0;
+        (self.bytes, self.new_bytes) = (0, 0);
+        let row_group = has_rows.then(|| self.columns.iter_mut().map(Column::take).collect());
+        Message { path: self.path.clone(), row_group, is_last }
+    }
+}
+
+fn write_files(receiver: Receiver<Message>) -> Result<()> {
     let mut parts = HashMap::<PathBuf, Part>::default();
-    for message in receiver {
-        let Some((path, columns)) = message else {
-            return parts.into_values().try_for_each(Part::finish);
+    for Message { path, row_group, is_last } in receiver {
+        let mut part = match (parts.remove(&path), &row_group) {
+            (Some(part), _) => part,
+            (None, Some(columns)) => Part::create(path.clone(), columns)?,
+            (None, None) => continue,
         };
-        let part = match parts.entry(path) {
-            std::collections::hash_map::Entry::Occupied(known) => known.into_mut(),
-            std::collections::hash_map::Entry::Vacant(place) => {
-                let part = Part::create(place.key().clone(), &columns)?;
-                place.insert(part)
-            }
-        };
-        part.write(columns)?;
+        row_group.map(|columns| part.write(columns)).transpose()?;
+        if is_last {
+            part.finish()?;
+        } else {
+            parts.insert(path, part);
+        }
     }
     Ok(())
 }
