@@ -10,8 +10,8 @@ use nix::sys::statvfs::statvfs;
 use tar::{Archive, Builder, EntryType, HeaderMode};
 use ust_ctf::open_regular;
 
-use super::export::private_file;
-use super::input::bar_style;
+use super::file::private_file;
+use crate::render::progress::bar_style;
 use crate::render::units::Bytes;
 
 const ZSTD_MAGIC: [u8; 4] = [0x28, 0xB5, 0x2F, 0xFD];

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::bail;
-use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish};
 use ust_abi::pattern::glob;
 use ust_analysis::limits::{FOLDED_FRAMES, FOLLOWED_SPANS, LINKED_CALLS, OPEN_SPANS, Passed};
 use ust_analysis::{CallsAs, Catalog, Scan};
@@ -18,6 +18,7 @@ use super::choice::Choice;
 use super::temporary::TemporaryFolder;
 pub use crate::plain::note;
 use crate::render::TraceContext;
+use crate::render::progress::bar_style;
 use crate::render::sampling::unevenness;
 use crate::render::units::Count;
 use crate::{home, memory, recover};
@@ -156,11 +157,6 @@ impl Input {
         }
         Problems { gaps, warnings, damage: reader.damage_log().clone() }
     }
-}
-
-pub fn bar_style() -> ProgressStyle {
-    let style = ProgressStyle::with_template("{msg} {wide_bar} {percent}%, {eta} left");
-    style.expect("the template is valid")
 }
 
 pub fn kept_requests(&Requests { kept, left_out, given_up, .. }: &Requests) -> String {

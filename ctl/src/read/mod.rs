@@ -5,6 +5,7 @@ pub mod choice;
 mod diff;
 mod event_filter;
 mod export;
+mod file;
 pub mod input;
 mod open;
 mod pairs;

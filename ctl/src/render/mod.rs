@@ -5,6 +5,7 @@ pub mod json;
 mod line;
 mod per_class;
 mod printf;
+pub mod progress;
 mod record;
 pub mod sampling;
 pub mod style;

@@ -232,14 +232,16 @@ fn p7_a_program_withdraws_as_it_would_without_the_tracer() {
     for sandbox in Sandbox::both() {
         for how in ["unshare", "sigwait", "chroot", "setuid", "mlockall"] {
             let steps = format!(
-                "$SUBJECT print withdraw {how} , ticks 1 20000 , fork ticks 1 20000 , reap"
+                "$SUBJECT print withdraw {how} , ticks 1 20000 , fork ticks 1 20000 + serve , reap"
             );
             let untraced = sandbox.shell(&format!("UST_DISABLE=1 {steps}")).run().ok().stdout;
-            assert_eq!(
-                sandbox.ustctl(&format!("record -o {how} -- {steps}")).ok().stdout,
-                untraced,
-                "{how}"
-            );
+            let mut recorder = sandbox.serve(&format!("exec $USTCTL record -o {how} -- {steps}"));
+            assert_eq!(recorder.line(), untraced.trim_end(), "{how}");
+            if how == "setuid" {
+                // Another user's child must live until a busy recorder has checked its descent.
+                wait_until("the child's events", || sandbox.trace(how).count("events") == 40_000);
+            }
+            recorder.finish().ok();
             sandbox.trace(how).ticks().assert_whole(2, 20_000);
         }
     }

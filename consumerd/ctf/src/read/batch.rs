@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::damage::Damage;
-use super::seek::Times;
+use super::times::Times;
 use crate::compression::{self, LENGTH_LEN};
 use crate::event::{Event, Frame, Shape};
 use crate::file::open_regular;

@@ -14,6 +14,7 @@ mod search;
 mod seek;
 mod slices;
 mod summary;
+mod times;
 mod totals;
 mod trace;
 
@@ -30,9 +31,9 @@ pub use self::merge::Merge;
 use self::plan::Plan;
 pub(crate) use self::run::Extent;
 pub use self::run::Run;
-pub use self::seek::Times;
 pub use self::slices::Slice;
 pub use self::summary::Summary;
+pub use self::times::Times;
 pub use self::totals::Totals;
 use self::trace::Detail;
 pub(crate) use self::trace::find_folders;

@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use super::batch::Schema;
 use super::run::Extent;
-use super::seek::Times;
+use super::times::Times;
 use super::trace::{Chunk, Trace};
 use crate::file::open_regular;
 use crate::layout;

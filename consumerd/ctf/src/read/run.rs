@@ -11,7 +11,7 @@ use zerocopy::FromBytes;
 use super::batch::{Batch, Schema};
 use super::damage::Damage;
 use super::search::{MAX_SEARCH_LEN, Search, find_packet};
-use super::seek::Times;
+use super::times::Times;
 use crate::file::open_regular;
 use crate::packet::{HEAD_LEN, Head};
 

@@ -3,7 +3,7 @@
 
 use super::merge::Merge;
 use super::run::{Extent, Run};
-use super::seek::Times;
+use super::times::Times;
 use crate::file::open_regular;
 use crate::layout;
 

@@ -12,9 +12,9 @@ use ust_ctf::{Class, ClassId, Damage, Event, Repacker, Role, Times, Writer};
 use ust_requests::{SpanKey, Spans};
 use uuid::Uuid;
 
-use super::file::{is_stdout, write_file};
 use crate::read::archive;
 use crate::read::choice::Choice;
+use crate::read::file::{is_stdout, write_file};
 use crate::read::temporary::TemporaryFolder;
 use crate::render::units::Count;
 use crate::words::Misuse;

@@ -1,7 +1,6 @@
 //! `ustctl export`: a trace in the formats of other viewers and engines.
 
 mod ctf;
-mod file;
 mod flame;
 mod otlp;
 mod parquet;
@@ -16,8 +15,7 @@ use ust_analysis::folded::Folded;
 use ust_analysis::weighing::Basis;
 use ust_analysis::{CallsAs, Scan};
 
-pub use self::file::private_file;
-use self::file::{is_stdout, write_file};
+use super::file::{is_stdout, write_file};
 use super::input::{self, Input};
 use crate::profile::Weighing;
 use crate::render::units::Count;

@@ -15,7 +15,7 @@ use ust_ctf::journal::Header;
 
 use super::column::Column;
 use super::pandas;
-use crate::read::export::file::private_file;
+use crate::read::file::private_file;
 
 pub const DAY_NS: i64 = 86_400_000_000_000;
 

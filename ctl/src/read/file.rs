@@ -1,4 +1,4 @@
-//! The files that an export writes.
+//! The files that an export writes, or that are unpacked for a reader.
 
 use std::fs::OpenOptions;
 use std::io::{self, BufWriter, Write};
