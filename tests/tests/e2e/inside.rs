@@ -235,7 +235,8 @@ fn p7_a_program_withdraws_as_it_would_without_the_tracer() {
                 "$SUBJECT print withdraw {how} , ticks 1 20000 , fork ticks 1 20000 + serve , reap"
             );
             let untraced = sandbox.shell(&format!("UST_DISABLE=1 {steps}")).run().ok().stdout;
-            let mut recorder = sandbox.serve(&format!("exec $USTCTL record -o {how} -- {steps}"));
+            let mut recorder =
+                sandbox.ustctl_command(&format!("record -o {how} -- {steps}")).start();
             assert_eq!(recorder.line(), untraced.trim_end(), "{how}");
             if how == "setuid" {
                 // Another user's child must live until a busy recorder has checked its descent.
