@@ -18,7 +18,7 @@ cargo clippy --locked -p ust-tracer --features bytes,uuid --test features -- -D 
 cargo clippy --locked -p ust-subject --features off -- -D warnings
 RUSTFLAGS='--cfg loom --cfg ust_test_points' \
     cargo clippy --locked -p ust-abi --test loom --target-dir target/variants/loom -- -D warnings
-# These share the main build's dependencies. Perfetto's C++ takes minutes, so its emitter is left out.
+# These are workspaces of their own. Perfetto's C++ takes minutes, so its emitter is left out.
 cargo clippy --locked --manifest-path tests/bench/Cargo.toml --target-dir target --all-targets -- -D warnings
 cargo clippy --locked --manifest-path tests/shop/Cargo.toml --target-dir target -- -D warnings
 CUSTOM_LIBFUZZER_PATH=/unused/libfuzzer.a \

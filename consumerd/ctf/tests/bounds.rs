@@ -50,12 +50,10 @@ fn chunks_that_a_killed_writer_evicted_are_a_gap_and_no_damage() {
     assert!(matches!(&gaps[..], [gap] if gap.kind == GapKind::RecorderKilled), "{gaps:?}");
 }
 
-#[test]
-fn the_names_of_ended_processes_leave_room_for_events() {
-    const PROCESSES: u64 = 30_000;
-    let dir = tempfile::tempdir().unwrap();
-    let writer = create(dir.path(), bounded(MAX_SIZE));
-    for n in 0..PROCESSES {
+/// Records processes that come and go, with one event each. Gives how many events are kept.
+fn record_short_processes(dir: &Path, count: u64) -> u64 {
+    let writer = create(dir, bounded(MAX_SIZE));
+    for n in 0..count {
         let (producer, pid) = (Producer::from_key(n), n as u32);
         writer.account().apply(Update::Joined { producer, pid, is_forked: false });
         writer.note(&Entry::Process { pid, name: "a-server-that-forks".into() });
@@ -66,13 +64,29 @@ fn the_names_of_ended_processes_leave_room_for_events() {
         writer.account().apply(Update::Left { producer, children: 0, how: Departure::Ended });
         if n % 100 == 0 {
             writer.publish().unwrap();
-            assert!(size_of(dir.path()) <= MAX_SIZE);
+            assert!(size_of(dir) <= MAX_SIZE);
         }
     }
     writer.finish().unwrap();
-    assert!(assert_newest_are_kept(dir.path(), PROCESSES) > 2000);
+    assert_newest_are_kept(dir, count)
+}
+
+#[test]
+fn the_names_of_ended_processes_leave_room_for_events() {
+    const PROCESSES: u64 = 30_000;
+    let dir = tempfile::tempdir().unwrap();
+    assert!(record_short_processes(dir.path(), PROCESSES) > 2000);
     let reader = Reader::open(&[dir.path()]).unwrap();
     assert!(reader.traces()[0].journal.processes.contains_key(&(PROCESSES as u32 - 1)));
+}
+
+#[test]
+fn trimming_the_journal_evicts_no_event_that_fits_beside_it() {
+    const PROCESSES: u64 = 3000;
+    let dir = tempfile::tempdir().unwrap();
+    assert_eq!(record_short_processes(dir.path(), PROCESSES), PROCESSES);
+    let reader = Reader::open(&[dir.path()]).unwrap();
+    assert!(!reader.traces()[0].journal.processes.contains_key(&0));
 }
 
 #[test]

@@ -26,6 +26,17 @@ pub struct Sealed {
     pub bytes: u64,
 }
 
+/// How room is made for a claim that grows.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Evict {
+    /// As much again is kept free, so that the next growth of that size evicts nothing first. A
+    /// tool such as `du` could count both what was evicted and what took its place.
+    WithSpare,
+    /// For a file's replacement, which leaves the old file's room free when it is done.
+    JustEnough,
+    Nothing,
+}
+
 /// Only the account is locked while this is.
 #[derive(Debug)]
 pub struct Space {
@@ -128,10 +139,10 @@ impl Space {
         lock(&self.state).quota.as_mut().map_or(Vec::new(), Quota::take_deleted)
     }
 
-    fn claim(&self, bytes: u64, may_evict: bool) -> Result<(), Error> {
+    fn claim(&self, bytes: u64, evict: Evict) -> Result<(), Error> {
         let state = &mut *lock(&self.state);
-        // As much again is kept free, also for the sake of `du`.
-        let wanted = bytes + bytes.min(state.share / 4);
+        let spare = if evict == Evict::WithSpare { bytes.min(state.share / 4) } else { 0 };
+        let (wanted, may_evict) = (bytes + spare, evict != Evict::Nothing);
         let needed = bytes + if may_evict { state.claimed } else { state.used() };
         let could_get_more = state.quota.as_ref().is_some_and(|quota| !quota.has_refused);
         if needed > state.allowance || (could_get_more && state.used() + wanted > state.allowance) {
@@ -205,17 +216,17 @@ impl Claim {
     }
 
     pub fn grow_to(&mut self, bytes: u64) -> Result<(), Error> {
-        self.grow(bytes, true)
+        self.grow(bytes, Evict::WithSpare)
     }
 
     /// For what is written after the closing account, which could not count an eviction.
     pub fn grow_without_evicting(&mut self, bytes: u64) -> Result<(), Error> {
-        self.grow(bytes, false)
+        self.grow(bytes, Evict::Nothing)
     }
 
-    fn grow(&mut self, bytes: u64, may_evict: bool) -> Result<(), Error> {
+    fn grow(&mut self, bytes: u64, evict: Evict) -> Result<(), Error> {
         if bytes > self.bytes {
-            self.space.claim(bytes - self.bytes, may_evict)?;
+            self.space.claim(bytes - self.bytes, evict)?;
             self.bytes = bytes;
         }
         Ok(())
@@ -240,7 +251,7 @@ impl Claim {
             let mut counter = ByteCounter(0);
             // What fails here fails again below.
             _ = fill(&mut counter);
-            self.grow_to(old_len + counter.0)?;
+            self.grow(old_len + counter.0, Evict::JustEnough)?;
         }
         let replaced = layout::replace(path, fill);
         let len = replaced.as_ref().map_or(old_len, |&(_, len)| len);
