@@ -86,7 +86,7 @@ impl Pages {
         for (index, pages) in self.rings.iter_mut().enumerate() {
             let ring = rings.ring(index);
             let Some(wanted) = pages.wanted(&ring, lead_subbufs) else { continue };
-            let least = pages.allocated + ring.subbuf_bytes();
+            let least = pages.allocated.saturating_add(ring.subbuf_bytes());
             if now >= self.asks_again_at
                 && !pages.allocate(rings, &ring, wanted)
                 && !pages.allocate(rings, &ring, least)

@@ -76,8 +76,8 @@ impl RingCopy {
             while copied < wanted {
                 let start = ring.subbuf_start(head - 1) - copied * ring.subbuf_bytes();
                 let words = &ring.words_at(start)[..ring.subbuf_bytes() as usize / 8];
-                let (mut piece, end) =
-                    (Piece::default(), head.min(start + (rings.held_of(words) & !7)));
+                let end = head.min(start.saturating_add(rings.held_of(words) & !7));
+                let mut piece = Piece::default();
                 if ring.read_racing(start, end, Holes::Skip, &mut piece).is_err() {
                     break;
                 }
@@ -223,6 +223,20 @@ mod tests {
             assert!(saved > 1900);
             assert_eq!(sink.numbers(), Vec::from_iter(10_000 - saved..10_000));
             assert_eq!(sink.overwritten(), 10_000 - saved);
+        }
+    }
+
+    #[test]
+    fn a_head_at_the_end_of_its_range_invents_no_event() {
+        for head in [u64::MAX, u64::MAX - 8, u64::MAX - 5000] {
+            let program = Program::new(Mode::Overwrite, 64 << 10);
+            program.emit(0..100);
+            for index in 0..program.rings.count() {
+                program.rings.ring(index).cursors.writer.head.store(head, Relaxed);
+            }
+            let sink = Collected::new(&program);
+            program.save(Snapshot::of(&program.rings), &sink);
+            assert!(sink.numbers().iter().all(|&number| number < 100));
         }
     }
 
