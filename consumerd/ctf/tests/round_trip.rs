@@ -54,6 +54,17 @@ fn babeltrace_counts_drops_before_between_after_and_without_events() {
 }
 
 #[test]
+fn babeltrace_reads_a_trace_whose_drops_are_past_counting() {
+    let dir = tempfile::tempdir().unwrap();
+    let writer = create(dir.path(), WriterOptions::default());
+    write(&writer, 1, 10..20);
+    count_drops(&writer, 2, u64::MAX, 0..5);
+    count_drops(&writer, 3, u64::MAX, 1 << 40..1 << 41);
+    writer.finish().unwrap();
+    assert_eq!(babeltrace(dir.path()), (10, u64::MAX - 1));
+}
+
+#[test]
 fn sources_that_follow_each_other_share_a_stream() {
     let dir = tempfile::tempdir().unwrap();
     let writer = create(dir.path(), WriterOptions::default());

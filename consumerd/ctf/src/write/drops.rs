@@ -17,6 +17,8 @@ use crate::packet::{Origin, Packet, Source};
 
 /// Far above the id of any stream of events.
 const STREAM_ID: u64 = 1 << 30;
+/// A damaged segment may claim any number of drops, and babeltrace2 aborts at `u64::MAX`.
+const MAX_DROPS: u64 = u64::MAX - 1;
 
 #[derive(Debug)]
 pub struct DropsFile {
@@ -56,7 +58,7 @@ fn encode(periods: &Periods, uuid: Uuid) -> Vec<u8> {
     let (mut sequence, mut total) = (0_u64, 0_u64);
     for period in periods.iter() {
         for (ts, new_drops) in [(period.begin, 0), (period.end, period.drops)] {
-            total = total.saturating_add(new_drops);
+            total = total.saturating_add(new_drops).min(MAX_DROPS);
             packet.reset(origin, ts);
             let mut head = packet.head();
             head.uuid = uuid.into_bytes();
