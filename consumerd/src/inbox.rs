@@ -2,8 +2,8 @@
 
 use std::fs::File;
 use std::io::IoSliceMut;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
-use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -11,13 +11,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::socket::{
-    self, AddressFamily, Backlog, ControlMessageOwned, MsgFlags, Shutdown, SockFlag, SockType,
-    UnixAddr, sockopt,
-};
+use nix::sys::socket::{self, Backlog, ControlMessageOwned, MsgFlags, UnixAddr, sockopt};
 use ust_abi::inbox::{self, Endpoint, FIRST_SLOT_BYTE, UNFIT_BYTE};
 use ust_control::{Segment, segments_of};
 
+use crate::door::Door;
 use crate::lock;
 
 const SEGMENTS_BACKLOG: i32 = 64;
@@ -44,7 +42,7 @@ pub struct Inbox {
 
 /// The part of an inbox that any thread may use.
 pub struct Reception {
-    doors: Vec<(Endpoint, UnixListener)>,
+    doors: Vec<(Endpoint, Door)>,
     desk: Mutex<Desk>,
 }
 
@@ -69,22 +67,15 @@ enum Message {
 }
 
 /// A socket that takes segments, with a short backlog.
-pub fn listen(address: &UnixAddr) -> nix::Result<UnixListener> {
-    listen_with(address, Backlog::new(SEGMENTS_BACKLOG)?)
-}
-
-fn listen_with(address: &UnixAddr, backlog: Backlog) -> nix::Result<UnixListener> {
-    let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
-    let socket = socket::socket(AddressFamily::Unix, SockType::Stream, flags, None)?;
-    socket::bind(socket.as_raw_fd(), address)?;
-    socket::listen(&socket, backlog).map(|()| socket.into())
+pub fn listen(address: &UnixAddr) -> nix::Result<Door> {
+    Door::open(address, Backlog::new(SEGMENTS_BACKLOG)?)
 }
 
 impl Inbox {
     /// `in_file_system` is a socket from [`listen`], at the spec's `inbox_path`.
     pub fn open(
         address: inbox::Inbox,
-        in_file_system: Option<UnixListener>,
+        in_file_system: Option<Door>,
         receive: impl FnMut(Arrival) + Send + 'static,
     ) -> Result<Self> {
         let name = |endpoint| UnixAddr::new_abstract(&address.address(endpoint));
@@ -93,7 +84,7 @@ impl Inbox {
             vec![(Endpoint::Segments, segments.context("cannot listen for new processes")?)];
         doors.extend(in_file_system.map(|door| (Endpoint::Segments, door)));
         for endpoint in [Endpoint::Unfit, Endpoint::Missed] {
-            doors.push((endpoint, listen_with(&name(endpoint)?, Backlog::MAXCONN)?));
+            doors.push((endpoint, Door::open(&name(endpoint)?, Backlog::MAXCONN)?));
         }
         let desk = Mutex::new(Desk { waiting: Vec::new(), receive: Box::new(receive) });
         let reception = Arc::new(Reception { doors, desk });
@@ -110,10 +101,7 @@ impl Inbox {
 
 impl Drop for Inbox {
     fn drop(&mut self) {
-        for (_, door) in &self.reception.doors {
-            // Connections that are queued can still be accepted.
-            _ = socket::shutdown(door.as_raw_fd(), Shutdown::Both);
-        }
+        self.reception.doors.iter().for_each(|(_, door)| door.shut());
         _ = self.thread.take().map(JoinHandle::join);
     }
 }
@@ -163,7 +151,7 @@ impl Reception {
         }
         // Each is heard as it is accepted, so that few descriptors are open at once.
         for (endpoint, door) in &self.doors {
-            while let Some(sender) = accept(door) {
+            for sender in door.queued().filter_map(Sender::new) {
                 match endpoint {
                     Endpoint::Segments => desk.hear(sender),
                     Endpoint::Unfit => desk.deliver(&sender, None, Err(UNFIT.to_owned())),
@@ -224,26 +212,13 @@ impl Sender {
     }
 }
 
-fn accept(door: &UnixListener) -> Option<Sender> {
-    loop {
-        match door.accept().map(|(stream, _)| Sender::new(stream)) {
-            Ok(None) => {}
-            Ok(sender) => return sender,
-            Err(error) => {
-                if error.raw_os_error() == Some(libc::EMFILE) {
-                    std::thread::sleep(Duration::from_millis(10));
-                }
-                return None;
-            }
-        }
-    }
-}
-
-/// Whether what waits to be read on `stream` is from a new process.
-pub fn is_handoff(stream: BorrowedFd<'_>, flags: MsgFlags) -> bool {
+/// Whether what waits to be read on `stream` is from a new process. `None` while the peer is silent.
+pub fn is_handoff(stream: &UnixStream) -> Option<bool> {
     let mut byte = [0];
-    let is_there = socket::recv(stream.as_raw_fd(), &mut byte, flags | MsgFlags::MSG_PEEK) == Ok(1);
-    is_there && (byte[0] == UNFIT_BYTE || slot_of(byte[0]).is_some())
+    match socket::recv(stream.as_raw_fd(), &mut byte, MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_PEEK) {
+        Err(Errno::EAGAIN) => None,
+        read => Some(read == Ok(1) && (byte[0] == UNFIT_BYTE || slot_of(byte[0]).is_some())),
+    }
 }
 
 fn slot_of(byte: u8) -> Option<usize> {

@@ -12,6 +12,7 @@
 
 pub mod config;
 pub mod daemon;
+pub mod door;
 pub mod inbox;
 pub mod output;
 mod pool;

@@ -1,6 +1,7 @@
 //! `ust-consumerd`: records traces for commands that do not stay, one daemon for each user.
 
 pub mod client;
+mod lobby;
 pub mod protocol;
 mod service;
 mod socket;
@@ -9,10 +10,11 @@ use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
-use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -21,16 +23,15 @@ use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::SignalFd;
-use nix::sys::socket::MsgFlags;
 use nix::unistd::{self, ForkResult};
 
+use self::lobby::Lobby;
 use self::protocol::Reply;
 use self::service::{Service, log};
 pub use self::socket::Socket;
-use crate::inbox::{Inbox, Reception, is_handoff};
+use crate::inbox::Inbox;
 
 const IDLE: Duration = Duration::from_secs(2);
-const CLIENT_PATIENCE: Duration = Duration::from_secs(5);
 const TICK_MS: u16 = 500;
 
 /// Drain the rings of traced programs into CTF traces
@@ -94,8 +95,14 @@ fn run(options: Options) -> Result<ExitCode> {
     // Binding the inbox's abstract name is what makes this the only daemon.
     let inbox = Inbox::open(socket.inbox(), None, move |arrival| receiver.receive(arrival));
     let inbox = inbox.with_context(|| format!("a daemon is already running at {socket}"))?;
-    let listener = socket.listen()?;
+    let lobby = Arc::new(Lobby::new(socket.listen()?, Arc::clone(inbox.reception()))?);
     service.scan();
+    // Tidying may wait for a process to join, and commands must not wait for that.
+    let (tidy_soon, nudges) = mpsc::sync_channel(1);
+    let shared = (Arc::clone(&service), Arc::clone(&lobby));
+    let tidier = std::thread::Builder::new()
+        .name("tidier".into())
+        .spawn(move || keep_tidy(&shared.0, &shared.1, &nudges))?;
     if let Some(path) = &pidfile {
         let draft = path.with_added_extension("new");
         let written = fs::write(&draft, format!("{}\n", std::process::id()))
@@ -106,9 +113,11 @@ fn run(options: Options) -> Result<ExitCode> {
     }
     parent.map(detach).transpose()?;
 
-    serve(&service, inbox.reception(), &listener, &signals, options.exit_when_idle);
+    serve(&service, &lobby, &signals, tidy_soon, options.exit_when_idle);
+    _ = tidier.join();
     socket.remove();
-    drop(listener);
+    lobby.close();
+    drop(lobby);
     drop(inbox);
     service.shut_down();
     crate::vouch::sweep();
@@ -119,61 +128,60 @@ fn run(options: Options) -> Result<ExitCode> {
 /// Returns on a signal, or when there has been nothing to do for a while.
 fn serve(
     service: &Arc<Service>,
-    inbox: &Arc<Reception>,
-    listener: &UnixListener,
+    lobby: &Arc<Lobby>,
     signals: &SignalFd,
+    tidy_soon: SyncSender<()>,
     exit_when_idle: bool,
 ) {
-    let (clients, mut busy) = (Arc::new(()), Instant::now());
-    while !exit_when_idle || busy.elapsed() < IDLE {
+    // Each thread that is answering a command has a clone.
+    let (mut clients, mut busy) = (Arc::new(()), Instant::now());
+    loop {
         let mut polled =
-            [listener.as_fd(), signals.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+            [lobby.as_fd(), signals.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
         // An interrupted poll only makes for an idle round.
         _ = poll(&mut polled, TICK_MS);
-        if polled[1].any() == Some(true) {
-            return;
-        }
-        if let Some(Ok((stream, _))) = (polled[0].any() == Some(true)).then(|| listener.accept()) {
-            welcome(service, inbox, stream, Arc::clone(&clients));
-        }
-        if service.tidy() || service.was_asked() {
+        // In this order, so that the work of a command that has just been answered is seen.
+        let is_answering = Arc::get_mut(&mut clients).is_none();
+        if service.is_busy() {
             busy = Instant::now();
         }
-    }
-    while Arc::strong_count(&clients) > 1 {
-        std::thread::sleep(Duration::from_millis(1));
+        let is_idle = !is_answering && busy.elapsed() >= IDLE;
+        if polled[1].any() == Some(true) || (exit_when_idle && is_idle) {
+            return;
+        }
+        for stream in lobby.take_commands() {
+            // If the channel is full, the tidier is about to run anyway.
+            _ = tidy_soon.try_send(());
+            let (service, lobby, client) =
+                (Arc::clone(service), Arc::clone(lobby), Arc::clone(&clients));
+            // A thread for each, so a slow client holds up no other. If none starts, it is hung up on.
+            _ = std::thread::Builder::new().spawn(move || {
+                // A client that has hung up cannot be told anything.
+                _ = converse(&service, &lobby, stream);
+                drop(client);
+            });
+        }
     }
 }
 
-/// The socket is the inbox too, for processes in other network namespaces.
-fn welcome(service: &Arc<Service>, inbox: &Arc<Reception>, stream: UnixStream, client: Arc<()>) {
-    // At once, so that a process is taken on before any request that comes after it.
-    if is_handoff(stream.as_fd(), MsgFlags::MSG_DONTWAIT) {
-        return inbox.admit(stream);
+/// Tidies at each tick and each nudge, until the sender of nudges is dropped.
+fn keep_tidy(service: &Service, lobby: &Lobby, nudges: &Receiver<()>) {
+    let tick = Duration::from_millis(TICK_MS.into());
+    while nudges.recv_timeout(tick) != Err(RecvTimeoutError::Disconnected) {
+        service.tidy(lobby);
     }
-    let (service, inbox) = (Arc::clone(service), Arc::clone(inbox));
-    // A thread for each, so a slow client holds up no other. If none starts, it is hung up on.
-    _ = std::thread::Builder::new().spawn(move || {
-        // A client that has hung up cannot be told anything.
-        _ = converse(&service, &inbox, stream);
-        drop(client);
-    });
 }
 
-fn converse(service: &Service, inbox: &Reception, mut stream: UnixStream) -> Result<()> {
-    stream.set_read_timeout(Some(CLIENT_PATIENCE))?;
-    stream.set_write_timeout(Some(CLIENT_PATIENCE))?;
-    if is_handoff(stream.as_fd(), MsgFlags::empty()) {
-        inbox.admit(stream);
-        return Ok(());
-    }
+fn converse(service: &Service, lobby: &Lobby, mut stream: UnixStream) -> Result<()> {
+    stream.set_read_timeout(Some(lobby::PATIENCE))?;
+    stream.set_write_timeout(Some(lobby::PATIENCE))?;
     let reply = match socket::stranger(&stream) {
         Some(uid) => Reply::Failed(format!(
             "the daemon serves only its own user and root, and you are uid {uid}"
         )),
         None => protocol::receive(&mut stream).map_or_else(
             |error| Reply::Failed(format!("{error:#}")),
-            |request| service.answer(request, inbox),
+            |request| service.answer(request, lobby),
         ),
     };
     protocol::send(&mut stream, &reply)

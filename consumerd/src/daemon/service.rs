@@ -17,10 +17,11 @@ use ust_control::{Segment, Trace, attach, procfs, segments_of};
 use ust_ctf::account::{Gap, GapKind};
 use uuid::Uuid;
 
+use super::lobby::Lobby;
 use super::protocol::{RecordingStatus, Reply, Request, Status};
 use super::socket::Socket;
 use crate::config::OutputConfig;
-use crate::inbox::{Arrival, Reception};
+use crate::inbox::Arrival;
 use crate::output::{Output, default_root, fresh_folder};
 use crate::recording::{Join, Recording};
 use crate::{lock, snapshot, vouch};
@@ -134,12 +135,12 @@ impl Service {
         Ok(Arc::clone(recordings.entry(trace.uuid()).or_insert(recording)))
     }
 
-    pub fn answer(&self, request: Request, inbox: &Reception) -> Reply {
+    pub fn answer(&self, request: Request, lobby: &Lobby) -> Reply {
         self.was_asked.fetch_or(request != Request::Status, Relaxed);
         let done = match request {
             Request::Status => return Reply::Status(self.status()),
             Request::Start { trace, pids } => self.take_on_all(trace, &pids, Join::Start),
-            Request::Flush { trace, pids } => self.flush(trace, &pids, inbox),
+            Request::Flush { trace, pids } => self.flush(trace, &pids, lobby),
             Request::Snapshot { trace, pids, dir, is_bounded } => {
                 self.snapshot(trace, &pids, dir.as_ref(), is_bounded)
             }
@@ -185,11 +186,11 @@ impl Service {
         recording.context("the daemon cannot find the trace")
     }
 
-    fn flush(&self, uuid: Uuid, pids: &[u32], inbox: &Reception) -> Result<Arc<Recording>> {
+    fn flush(&self, uuid: Uuid, pids: &[u32], lobby: &Lobby) -> Result<Arc<Recording>> {
         let recording = self.take_on_all(uuid, pids, Join::AsItIs)?;
         recording.wait_for_stopped();
-        // The children that those processes counted are at the inbox by now.
-        inbox.catch_up();
+        // The children that those processes counted have sent their segments by now.
+        lobby.catch_up();
         if !recording.flush(PATIENCE) {
             bail!("the trace's folder is taking too long to write to");
         }
@@ -221,9 +222,10 @@ impl Service {
         Ok(recording)
     }
 
-    /// Whether a command has given it work since the last call. Asking for its status is none.
-    pub fn was_asked(&self) -> bool {
-        self.was_asked.swap(false, Relaxed)
+    /// Whether it has a recording, or a command has given it work since the last call. Asking for
+    /// its status is none.
+    pub fn is_busy(&self) -> bool {
+        self.was_asked.swap(false, Relaxed) || !lock(&self.recordings).is_empty()
     }
 
     fn status(&self) -> Status {
@@ -244,27 +246,40 @@ impl Service {
         }
     }
 
-    /// Closes the recordings that nothing uses, and says whether any are left.
-    pub fn tidy(&self) -> bool {
-        // A sampler's last names may take seconds, and new processes must not wait for those.
-        let is_unused = |recording: &&Arc<Recording>| Arc::strong_count(recording) == 1;
-        let unused = Vec::from_iter(lock(&self.recordings).values().filter(is_unused).cloned());
-        unused.into_iter().for_each(|recording| recording.flush_sampler());
+    /// Closes the recordings that are over.
+    ///
+    /// One that nothing uses may still have a forked child on its way in, which would begin a second
+    /// folder if the first were closed. A child sends its segment before it lets go of its parent's.
+    /// So a recording is over if nothing uses it, and catching up then brings it no new process.
+    pub fn tidy(&self, lobby: &Lobby) {
+        let is_unused = |recording: &Arc<Recording>| Arc::strong_count(recording) == 1;
+        let unused = Vec::from_iter(
+            (lock(&self.recordings).values().filter(|it| is_unused(it)))
+                .map(|recording| (Arc::clone(recording), recording.segments_ever())),
+        );
+        let mut segments_before = HashMap::new();
+        for (recording, segments) in unused {
+            // A sampler's last names may take seconds, and new processes must not wait for those.
+            recording.flush_sampler();
+            segments_before.insert(recording.uuid, segments);
+        }
+        if !segments_before.is_empty() {
+            lobby.catch_up();
+        }
         let mut recordings = lock(&self.recordings);
-        recordings.retain(|_, recording| {
-            let is_unused = Arc::strong_count(recording) == 1;
-            if is_unused {
+        recordings.retain(|uuid, recording| {
+            let is_over = is_unused(recording)
+                && segments_before.get(uuid) == Some(&recording.segments_ever());
+            if is_over {
                 recording.finish_output();
             }
             log_messages(recording);
-            !is_unused
+            !is_over
         });
         let ended = vouch::unlock(|trace| !recordings.contains_key(&trace));
-        let are_any_left = !recordings.is_empty();
         // New processes must not wait for the search that follows.
         drop(recordings);
         vouch::remove_if_stale(ended);
-        are_any_left
     }
 
     /// Saves what there is. The traces go on, and wait for the next daemon.

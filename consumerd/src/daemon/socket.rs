@@ -5,14 +5,16 @@ use std::io::{self, ErrorKind};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
-use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::os::unix::net::{SocketAddr, UnixStream};
 use std::path::Path;
 use std::{fmt, fs};
 
 use anyhow::{Context, Result, bail};
-use nix::sys::socket::{getsockopt, sockopt};
+use nix::sys::socket::{Backlog, UnixAddr, getsockopt, sockopt};
 use nix::unistd::geteuid;
 use ust_abi::inbox::{self, Inbox};
+
+use crate::door::Door;
 
 /// A path, or `@` and an abstract name. `None` is the user's default: an abstract name, on which a
 /// shell and a service agree whatever their `/tmp` and environment are.
@@ -77,19 +79,22 @@ impl Socket {
     }
 
     /// The caller holds the daemon's inbox, so a socket file that nobody answers is stale.
-    pub fn listen(&self) -> Result<UnixListener> {
+    pub fn listen(&self) -> Result<Door> {
         if self.connect()?.is_some() {
             bail!("a daemon is already running at {self}");
         }
         self.remove();
-        let listener = self
-            .address()
-            .and_then(|address| UnixListener::bind_addr(&address))
+        let address = match self.path() {
+            Some(path) => UnixAddr::new(path),
+            None => UnixAddr::new_abstract(&self.name().as_bytes()[1..]),
+        };
+        let door = address
+            .and_then(|address| Door::open(&address, Backlog::MAXCONN))
             .with_context(|| format!("cannot listen at {self}"))?;
         if let Some(path) = self.path() {
             fs::set_permissions(path, fs::Permissions::from_mode(0o600))?;
         }
-        Ok(listener)
+        Ok(door)
     }
 
     pub fn remove(&self) {

@@ -4,7 +4,7 @@ use std::fs;
 use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileTypeExt;
-use std::os::unix::net::{UnixDatagram, UnixListener};
+use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 
 use nix::fcntl::AT_FDCWD;
@@ -12,6 +12,7 @@ use nix::sys::socket::UnixAddr;
 use nix::sys::stat::{FchmodatFlags, Mode, fchmodat};
 use ust_abi::inbox::SocketPath;
 use ust_abi::spec::Spec;
+use ust_consumerd::door::Door;
 use ust_consumerd::inbox;
 use uuid::Uuid;
 
@@ -22,19 +23,19 @@ pub struct SocketFile(PathBuf);
 
 impl SocketFile {
     /// Names the socket in the spec. Without one, a child that cannot reach the inbox is reported.
-    pub fn create(spec: &mut Spec) -> Option<(Self, UnixListener)> {
+    pub fn create(spec: &mut Spec) -> Option<(Self, Door)> {
         let folder = std::env::temp_dir();
         remove_stale(&folder);
         let key = Uuid::from_bytes(spec.settings.inbox.key);
         let path = folder.join(format!("{PREFIX}{}", key.simple()));
         let in_spec = SocketPath::new(path.as_os_str().as_bytes().iter().copied())?;
-        let listener = inbox::listen(&UnixAddr::new(&path).ok()?).ok()?;
+        let door = inbox::listen(&UnixAddr::new(&path).ok()?).ok()?;
         let file = Self(path);
         // The inbox judges each process that comes, as it does at its abstract name.
         let for_all = Mode::from_bits_truncate(0o666);
         fchmodat(AT_FDCWD, &file.0, for_all, FchmodatFlags::NoFollowSymlink).ok()?;
         spec.inbox_path = Some(in_spec);
-        Some((file, listener))
+        Some((file, door))
     }
 }
 

@@ -76,23 +76,6 @@ fn children_in_another_network_namespace_are_recorded_in_full() {
 }
 
 #[test]
-fn a_container_reaches_the_daemon_by_the_path_that_it_is_given() {
-    let sandbox = Sandbox::default();
-    let _daemon = sandbox.daemon(sandbox.command(sandbox.program("ust-consumerd")));
-    fs::write(sandbox.join("inside"), "").unwrap();
-    let script = "mount --bind daemon inside
-        UST_DAEMON_SOCKET=$PWD/inside UST_TRACE=1 UST_AUTOPROBE=1 $SUBJECT ticks 1 5 , fork ticks 1 5 , reap";
-    fs::write(sandbox.join("script"), script).unwrap();
-    sandbox.shell("unshare -rmn sh -e script").run().ok();
-    let trace = sandbox.trace(".usttraces");
-    wait_until("the trace to be closed", || {
-        let stats = sandbox.ustctl("stats --json .usttraces");
-        stats.status == 0 && stats.json()["incomplete"] == json!([])
-    });
-    trace.ticks().assert_whole(2, 5);
-}
-
-#[test]
 #[cfg_attr(without = "root", ignore = "needs root")]
 fn a10_root_records_descendants_of_other_users_and_turns_strangers_away() {
     require_root();

@@ -105,7 +105,7 @@ impl Session {
         // Any user can list the names of sockets, so the inbox's must not give away the trace's id.
         let (key, uid) = (Uuid::new_v4().into_bytes(), nix::unistd::geteuid().as_raw());
         spec.settings.inbox = inbox::Inbox { key, uid };
-        let (socket_file, listener) = SocketFile::create(spec).unzip();
+        let (socket_file, door) = SocketFile::create(spec).unzip();
         advance(spec, State::Running);
         ensure!(
             spec.encode().len() < limits::SPEC_BYTES - 64,
@@ -122,8 +122,7 @@ impl Session {
             let (family, recording) = (Arc::clone(&family), Arc::clone(&recording));
             move |arrival| family.receive(&recording, arrival)
         };
-        let inbox =
-            Some((Inbox::open(request.spec.settings.inbox, listener, receive)?, socket_file));
+        let inbox = Some((Inbox::open(request.spec.settings.inbox, door, receive)?, socket_file));
         let rescuer = Some(Rescuer::spawn(&recording.spec)?);
         let mut session = Self {
             recording,
