@@ -21,7 +21,7 @@ impl Door {
     }
 
     /// Accepts all that are queued now. It ends after one full queue, however fast others come.
-    pub fn queued(&self) -> impl Iterator<Item = UnixStream> {
+    pub fn accept_queued(&self) -> impl Iterator<Item = UnixStream> {
         // Linux queues one more than the backlog.
         std::iter::from_fn(|| self.accept()).take(i32::from(self.backlog) as usize + 1)
     }

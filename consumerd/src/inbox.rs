@@ -34,7 +34,7 @@ pub struct Arrival {
     pub segment: Result<Segment, String>,
 }
 
-/// Dropping it turns new processes away, and waits until those already at the door are in.
+/// Dropping it closes it, and gives up its name.
 pub struct Inbox {
     reception: Arc<Reception>,
     thread: Option<JoinHandle<()>>,
@@ -97,12 +97,17 @@ impl Inbox {
     pub fn reception(&self) -> &Arc<Reception> {
         &self.reception
     }
+
+    /// Turns new processes away, and waits until those already at the door are in.
+    pub fn close(&mut self) {
+        self.reception.doors.iter().for_each(|(_, door)| door.shut());
+        _ = self.thread.take().map(JoinHandle::join);
+    }
 }
 
 impl Drop for Inbox {
     fn drop(&mut self) {
-        self.reception.doors.iter().for_each(|(_, door)| door.shut());
-        _ = self.thread.take().map(JoinHandle::join);
+        self.close();
     }
 }
 
@@ -131,8 +136,12 @@ impl Reception {
 
     /// Returns once every process that has connected so far has been received.
     pub fn catch_up(&self) {
-        while !self.take_all() {
+        self.take_all();
+        // Those that connect later are not waited for, since there may be no end of them.
+        let accepted = Instant::now();
+        while lock(&self.desk).waiting.iter().any(|sender| sender.since <= accepted) {
             std::thread::sleep(Duration::from_millis(1));
+            self.take_all();
         }
     }
 
@@ -143,15 +152,14 @@ impl Reception {
         }
     }
 
-    /// Says whether nobody is left waiting.
-    fn take_all(&self) -> bool {
+    fn take_all(&self) {
         let mut desk = lock(&self.desk);
         for sender in std::mem::take(&mut desk.waiting) {
             desk.hear(sender);
         }
         // Each is heard as it is accepted, so that few descriptors are open at once.
         for (endpoint, door) in &self.doors {
-            for sender in door.queued().filter_map(Sender::new) {
+            for sender in door.accept_queued().filter_map(Sender::new) {
                 match endpoint {
                     Endpoint::Segments => desk.hear(sender),
                     Endpoint::Unfit => desk.deliver(&sender, None, Err(UNFIT.to_owned())),
@@ -162,7 +170,6 @@ impl Reception {
                 }
             }
         }
-        desk.waiting.is_empty()
     }
 }
 
@@ -212,13 +219,9 @@ impl Sender {
     }
 }
 
-/// Whether what waits to be read on `stream` is from a new process. `None` while the peer is silent.
-pub fn is_handoff(stream: &UnixStream) -> Option<bool> {
-    let mut byte = [0];
-    match socket::recv(stream.as_raw_fd(), &mut byte, MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_PEEK) {
-        Err(Errno::EAGAIN) => None,
-        read => Some(read == Ok(1) && (byte[0] == UNFIT_BYTE || slot_of(byte[0]).is_some())),
-    }
+/// Whether this is the first byte that a new process sends.
+pub fn begins_handoff(byte: u8) -> bool {
+    byte == UNFIT_BYTE || slot_of(byte).is_some()
 }
 
 fn slot_of(byte: u8) -> Option<usize> {

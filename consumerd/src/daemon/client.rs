@@ -46,8 +46,8 @@ pub fn status(socket: &Socket) -> Result<Option<Status>> {
 /// Gives the trace's folder.
 pub fn ask(socket: &Socket, request: &Request) -> Result<PathBuf> {
     let mut trouble = anyhow!("no daemon answers at {socket}");
-    // An idle daemon may be leaving, and another command may be starting one.
-    for pause in [0, 0, 5, 20, 100, 400, 1000] {
+    // A daemon may be leaving, and another command may be starting one. The last try only connects.
+    for pause in [0, 0, 5, 20, 100, 400, 1000, 2000, 0] {
         std::thread::sleep(Duration::from_millis(pause));
         let Some(stream) = socket.connect()? else {
             trouble = spawn(socket).err().unwrap_or(trouble);

@@ -1,33 +1,53 @@
 //! Sorts those who connect to the daemon's socket by their first byte: commands, and new processes
 //! that cannot reach the inbox from their network namespace.
 
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
+use nix::sys::socket::{MsgFlags, recv};
 
 use crate::door::Door;
-use crate::inbox::{Reception, is_handoff};
+use crate::inbox::{Reception, begins_handoff};
 use crate::lock;
 
 /// The daemon hangs up on a visitor that is silent for this long.
-pub const PATIENCE: Duration = Duration::from_secs(5);
+const LONGEST_SILENCE: Duration = Duration::from_secs(5);
 
 pub struct Lobby {
     door: Door,
     inbox: Arc<Reception>,
-    /// They have been accepted, and are silent or have sent a command.
+    /// They have been accepted, and are silent or wait for [`Lobby::serve`].
     visitors: Mutex<Vec<Visitor>>,
-    /// Has the door and the visitors.
+    /// An epoll set of the listening socket and each visitor's connection.
     readable: Epoll,
 }
 
 struct Visitor {
     stream: UnixStream,
     since: Instant,
+}
+
+enum Purpose {
+    /// The visitor has sent nothing yet.
+    Unknown,
+    /// A new process hands over its segment.
+    Handoff,
+    /// Or anything else that is no handoff, which fails when it is read as a command.
+    Command,
+}
+
+fn purpose_of(stream: &UnixStream) -> Purpose {
+    let mut byte = [0];
+    match recv(stream.as_raw_fd(), &mut byte, MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_PEEK) {
+        Err(Errno::EAGAIN) => Purpose::Unknown,
+        Ok(1) if begins_handoff(byte[0]) => Purpose::Handoff,
+        _ => Purpose::Command,
+    }
 }
 
 impl Lobby {
@@ -37,55 +57,49 @@ impl Lobby {
         Ok(Self { door, inbox, visitors: Mutex::default(), readable })
     }
 
-    /// Gives the connections on which a command has come. Every process that came before one of
-    /// them has been received.
-    pub fn take_commands(&self) -> Vec<UnixStream> {
-        let mut visitors = lock(&self.visitors);
-        let commands = visitors.extract_if(.., |it| is_handoff(&it.stream) == Some(false));
-        let commands = commands.map(|visitor| self.stop_watching(visitor)).collect();
-        self.admit_processes(&mut visitors);
-        commands
+    /// Receives the processes and passes the commands to `answer`, in the order in which they came.
+    pub fn serve(&self, answer: impl Fn(UnixStream)) {
+        self.sort(Some(&answer));
     }
 
     /// Receives every process that has sent its segment so far, here or to the inbox.
     pub fn catch_up(&self) {
-        self.admit_processes(&mut lock(&self.visitors));
+        self.sort(None);
         self.inbox.catch_up();
     }
 
-    /// Turns everyone away from now on, and receives the processes that are here already.
+    /// Turns new visitors away, receives the processes that are here, and hangs up on the rest.
     pub fn close(&self) {
         self.door.shut();
-        let mut visitors = lock(&self.visitors);
-        self.admit_processes(&mut visitors);
-        visitors.clear();
+        self.sort(None);
+        lock(&self.visitors).clear();
     }
 
-    fn admit_processes(&self, visitors: &mut Vec<Visitor>) {
-        let earlier = Vec::from_iter(visitors.drain(..));
-        let earlier = earlier.into_iter().map(|it| (it.since, self.stop_watching(it)));
+    /// Without `answer`, commands go on waiting.
+    fn sort(&self, answer: Option<&dyn Fn(UnixStream)>) {
+        let mut visitors = lock(&self.visitors);
+        let earlier = std::mem::take(&mut *visitors);
+        // This fails only for one that is not in the set.
+        earlier.iter().for_each(|visitor| _ = self.readable.delete(&visitor.stream));
+        let queued =
+            self.door.accept_queued().map(|stream| Visitor { stream, since: Instant::now() });
         // Each is sorted as it is accepted, so that few descriptors are open at once.
-        for (since, stream) in earlier.chain(self.door.queued().map(|it| (Instant::now(), it))) {
-            match is_handoff(&stream) {
-                Some(true) => self.inbox.admit(stream),
-                None if since.elapsed() >= PATIENCE => {}
-                Some(false) | None => {
-                    // One that is not watched is still looked at on the daemon's next tick.
-                    _ = self.readable.add(&stream, EpollEvent::new(EpollFlags::EPOLLIN, 0));
-                    visitors.push(Visitor { stream, since });
+        for visitor in earlier.into_iter().chain(queued) {
+            match (purpose_of(&visitor.stream), answer) {
+                (Purpose::Handoff, _) => self.inbox.admit(visitor.stream),
+                (Purpose::Command, Some(answer)) => answer(visitor.stream),
+                (Purpose::Unknown, _) if visitor.since.elapsed() >= LONGEST_SILENCE => {}
+                _ => {
+                    // One that is not in the set is still sorted at the daemon's next tick.
+                    _ = self.readable.add(&visitor.stream, EpollEvent::new(EpollFlags::EPOLLIN, 0));
+                    visitors.push(visitor);
                 }
             }
         }
     }
-
-    fn stop_watching(&self, visitor: Visitor) -> UnixStream {
-        // This fails only for one that was not watched.
-        _ = self.readable.delete(&visitor.stream);
-        visitor.stream
-    }
 }
 
-/// It is readable when [`Lobby::take_commands`] has work to do.
+/// It is readable when [`Lobby::serve`] has work to do.
 impl AsFd for Lobby {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.readable.0.as_fd()

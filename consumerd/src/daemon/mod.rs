@@ -14,7 +14,8 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -32,6 +33,7 @@ pub use self::socket::Socket;
 use crate::inbox::Inbox;
 
 const IDLE: Duration = Duration::from_secs(2);
+const CLIENT_PATIENCE: Duration = Duration::from_secs(5);
 const TICK_MS: u16 = 500;
 
 /// Drain the rings of traced programs into CTF traces
@@ -94,15 +96,10 @@ fn run(options: Options) -> Result<ExitCode> {
     let receiver = Arc::clone(&service);
     // Binding the inbox's abstract name is what makes this the only daemon.
     let inbox = Inbox::open(socket.inbox(), None, move |arrival| receiver.receive(arrival));
-    let inbox = inbox.with_context(|| format!("a daemon is already running at {socket}"))?;
+    let mut inbox = inbox.with_context(|| format!("a daemon is already running at {socket}"))?;
     let lobby = Arc::new(Lobby::new(socket.listen()?, Arc::clone(inbox.reception()))?);
     service.scan();
-    // Tidying may wait for a process to join, and commands must not wait for that.
-    let (tidy_soon, nudges) = mpsc::sync_channel(1);
-    let shared = (Arc::clone(&service), Arc::clone(&lobby));
-    let tidier = std::thread::Builder::new()
-        .name("tidier".into())
-        .spawn(move || keep_tidy(&shared.0, &shared.1, &nudges))?;
+    let (stop_tidying, tidier) = spawn_tidier(Arc::clone(&service), Arc::clone(&lobby))?;
     if let Some(path) = &pidfile {
         let draft = path.with_added_extension("new");
         let written = fs::write(&draft, format!("{}\n", std::process::id()))
@@ -113,26 +110,24 @@ fn run(options: Options) -> Result<ExitCode> {
     }
     parent.map(detach).transpose()?;
 
-    serve(&service, &lobby, &signals, tidy_soon, options.exit_when_idle);
-    _ = tidier.join();
+    serve(&service, &lobby, &signals, options.exit_when_idle);
     socket.remove();
     lobby.close();
-    drop(lobby);
-    drop(inbox);
+    inbox.close();
+    drop(stop_tidying);
+    _ = tidier.join();
+    // The inbox keeps its name until after this. A daemon that started sooner would pass over the
+    // processes that this one still follows.
     service.shut_down();
+    drop((lobby, inbox));
     crate::vouch::sweep();
     _ = pidfile.map(fs::remove_file);
     Ok(ExitCode::SUCCESS)
 }
 
-/// Returns on a signal, or when there has been nothing to do for a while.
-fn serve(
-    service: &Arc<Service>,
-    lobby: &Arc<Lobby>,
-    signals: &SignalFd,
-    tidy_soon: SyncSender<()>,
-    exit_when_idle: bool,
-) {
+/// Returns on a signal, or when there has been nothing to do for a while. A command that is queued by
+/// then is left unanswered, and its client starts another daemon.
+fn serve(service: &Arc<Service>, lobby: &Arc<Lobby>, signals: &SignalFd, exit_when_idle: bool) {
     // Each thread that is answering a command has a clone.
     let (mut clients, mut busy) = (Arc::new(()), Instant::now());
     loop {
@@ -140,18 +135,20 @@ fn serve(
             [lobby.as_fd(), signals.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
         // An interrupted poll only makes for an idle round.
         _ = poll(&mut polled, TICK_MS);
-        // In this order, so that the work of a command that has just been answered is seen.
-        let is_answering = Arc::get_mut(&mut clients).is_none();
-        if service.is_busy() {
-            busy = Instant::now();
-        }
-        let is_idle = !is_answering && busy.elapsed() >= IDLE;
-        if polled[1].any() == Some(true) || (exit_when_idle && is_idle) {
+        if polled[1].any() == Some(true) {
             return;
         }
-        for stream in lobby.take_commands() {
-            // If the channel is full, the tidier is about to run anyway.
-            _ = tidy_soon.try_send(());
+        if service.take_was_asked() || service.has_recordings() {
+            busy = Instant::now();
+        }
+        // `get_mut` acquires the drop of each clone, so the recordings that commands began are seen.
+        if exit_when_idle && busy.elapsed() >= IDLE && Arc::get_mut(&mut clients).is_some() {
+            lobby.catch_up();
+            if !service.has_recordings() {
+                return;
+            }
+        }
+        lobby.serve(|stream| {
             let (service, lobby, client) =
                 (Arc::clone(service), Arc::clone(lobby), Arc::clone(&clients));
             // A thread for each, so a slow client holds up no other. If none starts, it is hung up on.
@@ -160,21 +157,25 @@ fn serve(
                 _ = converse(&service, &lobby, stream);
                 drop(client);
             });
-        }
+        });
     }
 }
 
-/// Tidies at each tick and each nudge, until the sender of nudges is dropped.
-fn keep_tidy(service: &Service, lobby: &Lobby, nudges: &Receiver<()>) {
-    let tick = Duration::from_millis(TICK_MS.into());
-    while nudges.recv_timeout(tick) != Err(RecvTimeoutError::Disconnected) {
-        service.tidy(lobby);
-    }
+/// Tidies at each tick, until the sender is dropped. That may wait for a slow process at the inbox,
+/// so the thread that takes commands cannot do it.
+fn spawn_tidier(service: Arc<Service>, lobby: Arc<Lobby>) -> Result<(Sender<()>, JoinHandle<()>)> {
+    let ((stop, stopped), tick) = (mpsc::channel(), Duration::from_millis(TICK_MS.into()));
+    let tidier = std::thread::Builder::new().name("tidier".into()).spawn(move || {
+        while stopped.recv_timeout(tick) == Err(RecvTimeoutError::Timeout) {
+            service.tidy(&lobby);
+        }
+    })?;
+    Ok((stop, tidier))
 }
 
 fn converse(service: &Service, lobby: &Lobby, mut stream: UnixStream) -> Result<()> {
-    stream.set_read_timeout(Some(lobby::PATIENCE))?;
-    stream.set_write_timeout(Some(lobby::PATIENCE))?;
+    stream.set_read_timeout(Some(CLIENT_PATIENCE))?;
+    stream.set_write_timeout(Some(CLIENT_PATIENCE))?;
     let reply = match socket::stranger(&stream) {
         Some(uid) => Reply::Failed(format!(
             "the daemon serves only its own user and root, and you are uid {uid}"

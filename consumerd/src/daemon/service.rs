@@ -34,6 +34,8 @@ pub struct Service {
     /// For traces that name no folder.
     root: Option<PathBuf>,
     recordings: Mutex<HashMap<Uuid, Arc<Recording>>>,
+    /// Held while tidying, since a second tidier would take the first for a user of a recording.
+    tidying: Mutex<()>,
 }
 
 pub fn log(message: &str) {
@@ -44,7 +46,8 @@ pub fn log(message: &str) {
 
 impl Service {
     pub fn new(socket: Socket, root: Option<PathBuf>) -> Self {
-        Self { was_asked: AtomicBool::new(false), socket, root, recordings: Mutex::default() }
+        let (was_asked, recordings, tidying) = Default::default();
+        Self { was_asked, socket, root, recordings, tidying }
     }
 
     /// Takes on every running trace that is waiting for this daemon.
@@ -139,7 +142,10 @@ impl Service {
         self.was_asked.fetch_or(request != Request::Status, Relaxed);
         let done = match request {
             Request::Status => return Reply::Status(self.status()),
-            Request::Start { trace, pids } => self.take_on_all(trace, &pids, Join::Start),
+            Request::Start { trace, pids } => {
+                self.close_last_run(trace, lobby);
+                self.take_on_all(trace, &pids, Join::Start)
+            }
             Request::Flush { trace, pids } => self.flush(trace, &pids, lobby),
             Request::Snapshot { trace, pids, dir, is_bounded } => {
                 self.snapshot(trace, &pids, dir.as_ref(), is_bounded)
@@ -150,6 +156,17 @@ impl Service {
                 Reply::Done { output: recording.config.output.clone().unwrap_or_default() }
             }
             Err(error) => Reply::Failed(format!("{error:#}")),
+        }
+    }
+
+    /// So that a new run of a stopped trace inherits neither an open folder nor a failure.
+    fn close_last_run(&self, uuid: Uuid, lobby: &Lobby) {
+        // Its ticker or its last follower may be using it for a moment more.
+        let deadline = Instant::now() + Duration::from_secs(5);
+        let is_left = || lock(&self.recordings).get(&uuid).is_some_and(|it| it.pids().is_empty());
+        while is_left() && Instant::now() < deadline {
+            self.tidy(lobby);
+            std::thread::sleep(Duration::from_millis(1));
         }
     }
 
@@ -222,10 +239,13 @@ impl Service {
         Ok(recording)
     }
 
-    /// Whether it has a recording, or a command has given it work since the last call. Asking for
-    /// its status is none.
-    pub fn is_busy(&self) -> bool {
-        self.was_asked.swap(false, Relaxed) || !lock(&self.recordings).is_empty()
+    /// Whether a command has given it work since the last call. A status request does not count.
+    pub fn take_was_asked(&self) -> bool {
+        self.was_asked.swap(false, Relaxed)
+    }
+
+    pub fn has_recordings(&self) -> bool {
+        !lock(&self.recordings).is_empty()
     }
 
     fn status(&self) -> Status {
@@ -249,9 +269,11 @@ impl Service {
     /// Closes the recordings that are over.
     ///
     /// One that nothing uses may still have a forked child on its way in, which would begin a second
-    /// folder if the first were closed. A child sends its segment before it lets go of its parent's.
-    /// So a recording is over if nothing uses it, and catching up then brings it no new process.
+    /// folder if the first were closed. A child sends its own segment before it unmaps its parent's,
+    /// so by then it is queued at one of our sockets. So a recording is over if nothing uses it, and
+    /// emptying those queues then brings it no new process.
     pub fn tidy(&self, lobby: &Lobby) {
+        let _alone = lock(&self.tidying);
         let is_unused = |recording: &Arc<Recording>| Arc::strong_count(recording) == 1;
         let unused = Vec::from_iter(
             (lock(&self.recordings).values().filter(|it| is_unused(it)))

@@ -178,3 +178,19 @@ fn a_trace_that_starts_just_as_the_daemon_falls_idle_is_recorded() {
     run_family(subject);
     assert_closed_with_whole_family(&sandbox, pid);
 }
+
+#[test]
+fn a_trace_is_started_again_at_once_after_its_folder_was_moved_away() {
+    let sandbox = Sandbox::default();
+    let mut subject = sandbox.subject();
+    let pid = subject.pid();
+    sandbox.ustctl(&format!("enable-marker {pid} test/tick")).ok();
+    sandbox.ustctl(&format!("start-trace {pid} -o t")).ok();
+    for run in 0..5 {
+        subject.ask("ticks 1 5");
+        sandbox.ustctl(&format!("stop-trace {pid}")).ok();
+        fs::rename(sandbox.join("t"), sandbox.join(format!("t.{run}"))).unwrap();
+        sandbox.ustctl(&format!("start-trace {pid}")).ok();
+        assert_eq!(sandbox.trace(&format!("t.{run}")).count("events"), 5);
+    }
+}
