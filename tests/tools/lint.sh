@@ -13,6 +13,9 @@ fi
 for workspace in . tests/bench tests/fuzz tests/shop; do
     cargo fmt --check --all --manifest-path "$workspace/Cargo.toml"
 done
+# With one profile, the workspaces share what has been checked of their dependencies.
+export CARGO_PROFILE_DEV_OPT_LEVEL=0 CARGO_PROFILE_DEV_DEBUG=false CARGO_PROFILE_DEV_LTO=off \
+    CARGO_PROFILE_DEV_DEBUG_ASSERTIONS=true
 cargo clippy --locked --workspace --all-targets -- -D warnings
 cargo clippy --locked -p ust-tracer --features bytes,uuid --test features -- -D warnings
 cargo clippy --locked -p ust-subject --features off -- -D warnings
