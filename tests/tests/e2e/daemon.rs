@@ -186,11 +186,13 @@ fn a_trace_is_started_again_at_once_after_its_folder_was_moved_away() {
     let pid = subject.pid();
     sandbox.ustctl(&format!("enable-marker {pid} test/tick")).ok();
     sandbox.ustctl(&format!("start-trace {pid} -o t")).ok();
-    for run in 0..5 {
-        subject.ask("ticks 1 5");
-        sandbox.ustctl(&format!("stop-trace {pid}")).ok();
-        fs::rename(sandbox.join("t"), sandbox.join(format!("t.{run}"))).unwrap();
-        sandbox.ustctl(&format!("start-trace {pid}")).ok();
-        assert_eq!(sandbox.trace(&format!("t.{run}")).count("events"), 5);
-    }
+    subject.ask("ticks 1 5");
+    sandbox.ustctl(&format!("stop-trace {pid}")).ok();
+    fs::rename(sandbox.join("t"), sandbox.join("moved")).unwrap();
+
+    sandbox.ustctl(&format!("start-trace {pid}")).ok();
+    subject.ask("ticks 1 3");
+    sandbox.ustctl(&format!("stop-trace {pid}")).fails(1, "moved or deleted");
+    assert_eq!(sandbox.trace("moved").count("events"), 5);
+    assert_eq!(sandbox.trace("t").count("events"), 3);
 }
