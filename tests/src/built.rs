@@ -110,7 +110,8 @@ pub fn released(name: &str) -> PathBuf {
 }
 
 fn cross(triple: &str, packages: &[&str], name: &str) -> PathBuf {
-    let dir = side_dir("cross");
+    // In the tests' own target folder, macros and build scripts are built already.
+    let dir = profile_dir().parent().unwrap().to_owned();
     once(triple, || {
         let mut script =
             without_cargo_variables(Command::new(repository().join("tests/tools/cross.sh")));
