@@ -206,7 +206,7 @@ fn every_analysis_says_when_too_many_spans_were_open() {
     let dir = nest(135_000);
     for command in [
         "stats",
-        "slow -n 1 -e t/deep",
+        "slow -e t/deep",
         "diff .",
         "export --format folded -o -",
         "export --format perfetto -o -",
